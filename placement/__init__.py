@@ -1,0 +1,1 @@
+"""The ledger, the fit and the policies. No I/O."""

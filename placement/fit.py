@@ -1,0 +1,140 @@
+"""The one exact fit: a pod on a node, all or nothing."""
+
+from collections.abc import Mapping, Sequence
+
+from placement.node import NodeState
+from placement.policies import card_order
+from placement.sets import Option, device_sets, groups
+from protocol.booking import with_grants
+from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Device, Kind, Offer
+from protocol.family import Families
+from protocol.objects import Role
+from protocol.policy import CardRule, Policy
+from protocol.refusals import Reason, Refusal
+from protocol.requests import Assignment, Demand, Request
+
+MAX_BACKTRACKS = 256
+
+
+class Fitter:
+    """Fits one demand on any number of nodes, and changes none of them.
+
+    Each container takes the cards that its policy likes best. When that leaves no room for a later container,
+    other choices are tried, up to MAX_BACKTRACKS on a node.
+    """
+
+    def __init__(self, demand: Demand, policy: Policy, families: Families) -> None:
+        self.demand = demand
+        self.policy = policy
+        self._families = families
+        self._offers: dict[tuple[Kind, Request], Sequence[Offer] | Refusal] = {}
+        self._card_keys = {flag: card_order(policy, same_numa=flag) for flag in (False, True)}
+        self._backtracks_left = 0
+
+    def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
+        if (offers := self._offers.get((kind, request))) is None:
+            offers = self._offers[kind, request] = self._families[request.family].offers(kind, request)
+        return offers
+
+    def place(self, node: NodeState) -> Assignment | Refusal:
+        for claim in self.demand.claims:
+            if refusal := node.closed_to(claim.request.family):
+                return refusal
+        self._backtracks_left = MAX_BACKTRACKS
+        outcome = self._place_from(0, node, {})
+        if isinstance(outcome, Refusal):
+            return outcome
+        for resource, needed in self.demand.counts:
+            free = node.inventory.allocatable.get(resource, 0) - node.counted[resource]
+            if free < needed:
+                return Refusal(Reason.NODE_RESOURCE, needed, max(free, 0), f"the resource is {resource}")
+        return outcome
+
+    def _place_from(self, position: int, node: NodeState, running: Mapping[str, Amount]) -> Assignment | Refusal:
+        """Place the claims from `position` on, beside those of the pod's containers that are `running` by then."""
+        if position == len(self.demand.claims):
+            return ()
+        _, role, request = self.demand.claims[position]
+        options, nearest_miss = self._options(node, request, running)
+        later_refusal = None
+        for group in groups(options, request):
+            for grants in device_sets(group, request.count):
+                beside = running if role is Role.INIT else with_grants(running, grants)
+                rest = self._place_from(position + 1, node, beside)
+                if not isinstance(rest, Refusal):
+                    return grants, *rest
+                later_refusal = later_refusal or rest
+                self._backtracks_left -= 1
+                # No later container runs beside an init container, so another choice for one cannot help.
+                if role is Role.INIT or self._backtracks_left <= 0:
+                    return later_refusal
+        return later_refusal or self._refuse(position, node, options, nearest_miss)
+
+    def _options(
+        self, node: NodeState, request: Request, running: Mapping[str, Amount]
+    ) -> tuple[list[Option], Refusal | None]:
+        options = []
+        nearest_miss = None
+        for device in node.inventory.devices:
+            if device.kind.family != request.family:
+                continue
+            used = node.used(device.id).plus(running.get(device.id, NOTHING)) if running else node.used(device.id)
+            outcome = self._fitting_offers(node, device, used, request)
+            if not isinstance(outcome, Refusal):
+                options += [Option(device, used, offer) for offer in outcome]
+            elif nearest_miss is None or outcome.nearness > nearest_miss.nearness:
+                nearest_miss = outcome
+        key = self._card_keys[request.same_numa]
+        options.sort(key=lambda option: key(option.device, option.used))
+        return options, nearest_miss
+
+    def _fitting_offers(self, node: NodeState, device: Device, used: Amount, request: Request) -> list[Offer] | Refusal:
+        offers = self.offers(device.kind, request)
+        if isinstance(offers, Refusal):
+            return offers
+        if not request.selector.allows_id(device.id):
+            return Refusal(Reason.CARD_ID)
+        if device.fault:
+            return Refusal(Reason.CARD_UNHEALTHY, detail=device.fault)
+        if device.id in node.inventory.cordoned:
+            return Refusal(Reason.CARD_CORDONED)
+        if used.slots and CardRule.MUTEX in self.policy.card:
+            return Refusal(Reason.CARD_NOT_IDLE)
+        misses = [shortfall(device.kind.capacity, used, offer) for offer in offers]
+        fitting = [offer for offer, miss in zip(offers, misses, strict=True) if miss is None]
+        return fitting or max(filter(None, misses), key=lambda miss: miss.nearness)
+
+    def _refuse(self, position: int, node: NodeState, options: list[Option], nearest_miss: Refusal | None) -> Refusal:
+        container, _, request = self.demand.claims[position]
+        cards = sum(device.kind.family == request.family for device in node.inventory.devices)
+        fitting = len({option.device.id for option in options})
+        if not cards:
+            return Refusal(Reason.NODE_UNREGISTERED)
+        if cards < request.count and not any(option.offer.cost.mask for option in options):
+            refusal = Refusal(Reason.NODE_TOO_FEW_CARDS, request.count, cards)
+        elif nearest_miss and not fitting:
+            refusal = nearest_miss
+        elif fitting < request.count:
+            refusal = Refusal(Reason.TOO_FEW_FIT, request.count, fitting, others=nearest_miss)
+        else:
+            refusal = Refusal(Reason.NUMA, request.count, max(map(len, groups(options, request))))
+        whose = f"for container {container}" if len(self.demand.claims) > 1 else ""
+        notes = (refusal.detail, whose, self._families[request.family].advice(request, refusal))
+        return refusal._replace(detail="; ".join(filter(None, notes)))
+
+
+def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
+    cost = offer.cost
+    if (free := capacity.slots - used.slots) < cost.slots:
+        return Refusal(Reason.CARD_SLOTS, cost.slots, max(free, 0))
+    if (free := capacity.memory_mib - used.memory_mib) < cost.memory_mib:
+        return Refusal(Reason.CARD_MEMORY, cost.memory_mib, max(free, 0))
+    if (free := capacity.compute_milli - used.compute_milli) < cost.compute_milli:
+        return Refusal(Reason.CARD_CORES, cost.cores, max(free, 0) // MILLI_PER_CORE)
+    if offer.needs_idle and used.slots:
+        return Refusal(Reason.CARD_NOT_IDLE)
+    if capacity.compute_milli and not free:
+        return Refusal(Reason.CARD_COMPUTE_TAKEN)  # This is what keeps others off a card that one pod has to itself.
+    if cost.mask & used.mask:
+        return Refusal(Reason.CARD_PLACEMENT)
+    return None

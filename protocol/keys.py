@@ -1,0 +1,27 @@
+"""Annotation keys that all device families share. A family's own keys are in its description."""
+
+from enum import StrEnum
+
+# On nodes.
+NODE_LOCK = "hami.io/mutex.lock"
+DEVICE_CORDON = "hami.io/device-cordon"
+
+# On pods, set by users.
+NODE_POLICY = "hami.io/node-scheduler-policy"
+CARD_POLICY = "hami.io/gpu-scheduler-policy"
+CARD_WEIGHTS = "hami.io/device-scoring-weights"
+
+# On pods, written by the system.
+ASSIGNED_NODE = "hami.io/vgpu-node"
+ASSIGNED_TIME = "hami.io/vgpu-time"
+BIND_TIME = "hami.io/bind-time"
+BIND_PHASE = "hami.io/bind-phase"
+RETRY = "slicewise.io/retry"
+
+SYSTEM_POD_ANNOTATIONS = frozenset({ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY})
+
+
+class BindPhase(StrEnum):
+    ALLOCATING = "allocating"
+    SUCCESS = "success"
+    FAILED = "failed"

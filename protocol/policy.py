@@ -1,0 +1,68 @@
+"""How a pod wants nodes and cards to be chosen: the operator's defaults, overridden by its annotations."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from protocol import keys
+from protocol.errors import InputError, quoted
+from protocol.text import comma_list, parse_count
+
+
+class NodePolicy(StrEnum):
+    BINPACK = "binpack"
+    SPREAD = "spread"
+
+
+class CardRule(StrEnum):
+    BINPACK = "binpack"
+    SPREAD = "spread"
+    NUMA = "numa"
+    MUTEX = "mutex"
+
+
+class Weights(NamedTuple):
+    slot: int = 1
+    core: int = 1
+    memory: int = 1
+
+
+class Policy(NamedTuple):
+    node: NodePolicy = NodePolicy.BINPACK
+    card: tuple[CardRule, ...] = (CardRule.SPREAD,)
+    weights: Weights = Weights()
+
+
+def read_policy(annotations: Mapping[str, str], default: Policy) -> Policy:
+    """An unknown name means what it does in HAMi: binpack for nodes, spread for cards. Bad weights raise InputError."""
+    node, card, weights = default
+    if (text := annotations.get(keys.NODE_POLICY)) is not None:
+        node = NodePolicy.SPREAD if text == NodePolicy.SPREAD else NodePolicy.BINPACK
+    if (text := annotations.get(keys.CARD_POLICY)) is not None:
+        card = tuple(CardRule(item) for item in comma_list(text) if item in list(CardRule)) or (CardRule.SPREAD,)
+    if (text := annotations.get(keys.CARD_WEIGHTS)) is not None:
+        weights = _weights(text)
+    return Policy(node, card, weights)
+
+
+def policy_warnings(annotations: Mapping[str, str]) -> list[str]:
+    warnings = []
+    if (text := annotations.get(keys.NODE_POLICY, NodePolicy.BINPACK)) not in list(NodePolicy):
+        warnings.append(f"{keys.NODE_POLICY} {quoted(text)} acts as binpack; use one of {', '.join(NodePolicy)}")
+    if unknown := [item for item in comma_list(annotations.get(keys.CARD_POLICY, "")) if item not in list(CardRule)]:
+        warnings.append(f"{keys.CARD_POLICY} {quoted(unknown[0])} has no effect; use {', '.join(CardRule)}")
+    return warnings
+
+
+def _weights(text: str) -> Weights:
+    pairs = [item.partition("=") for item in comma_list(text)]
+    try:
+        values = {name.strip(): parse_count(number.strip()) for name, _, number in pairs}
+    except InputError:
+        values = {}
+    if len(pairs) != len(Weights._fields) or set(values) != set(Weights._fields) or not any(values.values()):
+        raise InputError(
+            f"invalid {keys.CARD_WEIGHTS} {quoted(text)}: give slot, core and memory once each, "
+            "as whole numbers that are not all 0, like slot=1,core=1,memory=3"
+        )
+    return Weights(**values)

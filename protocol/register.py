@@ -1,0 +1,107 @@
+"""The register annotation, in which a node's plugin lists its devices. Text up to HAMi v2.7, JSON since."""
+
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
+from protocol.errors import InputError, quoted
+from protocol.text import INT32_MAX, decode_json, parse_bool, parse_count
+
+MAX_DEVICES = 128
+FORMAT_VERSION = 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=INT32_MAX)]
+
+
+class _Extension(msgspec.Struct):
+    """What only our plugin writes. HAMi's readers skip it."""
+
+    version: int
+    fault: str = ""
+
+
+class _Entry(msgspec.Struct):
+    id: str
+    index: _Count = 0
+    count: _Count = 0
+    devmem: _Count = 0
+    devcore: _Count = 0
+    type: str = ""
+    numa: int = 0
+    mode: str = ""
+    health: bool = False
+    slicewise: _Extension | None = None
+
+
+class Register(NamedTuple):
+    devices: tuple[Device, ...]
+    answers_handshake: bool
+    """True for plugins that write the text form, and for ours."""
+
+
+def encode_register(devices: Iterable[Device]) -> str:
+    entries = [
+        _Entry(
+            id=device.id,
+            index=device.index,
+            count=device.kind.capacity.slots,
+            devmem=device.kind.capacity.memory_mib,
+            devcore=device.kind.capacity.cores,
+            type=device.kind.model,
+            numa=device.numa,
+            mode=device.kind.mode,
+            health=device.healthy,
+            slicewise=_Extension(FORMAT_VERSION, device.fault),
+        )
+        for device in devices
+    ]
+    return msgspec.json.encode(entries).decode()
+
+
+def decode_register(value: str, *, family: str) -> Register:
+    """A device with no stated mode gets an empty one, which its family reads as its default."""
+    value = value.strip()
+    is_text = not value.startswith(("[", "{")) and value != "null"
+    if is_text:
+        entries = [_text_entry(card, position) for position, card in enumerate(filter(None, value.split(":")))]
+    else:
+        entries = [] if value == "null" else decode_json(value, list[_Entry], what="the JSON")
+    if len(entries) > MAX_DEVICES:
+        raise InputError(f"it lists {len(entries)} devices, and the limit is {MAX_DEVICES}")
+    seen: set[str] = set()
+    for entry in entries:
+        if entry.id in seen:
+            raise InputError(f"it lists device {quoted(entry.id)} twice")
+        if not entry.id or any(mark in entry.id for mark in ",:;[") or entry.id != entry.id.strip():
+            raise InputError(f"{quoted(entry.id)} is not a device id")
+        seen.add(entry.id)
+    return Register(
+        tuple(_device(entry, family) for entry in entries),
+        answers_handshake=bool(entries) and (is_text or entries[0].slicewise is not None),
+    )
+
+
+def _text_entry(card: str, position: int) -> _Entry:
+    fields = [field.strip() for field in card.split(",")]
+    if not 7 <= len(fields) <= 9:
+        raise InputError(f"card {quoted(card)} has {len(fields)} fields instead of 7 to 9")
+    return _Entry(
+        id=fields[0],
+        count=parse_count(fields[1]),
+        devmem=parse_count(fields[2]),
+        devcore=parse_count(fields[3]),
+        type=fields[4],
+        numa=-1 if fields[5] == "-1" else parse_count(fields[5]),
+        health=parse_bool(fields[6]),
+        index=parse_count(fields[7]) if len(fields) > 7 else position,
+        mode=fields[8] if len(fields) > 8 else "",
+    )
+
+
+def _device(entry: _Entry, family: str) -> Device:
+    capacity = Amount(entry.count, entry.devmem, entry.devcore * MILLI_PER_CORE)
+    stated_fault = entry.slicewise.fault if entry.slicewise else ""
+    fault = "" if entry.health else stated_fault or "its plugin reports it as unhealthy"
+    return Device(entry.id, Kind(family, entry.type, entry.mode, capacity), entry.index, entry.numa, fault)

@@ -1,0 +1,68 @@
+"""What a pod asks for, in no vendor's terms."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from protocol.devices import Grant
+from protocol.objects import Role
+
+
+class Selector(NamedTuple):
+    """Which devices are acceptable. An empty field rules nothing out."""
+
+    models: tuple[str, ...] = ()
+    not_models: tuple[str, ...] = ()
+    ids: frozenset[str] = frozenset()
+    not_ids: frozenset[str] = frozenset()
+    modes: str = ""
+
+    def allows_model(self, model: str) -> bool:
+        """Items match as substrings, in any case."""
+        model = model.upper()
+        wanted = not self.models or any(item.upper() in model for item in self.models)
+        return wanted and not any(item.upper() in model for item in self.not_models)
+
+    def allows_id(self, device_id: str) -> bool:
+        return (not self.ids or device_id in self.ids) and device_id not in self.not_ids
+
+
+_ANY_DEVICE = Selector()
+
+
+class Request(Struct, frozen=True, cache_hash=True):
+    """One container's request to one family. The amounts are per device."""
+
+    family: str
+    count: int
+    memory_mib: int = 0
+    memory_percent: int = 0
+    """Applies when `memory_mib` is 0."""
+    compute_milli: int = 0
+    selector: Selector = _ANY_DEVICE
+    same_numa: bool = False
+
+
+class Claim(NamedTuple):
+    container: str
+    role: Role
+    request: Request
+
+
+Counts = tuple[tuple[str, int], ...]
+"""How many of each resource the kubelet must find in the node's `allocatable`."""
+
+
+class Demand(NamedTuple):
+    """All that a pod needs of a node. Claims are in the containers' start order."""
+
+    claims: tuple[Claim, ...] = ()
+    counts: Counts = ()
+
+    @property
+    def empty(self) -> bool:
+        return not self.claims and not self.counts
+
+
+Assignment = tuple[tuple[Grant, ...], ...]
+"""The grants for each claim of a demand, in the same order."""

@@ -1,0 +1,52 @@
+"""Small values as Go programs spell them, and JSON into typed records."""
+
+import re
+from typing import TypeVar
+
+import msgspec
+
+from protocol.errors import InputError, quoted
+
+T = TypeVar("T")
+
+INT32_MAX = 2**31 - 1
+
+_TRUE = frozenset({"1", "t", "T", "true", "True", "TRUE"})
+_FALSE = frozenset({"0", "f", "F", "false", "False", "FALSE"})
+_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|ms|s|m|h)"
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+
+
+def is_true(text: str) -> bool:
+    return text in _TRUE
+
+
+def parse_bool(text: str) -> bool:
+    if text not in _TRUE and text not in _FALSE:
+        raise InputError(f"{quoted(text)} is not true or false")
+    return text in _TRUE
+
+
+def parse_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) > INT32_MAX:
+        raise InputError(f"{quoted(text)} is not a whole number from 0 to {INT32_MAX}")
+    return int(text)
+
+
+def parse_duration_s(text: str) -> float:
+    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise InputError(f"{quoted(text)} is not a duration; write it like 28s, 5m or 1m30s")
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(item for part in text.split(",") if (item := part.strip()))
+
+
+def decode_json(data: bytes | str | msgspec.Raw, record: type[T], *, what: str) -> T:
+    try:
+        return msgspec.json.decode(data, type=record)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(f"{what} cannot be decoded: {error}") from None
+    except RecursionError:
+        raise InputError(f"{what} cannot be decoded: it is nested too deeply") from None

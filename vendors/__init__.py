@@ -1,0 +1,1 @@
+"""One subpackage per device family: a pure description, and a node driver."""

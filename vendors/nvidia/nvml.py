@@ -1,0 +1,163 @@
+"""Real cards, through NVML."""
+
+import ctypes
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pynvml
+
+from vendors.driver import DriverError
+from vendors.nvidia.cards import Card
+from vendors.nvidia.health import Quarantine, XidRules
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LIBRARY = "libnvidia-ml.so.1"
+_LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib")
+_REOPEN_INTERVAL_S = 10.0
+_EVENTS_PER_READ = 1000
+
+
+class NvmlCards:
+    def __init__(
+        self,
+        *,
+        rules: XidRules,
+        driver_root: Path | None = None,
+        sysfs: Path = Path("/sys"),
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._rules = rules
+        self._driver_root = driver_root
+        self._sysfs = sysfs
+        self._clock = clock
+        self._quarantine = Quarantine(clock)
+        self._open = False
+        self._reopen_at: float | None = None
+        self._events: Any = None
+        self._subscribed: set[str] = set()
+        self._last_seen: dict[int, Card] = {}
+        self._complaints: set[str] = set()
+
+    def read(self) -> Sequence[Card]:
+        # Handles go stale when a card leaves the bus or the driver is reloaded; only a new session sees it return.
+        if self._reopen_at is not None and self._clock() >= self._reopen_at:
+            self.close()
+        try:
+            self._ensure_open()
+            self._take_events()
+            return [card for index in range(pynvml.nvmlDeviceGetCount()) if (card := self._card(index))]
+        except pynvml.NVMLError as error:
+            self.close()
+            raise DriverError(
+                f"NVIDIA's driver cannot be used ({error}); install the driver and NVIDIA's container toolkit, "
+                "and check the runtime class and the driver root"
+            ) from None
+
+    def close(self) -> None:
+        if self._events is not None:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlEventSetFree(self._events)
+        if self._open:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+        self._open, self._events, self._reopen_at = False, None, None
+        self._subscribed.clear()
+
+    def _ensure_open(self) -> None:
+        if self._open:
+            return
+        self._load_from_driver_root()
+        pynvml.nvmlInit()
+        self._open = True
+        if not self._rules.off:
+            self._events = _if_supported(pynvml.nvmlEventSetCreate, None)
+
+    def _load_from_driver_root(self) -> None:
+        """pynvml asks for the library by its bare name, which the loader then matches to the copy loaded here."""
+        paths = [self._driver_root / folder / _LIBRARY for folder in _LIBRARY_FOLDERS if self._driver_root]
+        if path := next((path for path in paths if path.exists()), None):
+            try:
+                ctypes.CDLL(str(path))
+            except OSError as error:
+                raise DriverError(f"cannot load {path}: {error}; check the driver root") from None
+
+    def _card(self, index: int) -> Card | None:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            uuid = pynvml.nvmlDeviceGetUUID(handle)
+            memory = _if_supported(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle), None)
+            if memory is None:
+                self._complain(f"card {index} is left out, because NVML cannot report its memory")
+                return None
+            self._subscribe(uuid, handle)
+            name = pynvml.nvmlDeviceGetName(handle)
+            card = Card(uuid, index, name, memory.total // 2**20, self._numa(handle), self._fault(uuid, handle))
+        except pynvml.NVMLError as error:
+            self._reopen_soon()
+            if (known := self._last_seen.get(index)) is None:
+                self._complain(f"card {index} is left out, because NVML cannot read it: {error}")
+            return known and replace(known, fault=f"NVML cannot read it: {error}")
+        self._last_seen = {i: each for i, each in self._last_seen.items() if each.uuid != uuid} | {index: card}
+        return card
+
+    def _fault(self, uuid: str, handle: Any) -> str:
+        if _if_supported(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0], 0) == pynvml.NVML_DEVICE_MIG_ENABLE:
+            return "MIG mode is on, so it cannot be shared; turn it off with `nvidia-smi -mig 0`"
+
+        def needs_reset() -> bool:
+            _, _, pending, failed = _if_supported(lambda: pynvml.nvmlDeviceGetRemappedRows(handle), (0, 0, 0, 0))
+            return bool(pending or failed)
+
+        return self._quarantine.fault(uuid, needs_reset=needs_reset)
+
+    def _numa(self, handle: Any) -> int:
+        if (pci := _if_supported(lambda: pynvml.nvmlDeviceGetPciInfo(handle), None)) is None:
+            return 0
+        domain, _, rest = pci.busId.lower().partition(":")  # NVML pads the domain to 8 digits, and sysfs to 4.
+        try:
+            return max(int((self._sysfs / f"bus/pci/devices/{int(domain, 16):04x}:{rest}/numa_node").read_text()), 0)
+        except (OSError, ValueError):
+            return 0
+
+    def _subscribe(self, uuid: str, handle: Any) -> None:
+        if self._events is not None and uuid not in self._subscribed:
+            kind = pynvml.nvmlEventTypeXidCriticalError
+            _if_supported(lambda: pynvml.nvmlDeviceRegisterEvents(handle, kind, self._events), None)
+            self._subscribed.add(uuid)
+
+    def _take_events(self) -> None:
+        """A failure here withdraws nothing by itself: a card that is really lost also fails when it is read."""
+        for _ in range(_EVENTS_PER_READ if self._subscribed else 0):
+            try:
+                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
+                if event.eventType == pynvml.nvmlEventTypeXidCriticalError and self._rules.is_critical(event.eventData):
+                    self._quarantine.report(pynvml.nvmlDeviceGetUUID(event.device), event.eventData)
+            except pynvml.NVMLError as error:
+                if error.value != pynvml.NVML_ERROR_TIMEOUT:
+                    self._reopen_soon()
+                return
+
+    def _reopen_soon(self) -> None:
+        self._reopen_at = self._reopen_at or self._clock() + _REOPEN_INTERVAL_S
+
+    def _complain(self, message: str) -> None:
+        if message not in self._complaints:
+            self._complaints.add(message)
+            log.warning("%s", message)
+
+
+def _if_supported(call: Callable[[], T], otherwise: T) -> T:
+    try:
+        return call()
+    except pynvml.NVMLError as error:
+        if error.value in (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND):
+            return otherwise
+        raise
