@@ -1,0 +1,131 @@
+"""The node agent's parts, put together: one plugin for each driver that finds devices."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from deviceplugin.allocator import Allocator
+from deviceplugin.checkpoint import Checkpoint
+from deviceplugin.endpoint import Endpoint
+from deviceplugin.publisher import Publisher
+from deviceplugin.reporter import Reporter
+from deviceplugin.rpc import KubeletDir
+from deviceplugin.service import PluginService
+from deviceplugin.view import NodeView
+from kube.api import Api
+from kube.waiting import wait_for_change
+from protocol import keys
+from protocol.devices import Device
+from protocol.errors import InputError
+from vendors.driver import Driver, DriverError
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 1.0
+_REMINDER_S = 60.0
+_LAST_POD_S = 2.0
+_LONGEST_SOCKET_PATH = 107
+
+
+class Agent:
+    def __init__(
+        self, api: Api, drivers: Sequence[Driver], *, node_name: str, kubelet_dir: Path, state_dir: Path
+    ) -> None:
+        self._api = api
+        self._drivers = drivers
+        self._kubelet = KubeletDir(kubelet_dir)
+        for driver in drivers:
+            if len(bytes(socket := self._kubelet.plugins / driver.socket_name)) > _LONGEST_SOCKET_PATH:
+                raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
+        self._view = NodeView(api, node_name, self._kubelet)
+        self._reporter = Reporter(api, self._view)
+        self._allocator = Allocator(self._view, Checkpoint(state_dir), self._reporter, [d.names for d in drivers])
+        self._stopping = False
+        self._restarts = 0
+        self._nudges = [asyncio.Event() for _ in drivers]
+
+    def stop(self) -> None:
+        """`run` returns once calls in progress have finished, the sockets are gone and the drivers are closed."""
+        self._stopping = True
+        self._nudge()
+
+    def restart(self) -> None:
+        """Serve and register anew."""
+        self._restarts += 1
+        self._nudge()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            helpers = [tasks.create_task(self._view.run()), tasks.create_task(self._reporter.run())]
+            await asyncio.gather(*map(self._run_driver, self._drivers, self._nudges))
+            for helper in helpers:
+                helper.cancel()
+
+    def _nudge(self) -> None:
+        for nudge in self._nudges:
+            nudge.set()
+
+    async def _run_driver(self, driver: Driver, nudge: asyncio.Event) -> None:
+        try:
+            if devices := await self._discover(driver, nudge):
+                await self._serve(driver, devices, nudge)
+        finally:
+            driver.close()
+
+    async def _discover(self, driver: Driver, nudge: asyncio.Event) -> Sequence[Device]:
+        remind_at = 0.0
+        while not self._stopping:
+            try:
+                return await asyncio.to_thread(driver.poll)
+            except DriverError as error:
+                if time.monotonic() >= remind_at:
+                    remind_at = time.monotonic() + _REMINDER_S
+                    log.warning("no %s devices yet, and will keep trying: %s", driver.names.family, error)
+            await wait_for_change(nudge, at_most_s=2 * _POLL_S)
+        return ()
+
+    async def _serve(self, driver: Driver, devices: Sequence[Device], nudge: asyncio.Event) -> None:
+        _log_changes((), devices)
+        service = PluginService(driver, self._allocator, devices)
+        endpoint = Endpoint(
+            service, self._kubelet, socket_name=driver.socket_name, resource=driver.names.count_resource
+        )
+        publisher = Publisher(self._api, self._view, driver.names, devices)
+        restarts = self._restarts
+        try:
+            await endpoint.maintain()  # The kubelet must know us before the scheduler sends pods.
+            async with asyncio.TaskGroup() as tasks:
+                publishing = tasks.create_task(publisher.run())
+                while not self._stopping:
+                    if (devices := await asyncio.to_thread(driver.poll)) != service.devices:
+                        _log_changes(service.devices, devices)
+                        service.set_devices(devices)
+                        publisher.set_devices(devices)
+                    if restarts != self._restarts:
+                        restarts = self._restarts
+                        await endpoint.stop()
+                    await endpoint.maintain()
+                    await wait_for_change(nudge, at_most_s=_POLL_S)
+                publishing.cancel()
+            await publisher.sign_off()
+            await self._wait_for_last_pod()
+        finally:
+            await endpoint.stop()
+
+    async def _wait_for_last_pod(self) -> None:
+        """A held lock means that a pod is on its way to us, and the kubelet would fail it if we left now."""
+        deadline = time.monotonic() + _LAST_POD_S
+        while time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
+            if (node := self._view.node) is None or keys.NODE_LOCK not in node.metadata.annotations:
+                return
+
+
+def _log_changes(before: Sequence[Device], after: Sequence[Device]) -> None:
+    for device in after:
+        if device not in before and device.healthy:
+            log.info("%s is healthy: %s, %d MiB", device.id, device.kind.model, device.kind.capacity.memory_mib)
+        elif device not in before:
+            log.warning("%s is withdrawn: %s", device.id, device.fault)

@@ -1,0 +1,66 @@
+"""The register annotation and the plugin's side of the handshake. Nothing is written while both are right."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from deviceplugin.view import NodeView
+from kube.api import Api, ApiError
+from kube.waiting import wait_for_change
+from protocol.devices import Device
+from protocol.family import Names
+from protocol.handshake import Handshake, decode_handshake, encode_handshake
+from protocol.register import encode_register
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 2.0
+_SPACING_S = 0.2  # Lets the watch show our write, and keeps a fight with a second plugin slow.
+
+
+class Publisher:
+    def __init__(self, api: Api, view: NodeView, names: Names, devices: Sequence[Device]) -> None:
+        self._api = api
+        self._view = view
+        self._names = names
+        self._register = encode_register(devices)
+        self._changed = asyncio.Event()
+        view.node_changed.append(self._changed)
+
+    def set_devices(self, devices: Sequence[Device]) -> None:
+        self._register = encode_register(devices)
+        self._changed.set()
+
+    async def run(self) -> None:
+        problem = ""
+        while True:
+            if self._is_current():
+                await wait_for_change(self._changed, at_most_s=60)
+                continue
+            try:
+                await self._write(Handshake.REPORTED)
+                problem = ""
+            except ApiError as error:
+                if str(error) != problem:
+                    log.warning("cannot register on node %s, and will keep trying: %s", self._view.name, error)
+                problem = str(error)
+            await asyncio.sleep(_RETRY_S if problem else _SPACING_S)
+
+    async def sign_off(self) -> None:
+        """The kubelet takes up to 10 s to report that we are gone, and would fail the pods sent here meanwhile."""
+        try:
+            async with asyncio.timeout(_RETRY_S):
+                await self._write(Handshake.DELETED)
+        except (ApiError, TimeoutError) as error:
+            log.warning("cannot tell the scheduler that we are stopping: %s", error)
+
+    def _is_current(self) -> bool:
+        annotations = node.metadata.annotations if (node := self._view.node) else {}
+        answered = decode_handshake(annotations.get(self._names.handshake, "")) is Handshake.REPORTED
+        return answered and annotations.get(self._names.register) == self._register
+
+    async def _write(self, state: Handshake) -> None:
+        handshake = encode_handshake(state, datetime.now(UTC))
+        annotations = {self._names.register: self._register, self._names.handshake: handshake}
+        await self._api.annotate_node(self._view.name, annotations)

@@ -1,0 +1,1 @@
+"""The API server: requests, list-and-watch, and the node lock."""

@@ -1,0 +1,140 @@
+"""List-and-watch: keeps a sink in step with one collection."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from kube.api import Api, ApiError, status_error
+from protocol.objects import Object
+
+log = logging.getLogger(__name__)
+
+Watched = TypeVar("Watched", bound=Object)
+Taken = TypeVar("Taken", bound=Object, contravariant=True)
+
+_PAGE_SIZE = 500
+_WATCH_S = 120
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
+
+
+class Sink(Protocol[Taken]):
+    def uids(self) -> Iterable[str]:
+        """Asked before each list. Those that the list lacks were deleted unseen, and are dropped."""
+
+    def put(self, item: Taken, /) -> None: ...
+
+    def drop(self, uid: str, /) -> None: ...
+
+
+class Mirror(Generic[Watched]):
+    """A sink that just keeps the objects."""
+
+    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        self.items: dict[str, Watched] = {}
+        self._on_change = on_change
+
+    def uids(self) -> Iterable[str]:
+        return self.items
+
+    def put(self, item: Watched) -> None:
+        self.items[item.metadata.uid] = item
+        self._on_change()
+
+    def drop(self, uid: str) -> None:
+        self.items.pop(uid, None)
+        self._on_change()
+
+
+class _PageMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _PageMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Watcher(Generic[Watched]):
+    def __init__(self, api: Api, path: str, record: type[Watched], sink: Sink[Watched], *, fields: str = "") -> None:
+        self.listed = asyncio.Event()
+        self.problem = f"the first list of {path} is still being read"
+        self._api = api
+        self._path = path
+        self._sink = sink
+        self._query = {"fieldSelector": fields} if fields else {}
+        self._items = msgspec.json.Decoder(record)
+        self._events = msgspec.json.Decoder(_Event)
+        self._version = ""
+
+    async def run(self) -> None:
+        """Runs until cancelled. Survives a lost connection, an expired watch and an object that the sink rejects."""
+        delay_s = _FIRST_RETRY_S
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch()
+                delay_s = _FIRST_RETRY_S
+            except (ApiError, msgspec.DecodeError) as error:
+                if not isinstance(error, ApiError) or error.status in (410, 504):
+                    self._version = ""  # Too old for the server, ahead of it, or an event was lost.
+                if str(error) != self.problem:
+                    log.warning("cannot follow %s, and will keep trying: %s", self._path, error)
+                self.problem = str(error)
+                delay_s = min(delay_s * 2, _LONGEST_RETRY_S)
+            await asyncio.sleep(delay_s)
+
+    async def _list(self) -> None:
+        unseen = set(self._sink.uids())
+        query = {**self._query, "limit": str(_PAGE_SIZE)}
+        while True:
+            page = await self._api.get(self._path, _Page, query=query)
+            for raw in page.items or ():
+                item = self._items.decode(raw)
+                unseen.discard(item.metadata.uid)
+                self._put(item)
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        for uid in unseen:
+            self._sink.drop(uid)
+        self._version = page.metadata.resource_version
+        self.problem = ""
+        self.listed.set()
+
+    async def _watch(self) -> None:
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(_WATCH_S),
+        }
+        async with aclosing(self._api.lines(self._path, query, timeout_s=_WATCH_S + 10)) as lines:
+            async for line in lines:
+                event = self._events.decode(line)
+                if event.type == "ERROR":
+                    raise status_error(event.object, action=f"the watch of {self._path}")
+                item = self._items.decode(event.object)
+                if event.type in ("ADDED", "MODIFIED"):
+                    self._put(item)
+                elif event.type == "DELETED":
+                    self._sink.drop(item.metadata.uid)
+                self._version = item.metadata.resource_version
+                self.problem = ""
+
+    def _put(self, item: Watched) -> None:
+        try:
+            self._sink.put(item)
+        except Exception:
+            log.exception("skipped %s %s", self._path, item.metadata.name)

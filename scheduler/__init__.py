@@ -1,0 +1,1 @@
+"""The kube-scheduler extender: its routes, binding and node handshakes."""

@@ -1,0 +1,75 @@
+"""The extender's HTTP routes."""
+
+import asyncio
+import logging
+from typing import TypeVar
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from kube.inbound import read_body
+from protocol.errors import InputError
+from scheduler import wire
+from scheduler.service import SchedulerService
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_MIB = 32
+
+Args = TypeVar("Args", bound=msgspec.Struct)
+
+
+def extender_routes(service: SchedulerService) -> APIRouter:
+    """/filter and /bind report errors with status 200, as the protocol wants. The others have no field for one."""
+    router = APIRouter()
+
+    async def read(request: Request, record: type[Args]) -> Args:
+        args = wire.decode_args(await read_body(request, limit_mib=MAX_BODY_MIB), record)
+        if reason := service.why_not_ready():
+            raise InputError(reason)
+        return args
+
+    @router.post("/filter")
+    async def filter_nodes(request: Request) -> Response:
+        try:
+            return _json(service.extender.filter(await read(request, wire.FilterArgs)))
+        except InputError as error:
+            return _json(wire.FilterResult(error=str(error)))
+
+    @router.post("/prioritize")
+    async def prioritize(request: Request) -> Response:
+        try:
+            return _json(service.extender.prioritize(await read(request, wire.FilterArgs)))
+        except InputError as error:
+            return _json(wire.ErrorResult(str(error)), status=400)
+
+    @router.post("/preempt")
+    async def preempt(request: Request) -> Response:
+        try:
+            return _json(service.extender.preempt(await read(request, wire.PreemptArgs)))
+        except InputError as error:
+            return _json(wire.ErrorResult(str(error)), status=400)
+
+    @router.post("/bind")
+    async def bind(request: Request) -> Response:
+        try:
+            args = await read(request, wire.BindArgs)
+        except InputError as error:
+            return _json(wire.ErrorResult(str(error)))
+        # With the body read, the only message left to come is the disconnect.
+        hung_up: asyncio.Future[object] = asyncio.ensure_future(request.receive())
+        try:
+            failure = await service.binder.bind(args, hung_up=hung_up)
+        finally:
+            hung_up.cancel()
+        if failure:
+            log.warning("pod %s/%s was not bound to %s: %s", args.pod_namespace, args.pod_name, args.node, failure)
+        else:
+            log.info("bound pod %s/%s to %s", args.pod_namespace, args.pod_name, args.node)
+        return _json(wire.ErrorResult(failure))
+
+    return router
+
+
+def _json(result: object, *, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(result), status, media_type="application/json")

@@ -1,0 +1,84 @@
+"""The bodies of kube-scheduler's extender protocol (k8s.io/kube-scheduler/extender/v1)."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from protocol.errors import InputError
+from protocol.objects import Object, Pod
+from protocol.text import decode_json
+
+MAX_SCORE = 10
+
+Args = TypeVar("Args", bound=Struct)
+
+
+class NodeList(Struct):
+    items: list[Raw] | None = None
+
+
+class FilterArgs(Struct, rename="pascal"):
+    pod: Pod
+    nodes: NodeList | None = None
+    node_names: list[str] | None = None
+
+
+class FilterResult(Struct, rename="pascal"):
+    nodes: NodeList | None = None
+    node_names: list[str] | None = None
+    failed_nodes: dict[str, str] | None = None
+    failed_and_unresolvable_nodes: dict[str, str] | None = None
+    error: str = ""
+
+
+class HostPriority(Struct, rename="pascal"):
+    host: str
+    score: int
+
+
+class MetaPod(Struct):
+    uid: str = field(name="UID")
+
+
+class MetaVictims(Struct):
+    pods: list[MetaPod] | None = field(default=None, name="Pods")
+    budget_violations: int = field(default=0, name="NumPDBViolations")
+
+
+class Victims(Struct):
+    pods: list[Object] | None = field(default=None, name="Pods")
+    budget_violations: int = field(default=0, name="NumPDBViolations")
+
+
+class PreemptArgs(Struct, rename="pascal"):
+    pod: Pod
+    node_name_to_victims: dict[str, Victims] | None = None
+    node_name_to_meta_victims: dict[str, MetaVictims] | None = None
+
+
+class PreemptResult(Struct, rename="pascal"):
+    node_name_to_meta_victims: dict[str, MetaVictims]
+
+
+class BindArgs(Struct, rename="pascal"):
+    pod_name: str
+    pod_namespace: str
+    node: str
+    pod_uid: str = field(default="", name="PodUID")
+
+
+class ErrorResult(Struct, rename="pascal"):
+    error: str = ""
+
+
+def decode_args(body: bytes, record: type[Args]) -> Args:
+    """Go matches keys in any case, and clients rely on it."""
+    spellings = {name.lower(): name for name in record.__struct_encode_fields__}
+    members = decode_json(body, dict[str, Raw], what="the request")
+    if any(spellings.get(name.lower(), name) != name for name in members):
+        body = msgspec.json.encode({spellings.get(name.lower(), name): value for name, value in members.items()})
+    args = decode_json(body, record, what="the request")
+    if isinstance(args, BindArgs) and not (args.pod_name and args.pod_namespace and args.node):
+        raise InputError("the request needs a PodName, a PodNamespace and a Node")
+    return args

@@ -1,0 +1,5 @@
+import sys
+
+from slicewise.cli import main
+
+sys.exit(main())

@@ -1,0 +1,118 @@
+"""Flag values, spelled as HAMi's Go programs take them."""
+
+import argparse
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from protocol.errors import InputError, quoted
+from protocol.text import comma_list, parse_bool, parse_count
+
+T = TypeVar("T")
+
+Flags = argparse._ActionsContainer
+
+_RESOURCE = re.compile(r"(?:[a-z0-9.-]+/)?[A-Za-z0-9][\w.-]*")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def option(
+    flags: Flags,
+    names: str,
+    parse: Callable[[str], T],
+    default: str | None,
+    text: str,
+    *,
+    env: str = "",
+    shape: str = "",
+) -> None:
+    """`default` is text, like a value from `env`, and goes through `parse` too."""
+
+    def checked(value: str) -> T:
+        try:
+            return parse(value.strip())
+        except InputError as error:
+            raise argparse.ArgumentTypeError(f"{error}{f' (it can also come from ${env})' if env else ''}") from None
+
+    notes = [f"default {default}"] * bool(default) + [f"${env}"] * bool(env)
+    flags.add_argument(
+        *names.split(),
+        type=checked,
+        default=os.environ.get(env) or default,
+        nargs="?" if parse is parse_bool else None,
+        const=True if parse is parse_bool else None,
+        metavar="BOOL" if parse is parse_bool else shape or "VALUE",
+        help=f"{text} ({', '.join(notes)})" if notes else text,
+    )
+
+
+def one_of(*allowed: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in allowed:
+            raise InputError(f"{quoted(text)} is not allowed; use one of {', '.join(allowed)}")
+        return text.lower()
+
+    return parse
+
+
+def between(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        try:
+            if least <= (number := parse_count(text)) <= most:
+                return number
+        except InputError:
+            pass
+        raise InputError(f"{quoted(text)} is not a whole number from {least} to {most}")
+
+    return parse
+
+
+def scaling(text: str) -> float:
+    try:
+        factor = float(text)
+    except ValueError:
+        factor = math.nan
+    if not 0.01 <= factor <= 1000:
+        raise InputError(f"{quoted(text)} is not a number from 0.01 to 1000, such as 1.5")
+    return factor
+
+
+def address(text: str) -> Address:
+    host, colon, port = text.rpartition(":")
+    if not colon or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise InputError(f"{quoted(text)} is not HOST:PORT, such as 127.0.0.1:8080 or :9395")
+    return Address(host.strip("[]"), int(port))
+
+
+def resource_name(text: str) -> str:
+    if not _RESOURCE.fullmatch(text):
+        raise InputError(f"{quoted(text)} is not a resource name, such as nvidia.com/gpu")
+    return text
+
+
+def labels(text: str) -> dict[str, str]:
+    pairs = [item.partition("=") for item in comma_list(text)]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise InputError(f"{quoted(text)} is not of the form KEY=VALUE,KEY=VALUE")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def namespaced_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", text):
+        raise InputError(f"{quoted(text)} is not of the form NAMESPACE/NAME")
+    return text
+
+
+def object_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", text):
+        raise InputError(f"{quoted(text)} is not a Kubernetes name: use lower-case letters, digits, '-' and '.'")
+    return text

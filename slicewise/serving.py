@@ -1,0 +1,107 @@
+"""HTTP listeners that share one event loop, and their TLS."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from fastapi import APIRouter, FastAPI
+from fastapi.responses import PlainTextResponse
+
+from protocol.errors import InputError
+from slicewise.flags import Address
+from webhook.certificates import KeyPair
+
+log = logging.getLogger(__name__)
+
+_IDLE_CONNECTION_S = 120  # Longer than Go's clients keep one, so that we never close it under a request.
+_SHUTDOWN_S = 10
+_FILE_CHECK_S = 5.0
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, flag: str, address: Address, routers: list[APIRouter], tls: ssl.SSLContext | None) -> None:
+        app = FastAPI(openapi_url=None)
+        for router in routers:
+            app.include_router(router)
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_IDLE_CONNECTION_S,
+            timeout_graceful_shutdown=_SHUTDOWN_S,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
+        )
+        super().__init__(config)
+        try:
+            self._socket = _listen(address)
+        except OSError as error:
+            raise InputError(f"cannot listen on {address}: {error.strerror}; give another {flag}") from None
+
+    async def serve_until_told(self) -> None:
+        await self.serve([self._socket])
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The process has several listeners, and handles signals itself.
+
+
+def probe_routes(why_not_ready: Callable[[], str]) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/healthz")
+    async def healthz() -> PlainTextResponse:
+        return PlainTextResponse("ok")
+
+    @router.get("/readyz")
+    async def readyz() -> PlainTextResponse:
+        reason = why_not_ready()
+        return PlainTextResponse(reason or "ok", 503 if reason else 200)
+
+    return router
+
+
+class Tls:
+    """A certificate that can be replaced while it is being served."""
+
+    def __init__(self) -> None:
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+
+    def serve(self, pair: KeyPair) -> None:
+        # OpenSSL reads keys only from files, and the root file system is read-only.
+        with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as file:
+            file.write(pair.certificate + b"\n" + pair.key)
+            path = f"/proc/self/fd/{file.fileno()}"
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")  # A bad pair must not half load.
+            self.context.load_cert_chain(path, password="")
+
+    def serve_files(self, certificate: Path, key: Path) -> None:
+        try:
+            self.serve(KeyPair(certificate.read_bytes(), key.read_bytes()))
+        except OSError as error:
+            raise InputError(f"cannot use {certificate} and {key} as a PEM certificate and its key: {error}") from None
+
+    async def follow_files(self, certificate: Path, key: Path) -> None:
+        while True:
+            await asyncio.sleep(_FILE_CHECK_S)
+            try:
+                self.serve_files(certificate, key)
+            except InputError as error:
+                log.warning("keeping the certificate in use: %s", error)
+
+
+def _listen(address: Address) -> socket.socket:
+    if not address.host and socket.has_dualstack_ipv6():
+        return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)

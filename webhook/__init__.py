@@ -1,0 +1,1 @@
+"""Admission: a pod in, a patch or a refusal out."""

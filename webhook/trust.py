@@ -1,0 +1,128 @@
+"""Keeps the webhook's certificate in a Secret, and its CA in the webhook configuration."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import field
+
+from kube.api import Api, ApiError
+from kube.waiting import wait_for_change
+from kube.watch import Mirror, Watcher
+from protocol.errors import InputError
+from protocol.objects import Object, Record
+from webhook.certificates import KeyPair, renewed
+
+log = logging.getLogger(__name__)
+
+_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_SECRET_KEYS = ("ca.crt", "ca.key", "tls.crt", "tls.key")
+_CHECK_INTERVAL_S = 3600.0
+_RETRY_S = 1.0
+
+
+class _Service(Record):
+    name: str
+    namespace: str
+
+
+class _ClientConfig(Record):
+    ca_bundle: bytes = b""
+    url: str = ""
+    service: _Service | None = None
+
+    @property
+    def host(self) -> str:
+        return (
+            f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname or ""
+        )
+
+
+class _Webhook(Record):
+    name: str
+    client_config: _ClientConfig
+
+
+class _Configuration(Object):
+    webhooks: list[_Webhook] = field(default_factory=list)
+
+
+class _Secret(Object):
+    data: dict[str, bytes] = field(default_factory=dict)
+
+
+class TrustKeeper:
+    """Both objects must exist: the chart renders them without what we write, so we need no right to create.
+
+    The certificate is made for whatever hosts the configuration calls. Replicas share the Secret, and its version
+    settles who was first.
+    """
+
+    def __init__(self, api: Api, *, secret: str, configuration: str, serve: Callable[[KeyPair], None]) -> None:
+        namespace, _, secret_name = secret.partition("/")
+        secrets = f"/api/v1/namespaces/{namespace}/secrets"
+        self.problem = "the webhook's certificate is not ready yet"
+        self._api = api
+        self._serve = serve
+        self._secret_path = f"{secrets}/{secret_name}"
+        self._configuration_path = f"{_CONFIGURATIONS}/{configuration}"
+        self._current: dict[str, bytes] = {}
+        self._changed = asyncio.Event()
+        self._watchers = [
+            Watcher(api, path, Object, Mirror[Object](self._changed.set), fields=f"metadata.name={name}")
+            for path, name in ((secrets, secret_name), (_CONFIGURATIONS, configuration))
+        ]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watcher in self._watchers:
+                tasks.create_task(watcher.run())
+            while True:
+                try:
+                    await self._reconcile()
+                except (ApiError, InputError) as error:
+                    self._report(error)
+                    await asyncio.sleep(_RETRY_S)
+                else:
+                    self.problem = ""
+                    await wait_for_change(self._changed, at_most_s=_CHECK_INTERVAL_S)
+
+    def _report(self, error: ApiError | InputError) -> None:
+        problem = f"cannot keep the webhook's certificate and CA bundle right: {error}"
+        log.warning("%s", problem)
+        # A lost race or a passing outage leaves a working certificate working.
+        if self.problem or isinstance(error, InputError) or error.status in (401, 403):
+            self.problem = problem
+
+    async def _reconcile(self) -> None:
+        configuration = await self._api.get(self._configuration_path, _Configuration)
+        hosts = sorted({webhook.client_config.host for webhook in configuration.webhooks})
+        if not hosts:
+            raise InputError(f"webhook configuration {configuration.metadata.name} has no webhooks")
+        secret = await self._api.get(self._secret_path, _Secret)
+
+        stored = [(secret.data or self._current).get(key, b"") for key in _SECRET_KEYS]
+        ca, serving = renewed(KeyPair(*stored[:2]), KeyPair(*stored[2:]), hosts, datetime.now(UTC))
+        wanted = dict(zip(_SECRET_KEYS, (*ca, *serving), strict=True))
+        if not wanted.items() <= secret.data.items():
+            data = {key: base64.b64encode(value).decode() for key, value in wanted.items()}
+            body = {"metadata": {"resourceVersion": secret.metadata.resource_version}, "data": data}
+            await self._api.patch(self._secret_path, body, msgspec.Raw)
+            log.info("stored the webhook's certificate for %s", ", ".join(hosts))
+
+        if outdated := [hook.name for hook in configuration.webhooks if hook.client_config.ca_bundle != ca.certificate]:
+            client_config = {"caBundle": base64.b64encode(ca.certificate).decode()}
+            change = {
+                "metadata": {"resourceVersion": configuration.metadata.resource_version},
+                "webhooks": [{"name": name, "clientConfig": client_config} for name in outdated],
+            }
+            await self._api.patch(self._configuration_path, change, msgspec.Raw, kind="strategic-merge")
+            log.info("set the CA bundle of %s", ", ".join(outdated))
+
+        if wanted != self._current:
+            self._serve(serving)
+            self._current = wanted
