@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint protos constraints clean
+
+# Pass flags like this: make demo ARGS="--keep -f pods.yaml"
+demo: .venv/.lab
+	@$(BIN)/slicewise demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+protos: .venv/.dev
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. deviceplugin/kubelet.proto
+
+constraints: clean .venv/.made
+	$(BIN)/python -m pip install --quiet --editable '.[lab,dev]'
+	{ head -n 1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable; } > .venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt
+
+clean:
+	rm -rf .venv .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+.venv/.made:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/.lab: .venv/.made pyproject.toml constraints.txt
+	$(PIP) --editable '.[lab]'
+	@touch $@
+
+.venv/.dev: .venv/.made pyproject.toml constraints.txt
+	$(PIP) --editable '.[lab,dev]'
+	@touch $@ .venv/.lab

@@ -1,0 +1,57 @@
+{{/* Takes a list: the root context, and the component. */}}
+{{- define "slicewise.name" -}}
+{{ printf "%s-%s" ((first .).Release.Name | trunc 45 | trimSuffix "-") (last .) }}
+{{- end }}
+
+{{- define "slicewise.selector" -}}
+app.kubernetes.io/name: slicewise
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "slicewise.clusterMetadata" -}}
+name: {{ include "slicewise.name" . }}
+labels:
+  {{- include "slicewise.selector" . | nindent 2 }}
+  app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{- define "slicewise.metadata" -}}
+namespace: {{ (first .).Release.Namespace | quote }}
+{{ include "slicewise.clusterMetadata" . }}
+{{- end }}
+
+{{- define "slicewise.image" -}}
+image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* HAMi's values name pull secrets either way: as strings, or as references. */}}
+{{- define "slicewise.pullSecrets" -}}
+{{- $references := list }}
+{{- range .Values.global.imagePullSecrets }}
+{{- $references = append $references (kindIs "string" . | ternary (dict "name" .) .) }}
+{{- end }}
+{{- toJson $references }}
+{{- end }}
+
+{{- define "slicewise.noPrivileges" -}}
+allowPrivilegeEscalation: false
+capabilities:
+  drop: [ALL]
+{{- end }}
+
+{{/* A CEL list of the pod annotations that only we may write. */}}
+{{- define "slicewise.systemAnnotations" -}}
+{{ list "hami.io/bind-phase" "hami.io/bind-time" "hami.io/vgpu-devices-allocated" "hami.io/vgpu-devices-to-allocate" "hami.io/vgpu-mig-allocations" "hami.io/vgpu-node" "hami.io/vgpu-time" "slicewise.io/retry" | toJson }}
+{{- end }}
+
+{{/* CEL: all containers of the pod. */}}
+{{- define "slicewise.containers" -}}
+(object.spec.?initContainers.orValue([]) + object.spec.containers)
+{{- end }}
+
+{{/* CEL: container c has a limit on one of the listed resources. */}}
+{{- define "slicewise.limitsAny" -}}
+c.?resources.?limits.orValue({}).exists(resource, resource in {{ toJson . }})
+{{- end }}

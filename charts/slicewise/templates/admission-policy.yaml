@@ -1,0 +1,57 @@
+{{- if .Values.scheduler.admissionPolicy.enabled }}
+{{- $id := list . "assignments" }}
+{{- $writers := .Values.scheduler.admissionPolicy.extraWriters }}
+{{- range list "scheduler" "device-plugin" }}
+{{- $writers = append $writers (printf "system:serviceaccount:%s:%s" $.Release.Namespace (include "slicewise.name" (list $ .))) }}
+{{- end }}
+{{- $shares := list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores }}
+# Unlike the webhook, this has no opt-out.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "slicewise.clusterMetadata" $id | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/status] }
+  matchConditions:
+    - name: not-a-trusted-writer
+      expression: {{ printf "!(request.userInfo.username in %s)" (toJson $writers) | quote }}
+  variables:
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: after
+      expression: "object.metadata.?annotations.orValue({})"
+    - name: changed
+      expression: >-
+        {{ include "slicewise.systemAnnotations" . }}.filter(key, variables.before[?key] != variables.after[?key])
+    - name: shares
+      expression: >-
+        {{ include "slicewise.containers" . }}.filter(c, {{ include "slicewise.limitsAny" $shares }})
+  validations:
+    - expression: size(variables.changed) == 0
+      messageExpression: >-
+        'only the GPU scheduler may write annotation ' + variables.changed[0] + '; leave it as it was'
+      reason: Forbidden
+    - expression: >-
+        oldObject != null || size(variables.shares) == 0 || !(
+        {{- if eq (toString .Values.scheduler.forceOverwriteDefaultScheduler) "true" }}
+        object.spec.schedulerName == 'default-scheduler' ||
+        {{- end }}
+        object.spec.schedulerName == {{ toJson .Values.schedulerName }} && (has(object.spec.nodeName) ||
+        variables.shares.exists(c, !{{ include "slicewise.limitsAny" (list .Values.resourceName) }})))
+      messageExpression: >-
+        'container ' + variables.shares[0].name + ' asks for GPU memory or cores, but the pod missed the GPU webhook
+        (an opt-out, or a container injected later); give it {{ .Values.resourceName }},
+        schedulerName: {{ .Values.schedulerName }} and no nodeName'
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "slicewise.clusterMetadata" $id | nindent 2 }}
+spec:
+  policyName: {{ include "slicewise.name" $id }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,40 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "slicewise.metadata" (list . "scheduler") | nindent 2 }}
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      resourceName: {{ .Values.schedulerName | quote }}
+      resourceNamespace: {{ .Release.Namespace | quote }}
+    clientConnection:
+      qps: 200
+      burst: 400
+    # Sampling happens before the extender is called, and would hide nodes that have room.
+    percentageOfNodesToScore: 100
+    podMaxBackoffSeconds: 4
+    profiles:
+      - schedulerName: {{ .Values.schedulerName | quote }}
+        pluginConfig:
+          - name: NodeResourcesFit
+            args:
+              # The extender counts every other resource of this group against the node's allocatable.
+              ignoredResourceGroups: [{{ splitList "/" .Values.resourceName | first | quote }}]
+              ignoredResources: {{ list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority | toJson }}
+          - name: PodTopologySpread
+            args:
+              defaultingType: List
+              defaultConstraints: []
+    extenders:
+      # No managedResources: a pod whose resources were all missing from such a list would be bound without us.
+      - urlPrefix: http://127.0.0.1:8080
+        filterVerb: filter
+        prioritizeVerb: prioritize
+        preemptVerb: preempt
+        bindVerb: bind
+        nodeCacheCapable: true
+        weight: 1 # at 2 or more, a pod's own soft affinity loses
+        httpTimeout: 30s

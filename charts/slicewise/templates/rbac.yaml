@@ -1,0 +1,77 @@
+{{- $scheduler := list . "scheduler" }}
+{{- $plugin := list . "device-plugin" }}
+{{- $webhook := include "slicewise.name" (list . "webhook") }}
+{{- define "slicewise.binding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  {{- include (eq .kind "Role" | ternary "slicewise.metadata" "slicewise.clusterMetadata") (list (first .account) .name) | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .role | default (include "slicewise.name" .account) }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "slicewise.name" .account }}
+    namespace: {{ (first .account).Release.Namespace | quote }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "slicewise.metadata" $scheduler | nindent 2 }}
+---
+# What the extender needs. The stock kube-scheduler beside it gets Kubernetes' own two roles.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "slicewise.clusterMetadata" $scheduler | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $webhook }}]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "slicewise.metadata" $scheduler | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $webhook }}]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ .Values.schedulerName | quote }}]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+{{- include "slicewise.binding" (dict "kind" "Role" "name" "scheduler" "account" $scheduler) }}
+{{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "scheduler" "account" $scheduler) }}
+{{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "kube-scheduler" "account" $scheduler "role" "system:kube-scheduler") }}
+{{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "volume-scheduler" "account" $scheduler "role" "system:volume-scheduler") }}
+{{- if .Values.devicePlugin.enabled }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "slicewise.metadata" $plugin | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "slicewise.clusterMetadata" $plugin | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list, watch, patch]
+{{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "device-plugin" "account" $plugin) }}
+{{- end }}

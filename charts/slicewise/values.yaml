@@ -1,0 +1,88 @@
+# Where HAMi's chart has a value for the same thing, it has the same name here.
+
+# Built from the Dockerfile. The tag defaults to the chart's appVersion.
+image:
+  repository: slicewise
+  tag: ""
+  pullPolicy: IfNotPresent
+
+global:
+  imagePullSecrets: []
+  gpuHookPath: /usr/local
+
+schedulerName: hami-scheduler
+resourceName: nvidia.com/gpu
+resourceMem: nvidia.com/gpumem
+resourceMemPercentage: nvidia.com/gpumem-percentage
+resourceCores: nvidia.com/gpucores
+resourcePriority: nvidia.com/priority
+
+devices:
+  nvidia:
+    gpuCorePolicy: default # default, force or disable
+    libCudaLogLevel: 1
+
+scheduler:
+  defaultSchedulerPolicy:
+    nodeSchedulerPolicy: binpack
+    gpuSchedulerPolicy: spread
+  defaultMem: 0 # MiB for a container that names no memory; 0 is the whole card
+  defaultCores: 0
+  defaultGPUNum: 1 # cards for a container that names only memory or cores
+  forceOverwriteDefaultScheduler: true
+  allowPrivileged: false # admit GPU pods that have a privileged container
+  overwriteEnv: false # hide the cards from containers that ask for none
+  nodeLockExpire: 5m
+  nodeLabelSelector: {} # manage only the nodes with these labels
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  extender:
+    extraArgs: []
+    resources: {}
+  kubeScheduler:
+    image:
+      registry: registry.k8s.io
+      repository: kube-scheduler
+      tag: "" # defaults to the cluster's version
+      pullPolicy: IfNotPresent
+    resources: {}
+  admissionWebhook:
+    failurePolicy: Fail # for pods that ask for GPUs; no other pod waits on the webhook
+    whitelistNamespaces: [] # never sent to the webhook
+    # Under overwriteEnv, pods without a GPU request keep seeing the cards here and in the release's namespace.
+    exemptNamespaces: [kube-system, gpu-operator]
+    customURL: # call this address instead of the Service
+      enabled: false
+      host: 127.0.0.1
+      port: 31998
+      path: /webhook
+  admissionPolicy:
+    enabled: true
+    # Who else may write assignments, such as system:serviceaccount:kube-system:hami-device-plugin.
+    extraWriters: []
+  service:
+    httpPort: 443
+    monitorPort: 31993
+
+devicePlugin:
+  enabled: true
+  emulate: "" # such as 2xA100-40GB: no GPU is needed, and none is used
+  nvidiaNodeSelector:
+    gpu: "on"
+  tolerations:
+    - key: nvidia.com/gpu
+      operator: Exists
+      effect: NoSchedule
+  priorityClassName: system-node-critical
+  runtimeClassName: "" # for the plugin, and for GPU pods that have none
+  createRuntimeClass: false
+  nvidiaDriverRoot: null # such as /run/nvidia/driver under the GPU Operator
+  pluginPath: /var/lib/kubelet/device-plugins
+  deviceSplitCount: 10
+  deviceMemoryScaling: 1
+  deviceCoreScaling: 1
+  disablecorelimit: false
+  extraArgs: []
+  extraEnvs: []
+  resources: {}

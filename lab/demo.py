@@ -1,0 +1,107 @@
+"""The demo: a real control plane on loopback, our real services, and emulated nodes."""
+
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from lab.assets import asset
+from lab.controlplane import ControlPlane
+from lab.errors import LabError
+from lab.processes import Processes
+from lab.release import Release
+from lab.report import Json, print_report, why_not_running
+from lab.tools import kubernetes_tools
+from vendors.nvidia.family import Nvidia
+
+_NODES = (("node-a", "2xA100-40GB"), ("node-b", "2xT4"), ("node-c", "1xA30"))
+_QUIET_S = 2.0  # Long enough for a controller to make its pods.
+_LONGEST_WAIT_S = 30.0
+_LONGEST_TEMP_DIR = 40  # Leaves room for the sockets' paths.
+
+
+def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
+    """Raises LabError. However it ends, no process or file is left."""
+    for path in manifests:
+        if not path.exists():
+            raise LabError(f"{path} does not exist; give a manifest or a folder of them")
+    console = Console(highlight=False)
+    tools = kubernetes_tools()
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="slicewise-", dir=parent) as folder, Processes(Path(folder)) as processes:
+        try:
+            plane = ControlPlane(Path(folder), tools, processes)
+            _start(plane, console)
+            applied = _apply(plane, manifests or [asset("examples")], console)
+            with console.status("Waiting for the pods"):
+                pods = _settled_pods(plane)
+            print_report(console, Nvidia(), plane.client.get("/api/v1/nodes")["items"], pods)
+            if keep:
+                _stay_up(plane, console)
+            if not applied:
+                raise LabError("not every manifest could be applied; see kubectl's message above")
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
+
+
+def _start(plane: ControlPlane, console: Console) -> None:
+    console.print("Starting etcd and the Kubernetes control plane on loopback")
+    plane.start()
+    console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
+    release = Release(plane)
+    release.start_nodes(dict(_NODES))
+    release.start_scheduler()
+    release.start_kube_scheduler()
+    # As in a real cluster, pods that ask for no GPU are another scheduler's.
+    stock_flags = [f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+    plane.processes.start("default-scheduler", [plane.tools / "kube-scheduler", *stock_flags])
+    release.wait_until_ready()
+
+    def nodes_are_up() -> bool:
+        names = Nvidia().names
+        return len(_NODES) == sum(
+            names.register in node["metadata"].get("annotations", {})
+            and node["status"]["allocatable"].get(names.count_resource, "0") != "0"
+            for node in plane.client.get("/api/v1/nodes")["items"]
+        )
+
+    plane.processes.wait_for("the nodes' cards", nodes_are_up)
+
+
+def _apply(plane: ControlPlane, manifests: Sequence[Path], console: Console) -> bool:
+    command = [str(plane.tools / "kubectl"), "apply", *(f"--filename={path.absolute()}" for path in manifests)]
+    done = subprocess.run(command, env=plane.tool_env, capture_output=True, text=True, errors="replace")
+    console.print(f"Objects applied: {len(done.stdout.splitlines())}")
+    if done.stderr:
+        console.print(Text(done.stderr.strip(), style="yellow"), soft_wrap=True)
+    return done.returncode == 0
+
+
+def _settled_pods(plane: ControlPlane) -> list[Json]:
+    started = changed = time.monotonic()
+    pods: list[Json] = []
+    while True:
+        before = pods
+        pods, now = list(plane.client.get("/api/v1/pods")["items"]), time.monotonic()
+        changed = changed if pods == before else now
+        decided = all(pod["status"]["phase"] == "Running" or why_not_running(pod) for pod in pods)
+        if (decided and now - changed > _QUIET_S) or now - started > _LONGEST_WAIT_S:
+            return pods
+        time.sleep(0.2)
+
+
+def _stay_up(plane: ControlPlane, console: Console) -> None:
+    console.print("\nThe cluster stays up until Ctrl-C. In another terminal:")
+    for line in (
+        f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}",
+        f'export PATH={shlex.quote(str(plane.tools))}:"$PATH"',
+        "kubectl get pods -o wide",
+    ):
+        console.print(Text(f"  {line}"), soft_wrap=True)
+    plane.processes.wait_for("Ctrl-C", lambda: None, timeout_s=float("inf"))

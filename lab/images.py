@@ -1,0 +1,124 @@
+"""Container images made from local files, for a node that can reach no registry."""
+
+import hashlib
+import json
+import platform
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from pathlib import Path
+
+from lab.errors import LabError
+from lab.processes import run
+from lab.tools import cache_dir, conda_prefix
+
+BUSYBOX = "docker.io/library/busybox:1.36"
+
+_PYTHON_BASE = "localhost/python-base:lab"
+_GLIBC_PARTS = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
+
+
+def busybox_image(archive: Path) -> Path:
+    """It also serves as the pods' sandbox image."""
+    with tempfile.TemporaryDirectory() as root:
+        _add_busybox(Path(root))
+        return _pack(Path(root), archive, BUSYBOX, command=["sleep", "2147483647"])
+
+
+def program_image(program: Path, archive: Path, name: str) -> Path:
+    with tempfile.TemporaryDirectory() as root:
+        _copy_in(Path(root), _libraries_of(program))
+        (Path(root) / "bin").mkdir()
+        shutil.copy(program, Path(root) / "bin")
+        return _pack(Path(root), archive, name)
+
+
+def product_image(source: Path, archive: Path, name: str) -> Path:
+    """Build the real Dockerfile with buildah. Only its base image is a local stand-in, and pip works offline."""
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        buildah = ["buildah", f"--root={work}/root", f"--runroot={work}/run", "--storage-driver=vfs"]
+        run([*buildah, "pull", f"docker-archive:{_python_image(work / 'base.tar')}"])
+        options = ["--isolation=chroot", "--pull-never", f"--volume={_wheelhouse(source)}:/wheels:ro"]
+        run([*buildah, "build", *options, f"--build-arg=BASE_IMAGE={_PYTHON_BASE}", f"--tag={name}", source])
+        run([*buildah, "push", name, f"docker-archive:{archive}:{name}"])
+    return archive
+
+
+def _python_image(archive: Path) -> Path:
+    python = f"python={sys.version_info.major}.{sys.version_info.minor}"
+    prefix = conda_prefix([python, "pip", "libstdcxx"], runs_at="/usr/local")
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        _add_busybox(root)
+        shutil.copytree(prefix, root / "usr/local", symlinks=True, ignore=shutil.ignore_patterns("conda-meta", "*.a"))
+        glibc = _libraries_of(Path("/bin/sh"))
+        libc = next(path for path in glibc if path.name.startswith("libc.so"))
+        _copy_in(root, [*glibc, *(libc.with_name(part) for part in _GLIBC_PARTS)])
+        env = ["LD_LIBRARY_PATH=/usr/local/lib", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
+        return _pack(root, archive, _PYTHON_BASE, env=env)
+
+
+def _wheelhouse(source: Path) -> Path:
+    constraints = source / "constraints.txt"
+    folder = cache_dir() / f"wheels-{hashlib.sha256(constraints.read_bytes() + sys.version.encode()).hexdigest()[:12]}"
+    if not (folder / ".complete").exists():
+        run(
+            [sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={folder}", f"--requirement={constraints}"]
+        )
+        (folder / ".complete").touch()
+    return folder
+
+
+def _add_busybox(root: Path) -> None:
+    if (busybox := shutil.which("busybox")) is None:
+        raise LabError("busybox is missing; install Debian's busybox-static")
+    for folder in ("bin", "etc", "tmp"):
+        (root / folder).mkdir()
+    (root / "tmp").chmod(0o1777)
+    shutil.copy(busybox, root / "bin/busybox")
+    for applet in set(run([busybox, "--list"]).split()) - {"busybox"}:
+        (root / "bin" / applet).symlink_to("busybox")
+
+
+def _libraries_of(program: Path) -> list[Path]:
+    try:
+        return [Path(path) for path in re.findall(r"(/\S+) \(0x", run(["ldd", program]))]
+    except LabError:
+        return []  # Statically linked.
+
+
+def _copy_in(root: Path, files: Iterable[Path]) -> None:
+    for file in files:
+        target = root / file.relative_to("/")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target)
+
+
+def _pack(root: Path, archive: Path, name: str, *, env: Sequence[str] = (), command: Sequence[str] = ()) -> Path:
+    """One layer, in the format of `docker save`."""
+    root.chmod(0o755)
+    layer = BytesIO()
+    with tarfile.open(fileobj=layer, mode="w") as tar:
+        tar.add(root, arcname=".")
+    config = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+        "os": "linux",
+        "config": {"Env": ["PATH=/usr/local/bin:/bin", *env], "Cmd": list(command)},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer.getbuffer()).hexdigest()}"]},
+    }
+    members = {
+        "manifest.json": json.dumps([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]).encode(),
+        "config.json": json.dumps(config).encode(),
+        "layer.tar": layer.getvalue(),
+    }
+    with tarfile.open(archive, "w") as tar:
+        for member, data in members.items():
+            info = tarfile.TarInfo(member)
+            info.size = len(data)
+            tar.addfile(info, BytesIO(data))
+    return archive

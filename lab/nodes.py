@@ -1,0 +1,34 @@
+"""Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`."""
+
+import asyncio
+import logging
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from deviceplugin.agent import Agent
+from deviceplugin.rpc import KubeletDir
+from kube.api import Api
+from lab.kubelet import StandInKubelet
+from vendors.nvidia.driver import DriverSettings, NvidiaDriver
+from vendors.nvidia.emulated import EmulatedCards
+from vendors.nvidia.family import Nvidia
+
+
+async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, *nodes: str) -> None:
+    async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+        for name, _, layout in (node.partition("=") for node in nodes):
+            root = Path(folder) / name
+            api = await stack.enter_async_context(Api.connect(admin_kubeconfig))
+            tasks.create_task(StandInKubelet(api, name, KubeletDir(root)).run())
+            if layout:
+                api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
+                driver = NvidiaDriver(EmulatedCards(layout, node_name=name), Nvidia().names, DriverSettings())
+                tasks.create_task(
+                    Agent(api, [driver], node_name=name, kubelet_dir=root, state_dir=root / "state").run()
+                )
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
+    asyncio.run(run_nodes(*sys.argv[1:]))

@@ -1,0 +1,85 @@
+"""The chart on a control plane that has no real kubelet: its objects are applied, and its pods run as processes."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lab.assets import asset
+from lab.client import Client
+from lab.controlplane import ControlPlane
+from lab.processes import free_ports
+
+NAME = "slicewise"
+NAMESPACE = "kube-system"
+
+
+class Release:
+    """Everything runs with the chart's own arguments, configuration and service accounts."""
+
+    def __init__(self, plane: ControlPlane, values: Mapping[str, object] | None = None) -> None:
+        self._plane = plane
+        self._processes = plane.processes
+        self._extender_port, self.webhook_port, self._metrics_port = free_ports(3)
+        self.extender = Client(f"http://127.0.0.1:{self._extender_port}")
+        self.metrics = Client(f"http://127.0.0.1:{self._metrics_port}")
+
+        self.manifest = plane.helm(
+            *("template", NAME, asset("charts/slicewise"), "--namespace", NAMESPACE, "--values", "-"),
+            *("--set", "scheduler.admissionWebhook.customURL.enabled=true"),
+            *("--set", f"scheduler.admissionWebhook.customURL.port={self.webhook_port}"),
+            stdin=json.dumps(values or {}),
+        )
+        objects = [each for each in yaml.safe_load_all(self.manifest) if each]
+        self._by_kind: dict[str, Any] = {each["kind"]: each for each in objects}
+        self.applied = yaml.safe_dump_all(each for each in objects if each["kind"] not in ("Deployment", "DaemonSet"))
+        plane.kubectl("apply", "--filename", "-", stdin=self.applied)
+
+        self.scheduler_token = plane.token_for(NAMESPACE, f"{NAME}-scheduler")
+        self.scheduler_kubeconfig = plane.kubeconfig_for("scheduler", self.scheduler_token)
+        self.plugin_kubeconfig = plane.kubeconfig_for("plugin", plane.token_for(NAMESPACE, f"{NAME}-device-plugin"))
+
+    def start_scheduler(self, *more_args: str | Path) -> None:
+        chart_args = self._by_kind["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"]
+        local_args = [
+            f"--kubeconfig={self.scheduler_kubeconfig}",
+            f"--http_bind=127.0.0.1:{self._extender_port}",
+            f"--webhook-bind=127.0.0.1:{self.webhook_port}",
+            f"--metrics-bind-address=127.0.0.1:{self._metrics_port}",
+        ]
+        self._processes.start("scheduler", [sys.executable, "-m", "slicewise", *chart_args, *local_args, *more_args])
+
+    def start_kube_scheduler(self) -> None:
+        config = yaml.safe_load(self._by_kind["ConfigMap"]["data"]["config.yaml"])
+        config["clientConnection"]["kubeconfig"] = str(self.scheduler_kubeconfig)
+        config["extenders"][0]["urlPrefix"] = self.extender.url
+        path = self._plane.folder / "kube-scheduler.yaml"
+        path.write_text(yaml.safe_dump(config))
+        self._processes.start(
+            "kube-scheduler", [self._plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"]
+        )
+
+    def start_nodes(self, layouts: Mapping[str, str], *, name: str = "nodes") -> None:
+        """Stand-in kubelets in one process. Each node with a layout also runs the real plugin there."""
+        kubeconfigs = [self._plane.kubeconfig, self.plugin_kubeconfig]
+        nodes = [f"{node}={layout}" for node, layout in layouts.items()]
+        self._processes.start(name, [sys.executable, "-m", "lab.nodes", *kubeconfigs, self._plane.folder, *nodes])
+
+    def wait_until_ready(self) -> None:
+        self._processes.wait_for("the scheduler", lambda: self.metrics.get("/readyz"))
+        wait_for_webhook(self._plane)
+
+
+def wait_for_webhook(plane: ControlPlane) -> None:
+    """The API server takes a moment to start calling a webhook, and to trust its new CA."""
+    container = {"name": "probe", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    pod = {"metadata": {"name": "webhook-probe"}, "spec": {"containers": [container]}}
+
+    def is_mutated() -> bool:
+        answer = plane.client.post("/api/v1/namespaces/default/pods?dryRun=All", pod)
+        return bool(answer["spec"]["schedulerName"] != "default-scheduler")
+
+    plane.processes.wait_for("the webhook", is_mutated)

@@ -1,0 +1,82 @@
+"""The demo's result: who got which card, and why the others wait."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from protocol.booking import read_booking, read_holders
+from protocol.devices import NOTHING, Device
+from protocol.family import Family, by_name
+from protocol.objects import Node, Pod
+from protocol.register import decode_register
+
+Json = dict[str, Any]
+
+
+def why_not_running(pod: Json) -> str:
+    """Empty for a pod that runs, or that nothing has been decided about yet."""
+    status = pod["status"]
+    if status["phase"] == "Failed":
+        return str(status.get("message", "it failed"))
+    message = "".join(c.get("message", "") for c in status.get("conditions", ()) if c["type"] == "PodScheduled")
+    # The rest is kube-scheduler's word on features that the demo does not use.
+    return message.partition(" no new claims to deallocate")[0].partition(" preemption:")[0]
+
+
+def print_report(console: Console, family: Family, raw_nodes: Sequence[Json], raw_pods: Sequence[Json]) -> None:
+    names = family.names
+    cards: dict[str, tuple[str, Device]] = {
+        device.id: (node.metadata.name, device)
+        for node in msgspec.convert(raw_nodes, list[Node])
+        for device in decode_register(node.metadata.annotations.get(names.register, ""), family=names.family).devices
+    }
+    used = dict.fromkeys(cards, NOTHING)
+    placed = _table("Pod", "Container", "Node", "Card", "MiB", "Cores")
+    for pod in msgspec.convert(raw_pods, list[Pod]):
+        if not pod.started:
+            continue
+        holders = read_holders(pod, names)
+        for container, _, grants in holders:
+            for card_id, cost, _ in grants:
+                _add(placed, _shown(pod), container, pod.spec.node_name, card_id[:12], cost.memory_mib, cost.cores)
+        if not holders:
+            _add(placed, _shown(pod), "", pod.spec.node_name, "none", "", "")
+        booking = read_booking(pod, by_name(family))
+        used |= {card_id: used[card_id].plus(load) for card_id, load in (booking.loads if booking else {}).items()}
+
+    booked = _table("Node", "Card", "Model", "Booked MiB", "Booked cores")
+    for card_id, (node_name, device) in cards.items():
+        capacity, load = device.kind.capacity, used[card_id]
+        shares = f"{load.memory_mib} / {capacity.memory_mib}", f"{load.cores} / {capacity.cores}"
+        _add(booked, node_name, card_id[:12], device.kind.model, *shares)
+
+    if placed.row_count:
+        console.print(Text("\nWho got which card", style="bold"), placed)
+    console.print(Text("\nThe cards (emulated)", style="bold"), booked)
+    for raw in raw_pods:
+        if raw["status"]["phase"] != "Running":
+            verb = "failed" if raw["status"]["phase"] == "Failed" else "waits"
+            console.print(Text(f"\nWhy {_shown(msgspec.convert(raw, Pod))} {verb}", style="bold"))
+            console.print(Text(why_not_running(raw) or f"{raw['spec']['schedulerName']} has not looked at it"))
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(
+            heading, justify="right" if heading.lower().endswith(("mib", "cores")) else "left", overflow="fold"
+        )
+    return table
+
+
+def _add(table: Table, *cells: object) -> None:
+    table.add_row(*(Text(str(cell)) for cell in cells))
+
+
+def _shown(pod: Pod) -> str:
+    return pod.full_name.removeprefix("default/")
