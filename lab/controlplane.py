@@ -1,4 +1,4 @@
-"""Real etcd, kube-apiserver and kube-controller-manager."""
+"""Real etcd, kube-apiserver, kube-controller-manager and default kube-scheduler."""
 
 import json
 import secrets
@@ -47,6 +47,7 @@ class ControlPlane:
             listen_peer_urls=peer_url,
         )
         self.start_api_server()
+        self._start("kube-scheduler", kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0)
         self._start(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig,

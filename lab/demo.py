@@ -58,9 +58,6 @@ def _start(plane: ControlPlane, console: Console) -> None:
     release.start_nodes(dict(_NODES))
     release.start_scheduler()
     release.start_kube_scheduler()
-    # As in a real cluster, pods that ask for no GPU are another scheduler's.
-    stock_flags = [f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-    plane.processes.start("default-scheduler", [plane.tools / "kube-scheduler", *stock_flags])
     release.wait_until_ready()
 
     def nodes_are_up() -> bool:

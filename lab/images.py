@@ -8,7 +8,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def busybox_image(archive: Path) -> Path:
 
 def program_image(program: Path, archive: Path, name: str) -> Path:
     with tempfile.TemporaryDirectory() as root:
-        _copy_in(Path(root), _libraries_of(program))
+        _add_glibc(Path(root))
         (Path(root) / "bin").mkdir()
         shutil.copy(program, Path(root) / "bin")
         return _pack(Path(root), archive, name)
@@ -56,9 +56,7 @@ def _python_image(archive: Path) -> Path:
         root = Path(folder)
         _add_busybox(root)
         shutil.copytree(prefix, root / "usr/local", symlinks=True, ignore=shutil.ignore_patterns("conda-meta", "*.a"))
-        glibc = _libraries_of(Path("/bin/sh"))
-        libc = next(path for path in glibc if path.name.startswith("libc.so"))
-        _copy_in(root, [*glibc, *(libc.with_name(part) for part in _GLIBC_PARTS)])
+        _add_glibc(root)
         env = ["LD_LIBRARY_PATH=/usr/local/lib", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
         return _pack(root, archive, _PYTHON_BASE, env=env)
 
@@ -85,15 +83,10 @@ def _add_busybox(root: Path) -> None:
         (root / "bin" / applet).symlink_to("busybox")
 
 
-def _libraries_of(program: Path) -> list[Path]:
-    try:
-        return [Path(path) for path in re.findall(r"(/\S+) \(0x", run(["ldd", program]))]
-    except LabError:
-        return []  # Statically linked.
-
-
-def _copy_in(root: Path, files: Iterable[Path]) -> None:
-    for file in files:
+def _add_glibc(root: Path) -> None:
+    loaded = [Path(path) for path in re.findall(r"(/\S+) \(0x", run(["ldd", "/bin/sh"]))]
+    libc = next(path for path in loaded if path.name.startswith("libc.so"))
+    for file in (*loaded, *(libc.with_name(part) for part in _GLIBC_PARTS)):
         target = root / file.relative_to("/")
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, target)

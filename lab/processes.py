@@ -51,6 +51,9 @@ class Processes:
         for name in reversed(list(self._running)):
             self.stop(name)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._running
+
     def __getitem__(self, name: str) -> subprocess.Popen[bytes]:
         return self._running[name]
 

@@ -32,7 +32,7 @@ def why_no_real_node() -> str:
 
 @contextmanager
 def real_cluster(folder: Path, tools: Path, images: Sequence[Path]) -> Iterator[ControlPlane]:
-    """The calling thread is inside the private network for as long as the cluster lives. There is no kube-scheduler."""
+    """The calling thread is inside the private network for as long as the cluster lives."""
     with private_network(), child_cgroups() as cgroups, Processes(folder) as processes:
         run(["ip", "link", "add", _BRIDGE, "type", "bridge"])
         run(["ip", "address", "add", f"{_ADDRESS}/24", "dev", _BRIDGE])

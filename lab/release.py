@@ -59,7 +59,7 @@ class Release:
         path = self._plane.folder / "kube-scheduler.yaml"
         path.write_text(yaml.safe_dump(config))
         self._processes.start(
-            "kube-scheduler", [self._plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"]
+            "our-kube-scheduler", [self._plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"]
         )
 
     def start_nodes(self, layouts: Mapping[str, str], *, name: str = "nodes") -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import os
 import socket
 import ssl
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,8 +79,7 @@ class Tls:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     def serve(self, pair: KeyPair) -> None:
-        # OpenSSL reads keys only from files, and the root file system is read-only.
-        with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as file:
+        with tempfile.TemporaryFile(buffering=0) as file:  # The ssl module reads keys only from files.
             file.write(pair.certificate + b"\n" + pair.key)
             path = f"/proc/self/fd/{file.fileno()}"
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")  # A bad pair must not half load.

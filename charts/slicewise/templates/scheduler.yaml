@@ -74,6 +74,8 @@ spec:
             httpGet: { path: /healthz, port: metrics }
             timeoutSeconds: 5
             failureThreshold: 6
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp }
           resources: {{ toJson $scheduler.extender.resources }}
           securityContext:
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
@@ -93,6 +95,8 @@ spec:
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
             readOnlyRootFilesystem: true
       volumes:
+        - name: tmp
+          emptyDir: { medium: Memory, sizeLimit: 8Mi }
         - name: config
           configMap:
             name: {{ include "slicewise.name" $id }}

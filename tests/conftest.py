@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import settings
+
+from tests import fake_nvml
+
+pytest.register_assert_rewrite("tests.cluster", "tests.kubelet_contract")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def fake_nvml_root(tmp_path_factory):
+    return fake_nvml.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def nvml_machine(tmp_path, fake_nvml_root, monkeypatch):
+    monkeypatch.setenv("FAKE_NVML_DIR", str(tmp_path))
+    return fake_nvml.NvmlMachine(tmp_path, fake_nvml_root)
+
+
+@pytest.fixture(params=["nvml", "emulated"])
+def machine(request, tmp_path):
+    return request.getfixturevalue("nvml_machine") if request.param == "nvml" else fake_nvml.EmulatedMachine(tmp_path)
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()

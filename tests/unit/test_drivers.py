@@ -1,0 +1,209 @@
+"""Tests that take `machine` are the contract that real and emulated cards both keep."""
+
+import re
+
+import pytest
+
+from protocol.devices import Amount, Grant, Kind
+from protocol.errors import InputError
+from vendors.driver import DriverError
+from vendors.nvidia.driver import DriverSettings, NvidiaDriver
+from vendors.nvidia.emulated import EmulatedCards
+from vendors.nvidia.family import Nvidia
+from vendors.nvidia.health import FIRST_QUARANTINE_S, XidRules
+
+
+@pytest.fixture
+def open_driver(clock):
+    opened = []
+
+    def make(machine, *source_args, **settings):
+        opened.append(NvidiaDriver(machine.source(clock, *source_args), Nvidia().names, DriverSettings(**settings)))
+        return opened[-1]
+
+    yield make
+    for driver in opened:
+        driver.close()
+
+
+def faults(driver):
+    return [device.fault for device in driver.poll()]
+
+
+def test_cards_are_discovered(machine, open_driver):
+    machine.install("A100-40GB", "A100-40GB", "H100-80GB", "T4")
+    devices = open_driver(machine).poll()
+    assert [(device.index, device.numa, device.healthy, device.kind) for device in devices] == [
+        (0, 0, True, Kind("NVIDIA", "NVIDIA A100-SXM4-40GB", "hami-core", Amount(10, 40960, 1000))),
+        (1, 0, True, Kind("NVIDIA", "NVIDIA A100-SXM4-40GB", "hami-core", Amount(10, 40960, 1000))),
+        (2, 1, True, Kind("NVIDIA", "NVIDIA H100 80GB HBM3", "hami-core", Amount(10, 81559, 1000))),
+        (3, 1, True, Kind("NVIDIA", "NVIDIA-Tesla T4", "hami-core", Amount(10, 15360, 1000))),
+    ]
+    assert len({device.id for device in devices if re.fullmatch(r"GPU-\w{8}(-\w{4}){3}-\w{12}", device.id)}) == 4
+    assert open_driver(machine).poll() == devices
+
+
+def test_scaling_is_applied_to_what_is_registered(machine, open_driver):
+    machine.install("H100-80GB")
+    [device] = open_driver(machine, split_count=4, memory_scaling=1.5, core_scaling=1.15).poll()
+    assert device.kind.capacity == Amount(4, 122338, 1150)
+
+
+def test_only_the_lost_card_is_withdrawn_and_it_returns(machine, open_driver, clock):
+    machine.install("A30", "A30")
+    driver = open_driver(machine)
+    before = driver.poll()
+    machine.install("A30", "A30", failed=[1])
+    for _ in range(2):
+        assert ["GPU is lost" in fault for fault in faults(driver)] == [False, True]
+        clock.now += 60
+    machine.install("A30", "A30")
+    assert driver.poll() == before
+
+
+def test_a_card_that_is_no_longer_listed_stays_as_unhealthy(machine, open_driver):
+    machine.install("A30", "A30")
+    driver = open_driver(machine)
+    driver.poll()
+    machine.install("A30")
+    assert faults(driver) == ["", "the driver no longer lists it"]
+
+
+def test_all_cards_go_and_come_with_the_driver(machine, open_driver):
+    machine.install("A30", "A30")
+    driver = open_driver(machine)
+    driver.poll()
+    machine.unload_driver()
+    assert [bool(fault) for fault in faults(driver)] == [True, True]
+    machine.install("A30", "A30")
+    assert faults(driver) == ["", ""]
+
+
+def test_what_a_container_gets(machine, open_driver):
+    machine.install("A30")
+    grants = [Grant("GPU-b", Amount(1, 3000, 300)), Grant("GPU-a", Amount(1, 5000, 300))]
+    plain = dict(open_driver(machine).hand_over(grants).env)
+    assert re.fullmatch(r"/usr/local/vgpu/[0-9a-f-]{36}\.cache", plain.pop("CUDA_DEVICE_MEMORY_SHARED_CACHE"))
+    assert plain == {
+        "NVIDIA_VISIBLE_DEVICES": "GPU-b,GPU-a",
+        "CUDA_DEVICE_MEMORY_LIMIT_0": "3000m",
+        "CUDA_DEVICE_MEMORY_LIMIT_1": "5000m",
+        "CUDA_DEVICE_SM_LIMIT": "30",
+        "LIBCUDA_LOG_LEVEL": "1",
+    }
+    tuned = open_driver(machine, memory_scaling=2, disable_core_limit=True, features=("GDS",)).hand_over(grants).env
+    assert {name: value for name, value in tuned.items() if name not in plain and "CACHE" not in name} == {
+        "CUDA_OVERSUBSCRIBE": "true",
+        "GPU_CORE_UTILIZATION_POLICY": "disable",
+        "NVIDIA_GDS": "enabled",
+    }
+
+
+def test_a_missing_driver_is_named_and_found_later(nvml_machine, open_driver):
+    driver = open_driver(nvml_machine)
+    with pytest.raises(DriverError, match=r"Driver Not Loaded.*install the driver"):
+        driver.poll()
+    nvml_machine.install("T4")
+    assert faults(driver) == [""]
+    driver.close()
+    assert nvml_machine.calls() == ["init", "shutdown"]
+
+
+@pytest.mark.parametrize(
+    ("xid", "disable", "enable", "withdrawn"),
+    [
+        (48, "", "", True),
+        (31, "", "", False),
+        (48, "48, 79", "", False),
+        (48, "XIDS", "", False),
+        (31, "", "31", True),
+        (48, "all", "48", False),
+        (31, "all", "all", True),
+    ],
+)
+def test_which_xids_withdraw_a_card(nvml_machine, open_driver, xid, disable, enable, withdrawn):
+    nvml_machine.install("A30", "A30")
+    driver = open_driver(nvml_machine, XidRules.parse(disable=disable, enable=enable))
+    driver.poll()
+    nvml_machine.raise_xid(1, xid)
+    assert faults(driver) == ["", f"critical error Xid {xid}" * withdrawn]
+
+
+def test_a_card_returns_after_a_quiet_spell_that_doubles_on_a_relapse(nvml_machine, open_driver, clock):
+    nvml_machine.install("A30")
+    driver = open_driver(nvml_machine)
+    driver.poll()
+    for spell_s in (FIRST_QUARANTINE_S, 2 * FIRST_QUARANTINE_S):
+        nvml_machine.raise_xid(0, 48)
+        driver.poll()
+        clock.now += spell_s - 1
+        assert faults(driver) == ["critical error Xid 48"]
+        clock.now += 1
+        assert faults(driver) == [""]
+
+
+def test_a_card_that_needs_a_reset_does_not_return_by_waiting(nvml_machine, open_driver, clock):
+    nvml_machine.install("A30", states={0: "remap"})
+    driver = open_driver(nvml_machine)
+    driver.poll()
+    nvml_machine.raise_xid(0, 95)
+    driver.poll()
+    clock.now += 10_000
+    assert faults(driver) == ["critical error Xid 95; the card needs a reset"]
+
+
+def test_cards_that_cannot_be_shared_do_not_stop_the_others(nvml_machine, open_driver, caplog):
+    nvml_machine.install("A30", "A30", "A30", "A30", failed=[3], states={0: "mig", 1: "nomem"})
+    assert {device.index: device.fault[:14] for device in open_driver(nvml_machine).poll()} == {
+        0: "MIG mode is on",
+        2: "",
+    }
+    assert "card 1 is left out" in caplog.text
+    assert "card 3 is left out" in caplog.text
+
+
+def test_emulated_ids_differ_between_nodes():
+    assert len({card.uuid for name in ("n1", "n2") for card in EmulatedCards("2xT4", node_name=name).read()}) == 4
+
+
+LAYOUT = "cards:\n  - model: T4\n    count: 2\n  - model: A30\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        LAYOUT.encode("utf-8-sig"),
+        LAYOUT.encode("utf-16"),
+        LAYOUT.replace("\n", "\r\n").encode(),
+        LAYOUT.replace("  ", "\t").encode(),
+        f"# café\n{LAYOUT}".encode("cp1252"),
+        LAYOUT.upper().replace("T4", "t4 ").replace("2", '"2"').encode(),
+        b'{\n\t"version": 1,\n\t"cards": [{"model": "T4", "count": 2}, {"model": "A30"}]}',
+    ],
+    ids=["BOM", "UTF-16", "CRLF", "tabs", "code page", "case and quotes", "JSON"],
+)
+def test_layout_files_as_people_save_them(tmp_path, data):
+    (tmp_path / "layout").write_bytes(data)
+    shorthand = EmulatedCards("2xt4, 1 X A30", node_name="n").read()
+    assert EmulatedCards(str(tmp_path / "layout"), node_name="n").read() == shorthand
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "Expected `object`, got `null`"),
+        ("cards: [{model: V100}]", "unknown model 'V100'; use one of T4, A30"),
+        ("cards: [{model: T4, cuont: 2}]", r"unknown field `cuont` - at `\$.cards\[0\]`"),
+        ("cards: [{model: T4, count: 100}, {model: T4, count: 100}]", "from 1 to 128 cards"),
+        ("version: 2\ncards: [{model: T4}]", r"\$.version"),
+        ("cards: [", "line 1"),
+        ("a: &a [1]\nb: *a", "aliases"),
+        ("[" * 5000, "nested"),
+        ("#" * 2**21, "larger than the limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_layout_file_names_its_fault(tmp_path, text, cause):
+    (tmp_path / "layout").write_text(text)
+    with pytest.raises(InputError, match=f"layout.*{cause}"):
+        EmulatedCards(str(tmp_path / "layout"), node_name="n")
