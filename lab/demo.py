@@ -1,5 +1,6 @@
 """The demo: a real control plane on loopback, our real services, and emulated nodes."""
 
+import os
 import shlex
 import signal
 import subprocess
@@ -29,7 +30,7 @@ _LONGEST_TEMP_DIR = 40  # Leaves room for the sockets' paths.
 def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
     """Raises LabError. However it ends, no process or file is left."""
     for path in manifests:
-        if not path.exists():
+        if not os.access(path, os.F_OK):
             raise LabError(f"{path} does not exist; give a manifest or a folder of them")
     console = Console(highlight=False)
     tools = kubernetes_tools()

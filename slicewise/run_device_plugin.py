@@ -29,7 +29,7 @@ def _cards(args: Namespace) -> CardSource:
     if args.emulate:
         return EmulatedCards(args.emulate, node_name=args.node_name)
     disable, enable = (os.environ.get(f"DP_{switch}_HEALTHCHECKS", "") for switch in ("DISABLE", "ENABLE"))
-    root = args.driver_root_ctr_path if args.driver_root_ctr_path.exists() else args.nvidia_driver_root
+    root = args.driver_root_ctr_path if os.access(args.driver_root_ctr_path, os.F_OK) else args.nvidia_driver_root
     # For "/", the loader's own search is the better one.
     return NvmlCards(rules=XidRules.parse(disable=disable, enable=enable), driver_root=root if root.name else None)
 

@@ -1,5 +1,6 @@
 """What `--emulate` takes: `COUNTxMODEL`, or a layout file."""
 
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -33,7 +34,7 @@ def read_layout(text: str, *, models: Collection[str]) -> list[CardGroup]:
     if all(matches):
         source = f"--emulate {quoted(text)}"
         groups = [CardGroup(match[2], int(match[1])) for match in matches if match]
-    elif Path(text).exists():
+    elif os.access(text, os.F_OK):
         source = text
         groups = read_user_file(Path(text), _Layout).cards
     else:

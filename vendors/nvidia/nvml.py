@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -83,7 +84,7 @@ class NvmlCards:
     def _load_from_driver_root(self) -> None:
         """pynvml asks for the library by its bare name, which the loader then matches to the copy loaded here."""
         paths = [self._driver_root / folder / _LIBRARY for folder in _LIBRARY_FOLDERS if self._driver_root]
-        if path := next((path for path in paths if path.exists()), None):
+        if path := next((path for path in paths if os.access(path, os.F_OK)), None):
             try:
                 ctypes.CDLL(str(path))
             except OSError as error:

@@ -1,0 +1,106 @@
+import json
+
+import pytest
+import yaml
+
+from lab.errors import LabError
+from lab.processes import run
+from lab.tools import kubernetes_tools
+from slicewise.cli import build_parser
+from tests.builders import ROOT
+
+
+def render(*flags, **values):
+    command = [kubernetes_tools() / "helm", "template", "hami", ROOT / "charts/slicewise", "--values=-", *flags]
+    return run(command, stdin=json.dumps(values))
+
+
+def objects(*flags, **values):
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(render(*flags, **values)) if each
+    }
+
+
+def pod_spec(rendered, kind):
+    return rendered[kind, "hami-scheduler" if kind == "Deployment" else "hami-device-plugin"]["spec"]["template"][
+        "spec"
+    ]
+
+
+def parsed_args(rendered, kind):
+    return vars(build_parser().parse_args(pod_spec(rendered, kind)["containers"][0]["args"]))
+
+
+def test_rendering_is_deterministic_and_has_nothing_that_we_write():
+    assert render() == render()
+    assert "caBundle" not in render()
+    assert not {"data", "stringData"} & objects()["Secret", "hami-webhook"].keys()
+    assert not any(kind == "Job" for kind, _ in objects())
+
+
+@pytest.mark.parametrize(
+    ("kind", "command", "differing"),
+    [
+        ("Deployment", "scheduler", {"webhook_bind", "webhook_secret", "webhook_configuration"}),
+        ("DaemonSet", "device-plugin", {"state_dir"}),
+    ],
+)
+def test_the_chart_s_values_are_the_commands_defaults(kind, command, differing):
+    defaults = vars(build_parser().parse_args([command]))
+    assert {name for name, value in parsed_args(objects(), kind).items() if value != defaults[name]} == differing
+
+
+def test_values_reach_the_flags():
+    rendered = objects(
+        resourceName="example.com/gpu",
+        scheduler={"defaultMem": 999_999, "overwriteEnv": "true", "nodeLabelSelector": {"pool": "a", "gpu": "on"}},
+        devicePlugin={"deviceMemoryScaling": 1.5, "runtimeClassName": "nvidia"},
+    )
+    expected = {
+        "resource_name": "example.com/gpu",
+        "default_mem": 999_999,
+        "overwrite_env": True,
+        "node_label_selector": {"gpu": "on", "pool": "a"},
+        "runtime_class_name": "nvidia",
+    }
+    assert {name: parsed_args(rendered, "Deployment")[name] for name in expected} == expected
+    assert parsed_args(rendered, "DaemonSet")["device_memory_scaling"] == 1.5
+    assert 'ignoredResourceGroups: ["example.com"]' in rendered["ConfigMap", "hami-scheduler"]["data"]["config.yaml"]
+
+
+def test_the_plugin_reaches_the_driver_as_nvidia_s_own_does():
+    tolerations = [{"key": "dedicated", "operator": "Exists"}]
+    plugin = {"runtimeClassName": "nvidia", "createRuntimeClass": True, "nvidiaDriverRoot": "/run/nvidia/driver"}
+    rendered = objects(devicePlugin={**plugin, "tolerations": tolerations})
+    spec = pod_spec(rendered, "DaemonSet")
+    assert (spec["runtimeClassName"], spec["tolerations"]) == ("nvidia", tolerations)
+    assert rendered["RuntimeClass", "nvidia"]["handler"] == "nvidia"
+    assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"} in spec["containers"][0]["env"]
+    assert spec["volumes"][-1]["hostPath"]["path"] == "/run/nvidia/driver"
+
+
+def test_kube_scheduler_has_the_cluster_s_version():
+    spec = pod_spec(objects("--kube-version=v1.31.4-eks-2d5f260"), "Deployment")
+    assert spec["containers"][1]["image"] == "registry.k8s.io/kube-scheduler:v1.31.4"
+
+
+def test_rights_outside_nodes_and_pods_are_to_named_objects():
+    rules = [rule for (kind, _), each in objects().items() if kind.endswith("Role") for rule in each["rules"]]
+    assert sorted((*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule) == [
+        ("leases", "create"),
+        ("nodes", "pods", "get", "list", "watch", "patch"),
+        ("nodes", "pods", "get", "list", "watch", "patch"),
+        ("pods/binding", "create"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "key"),
+    [
+        ({"scheduler": {"defaultSchedulerPolicy": {"nodeSchedulerPolicy": "pack"}}}, "nodeSchedulerPolicy"),
+        ({"devicePlugin": {"deviceSplitCount": 0}}, "deviceSplitCount"),
+    ],
+)
+def test_a_wrong_value_fails_with_its_key(values, key):
+    with pytest.raises(LabError, match=key):
+        render(**values)

@@ -1,0 +1,97 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from slicewise.cli import build_parser
+from tests.builders import ROOT
+
+PLUGIN = "device-plugin --node-name n1"
+
+
+def slicewise(*args, **env):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(("KUBE", "NODE_NAME"))}
+    command = [sys.executable, "-m", "slicewise", *args]
+    return subprocess.run(command, capture_output=True, text=True, env={**clean, **env}, timeout=60)
+
+
+@pytest.fixture
+def kubeconfig(tmp_path):
+    config = {
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "u", "user": {"token": "t"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "c",
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    return tmp_path / "config"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("scheduler --node-scheduler-policy=pack", "'pack' is not allowed; use one of binpack, spread"),
+        (
+            "scheduler --gpu-scheduler-policy binpack,fast",
+            "'fast' is not allowed; use one of binpack, spread, numa, mutex",
+        ),
+        ("scheduler --http_bind 8080", "is not HOST:PORT"),
+        ("scheduler --node-lock-timeout 5", "write it like 28s"),
+        ("scheduler --overwrite-env=yes", "is not true or false"),
+        ("scheduler --default-cores 101", "from 0 to 100"),
+        ("scheduler --node-label-selector gpu", "KEY=VALUE"),
+        ("scheduler --no-such-flag", "unrecognized arguments"),
+        ("scheduler --cert_file x", "give both or neither"),
+        ("scheduler", "no cluster found"),
+        ("scheduler --kubeconfig /no/such/file", "cannot read kubeconfig /no/such/file"),
+        ("scheduler --kubeconfig /dev/null", "cannot use kubeconfig /dev/null"),
+        ("scheduler --kubeconfig {config} --cert_file {config} --key_file {config}", "as a PEM certificate"),
+        ("device-plugin", "give --node-name or set NODE_NAME"),
+        (f"{PLUGIN} --mode sliced", "use one of hami-core"),
+        (f"{PLUGIN} --emulate 2xV100", "unknown model 'V100'; use one of T4, A30, A100-40GB"),
+        (f"{PLUGIN} --emulate 0xT4", "from 1 to 128 cards"),
+        (f"{PLUGIN} --emulate T4", "neither a layout file nor COUNTxMODEL"),
+        (f"{PLUGIN} --emulate {'x' * 5000}", "neither a layout file nor COUNTxMODEL"),
+        (f"{PLUGIN} --device-memory-scaling nan", "not a number from"),
+        (f"{PLUGIN} --kubeconfig {{config}} --state-dir {{config}}/state", "give a writable --state-dir"),
+        (f"{PLUGIN} --kubeconfig {{config}} --kubelet-dir /{'x' * 99}", "give a shorter --kubelet-dir"),
+        ("demo -f /no/such/file", "/no/such/file does not exist"),
+    ],
+    ids=lambda value: value[:50],
+)
+def test_bad_input_gets_one_line_with_its_cause(command, cause, kubeconfig, tmp_path):
+    done = slicewise(*command.format(config=kubeconfig).split(), HOME=str(tmp_path))
+    assert done.returncode != 0
+    [line] = done.stderr.splitlines()
+    assert cause in line
+
+
+def test_a_port_in_use_is_named_and_a_flag_without_effect_says_so(kubeconfig):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = f"--http_bind=127.0.0.1:{taken.getsockname()[1]} --metrics-bind-address=127.0.0.1:0 --kube-qps=5"
+        warning, error = slicewise("scheduler", *flags.split(), KUBECONFIG=str(kubeconfig)).stderr.splitlines()
+    assert json.loads(warning)["message"] == "--kube-qps has no effect"
+    assert "Address already in use" in error
+    assert "give another --http_bind" in error
+
+
+def test_flags_are_taken_as_go_spells_them():
+    args = build_parser().parse_args(["scheduler", "--debug", "-v=4", "--force-overwrite-default-scheduler=F"])
+    assert (args.debug, args.v, args.force_overwrite_default_scheduler) == (True, 4, False)
+
+
+def test_help_imports_no_heavy_library():
+    imports = slicewise("scheduler", "--help", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "argparse" in imports
+    assert [name for name in ("fastapi", "grpc", "kubernetes", "numpy", "pynvml") if name in imports] == []
+
+
+def test_the_reference_names_every_flag():
+    reference = (ROOT / "docs/operations.md").read_text()
+    helps = "".join(slicewise(command, "--help").stdout for command in ("scheduler", "device-plugin", "demo"))
+    flags = {line.split()[0].rstrip(",") for line in helps.splitlines() if line.startswith("  -")} - {"-h"}
+    assert len(flags) > 40
+    assert [flag for flag in sorted(flags) if f"`{flag}`" not in reference] == []

@@ -1,0 +1,45 @@
+"""One real control plane with the chart applied. Each test has its own namespace and nodes."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab.controlplane import ControlPlane
+from lab.processes import Processes
+from lab.release import Release
+from lab.tools import kubernetes_tools
+from tests.cluster import Space
+from tests.integration.rig import Rig
+
+
+@pytest.fixture(scope="package")
+def plane():
+    tools = kubernetes_tools()
+    with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, Processes(Path(folder)) as processes:
+        started = ControlPlane(Path(folder), tools, processes)
+        started.start()
+        yield started
+
+
+@pytest.fixture(scope="package")
+def release(plane):
+    installed = Release(plane, {"scheduler": {"overwriteEnv": True}})
+    installed.start_scheduler()
+    installed.start_kube_scheduler()
+    installed.wait_until_ready()
+    return installed
+
+
+@pytest.fixture
+def space(plane, release):
+    made = Space(plane, plane.client_for(release.scheduler_token))
+    yield made
+    made.clear()
+
+
+@pytest.fixture
+def rig(plane, release, space):
+    made = Rig(plane, release, space)
+    yield made
+    made.close()

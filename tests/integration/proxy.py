@@ -1,0 +1,99 @@
+"""A proxy in front of the real API server, to lose requests and answers on purpose."""
+
+import asyncio
+import ssl
+import threading
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+
+from lab.processes import free_ports
+
+
+class FaultyProxy:
+    def __init__(self, plane):
+        self.down = False
+        self.watches_broken = False
+        self.faults = {}
+        """For the next write whose path ends so: "lose answer", "hold", "slow" or a status to refuse it with."""
+        self.slowed = threading.Event()
+        self._plane = plane
+        self._held = []
+        self._expired = set()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        [self._port] = free_ports(1)
+
+    def __enter__(self):
+        self._thread.start()
+        self._call(self._start())
+        return self
+
+    def __exit__(self, *_):
+        self._call(self._stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def kubeconfig(self, token):
+        return self._plane.kubeconfig_for(f"proxy-{self._port}", token, url=f"http://127.0.0.1:{self._port}")
+
+    def deliver_held(self):
+        """Return the API server's status for a request that arrives long after its sender gave up."""
+        return self._call(self._status_of(self._held.pop()))
+
+    def mend_watches(self):
+        """Each collection's next watch is told that its version has expired."""
+        self._expired = {"/api/v1/pods", "/api/v1/nodes"}
+        self.watches_broken = False
+
+    def _call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _start(self):
+        context = ssl.create_default_context(cafile=self._plane.folder / "ca.crt")
+        self._session = aiohttp.ClientSession(self._plane.client.url, connector=aiohttp.TCPConnector(ssl=context))
+        self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
+
+    async def _stop(self):
+        await self._runner.cleanup()
+        await self._session.close()
+
+    async def _status_of(self, forward):
+        async with self._session.request(**forward) as answer:
+            return answer.status
+
+    async def _handle(self, request):
+        watching = "watch" in request.query
+        if self.down or (watching and self.watches_broken):
+            return web.Response(status=503, text="the proxy is down")
+        if watching and request.path in self._expired:
+            self._expired.remove(request.path)
+            return web.Response(text='{"type":"ERROR","object":{"code":410,"message":"too old"}}\n')
+        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
+        forward = {"method": request.method, "url": request.path_qs, "headers": headers, "data": await request.read()}
+        suffix = next((each for each in self.faults if request.path.endswith(each) and request.method != "GET"), None)
+        match self.faults.pop(suffix, None):
+            case "lose answer":
+                await self._status_of(forward)
+                return web.Response(status=504, text="lost")
+            case "hold":
+                self._held.append(forward)
+                return web.Response(status=504, text="lost")
+            case "slow":
+                self.slowed.set()
+                await asyncio.sleep(4)
+            case int(status):
+                return web.Response(status=status, text="refused")
+        async with self._session.request(**forward) as answer:
+            response = web.StreamResponse(status=answer.status)
+            with suppress(aiohttp.ClientError, ConnectionError):
+                await response.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    if watching and (self.down or self.watches_broken):
+                        break
+                    await response.write(chunk)
+            return response

@@ -1,0 +1,144 @@
+"""The chart's webhook entries and admission policy, on the real API server."""
+
+import base64
+import http.client
+import json
+import ssl
+from datetime import UTC, datetime
+
+import pytest
+
+from lab.client import Client
+from lab.release import NAME, NAMESPACE, wait_for_webhook
+from protocol.family import by_name
+from tests.builders import ALLOCATED, container, pod, share
+from tests.cluster import BY_HAND, eventually
+from vendors.nvidia.family import Nvidia
+from webhook.admission import system_annotations
+from webhook.certificates import make_ca, make_serving
+
+CONFIGURATION = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}-webhook"
+SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/{NAME}-webhook"
+OPT_OUT = {"hami.io/webhook": "ignore"}
+
+
+def bundles(plane):
+    return [webhook["clientConfig"].get("caBundle") for webhook in plane.client.get(CONFIGURATION)["webhooks"]]
+
+
+def test_a_completed_pod_passes_the_api_server_s_validation(space):
+    spec = space.create(pod(container(mem="4Gi", priority=1), container("plain"), nodeName="n1"))["spec"]
+    expected = {"nvidia.com/gpu": "1", "nvidia.com/gpumem": "4096", "nvidia.com/priority": "1"}
+    assert spec["containers"][0]["resources"] == {"limits": expected, "requests": expected}
+    assert [each["env"] for each in spec["containers"]] == [
+        [{"name": "CUDA_TASK_PRIORITY", "value": "1"}],
+        [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}],
+    ]
+    assert (spec["schedulerName"], "nodeName" in spec) == ("hami-scheduler", False)
+
+
+def test_a_refusal_reaches_the_user(space):
+    assert "so write 4096" in space.refusal(lambda: space.create(share("4096m")))
+
+
+def test_cards_are_hidden_from_other_pods_outside_exempt_namespaces(space):
+    def env_in(namespace):
+        created = space.api.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod(container()))
+        return created["spec"]["containers"][0].get("env")
+
+    assert (env_in(space.name), env_in("kube-system")) == ([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}], None)
+
+
+@pytest.mark.parametrize("key", sorted(system_annotations(by_name(Nvidia()))))
+def test_a_tenant_cannot_write_a_system_annotation_by_any_route(space, key):
+    forged = {"annotations": {key: "x"}}
+    cause = f"only the GPU scheduler may write annotation {key}"
+    assert cause in space.refusal(lambda: space.create(pod(container(), labels=OPT_OUT, **forged)))
+    assert key not in space.create(pod(container(), schedulerName=BY_HAND, **forged))["metadata"].get("annotations", {})
+    for path in ("p", "p/status"):
+        assert cause in space.refusal(lambda path=path: space.api.patch(f"{space.pods}/{path}", {"metadata": forged}))
+
+
+def test_an_assignment_cannot_be_removed_but_the_rest_of_the_pod_can_be_edited(rig, space):
+    rig.place(share(3000), rig.add_node())
+
+    def annotate(annotations):
+        return space.refusal(lambda: space.api.patch(f"{space.pods}/p", {"metadata": {"annotations": annotations}}))
+
+    assert "only the GPU scheduler" in annotate({ALLOCATED: None})
+    assert annotate({"mine": "x"}) == ""
+
+
+@pytest.mark.parametrize(
+    ("raw", "allowed"),
+    [
+        (share(3000), False),
+        (pod(container(mem=3000), schedulerName="hami-scheduler"), False),
+        (share(3000, schedulerName="hami-scheduler", nodeName="n1"), False),
+        (share(3000, schedulerName="hami-scheduler"), True),
+        (share(3000, schedulerName="volcano"), True),
+    ],
+    ids=["default scheduler", "no count", "node name", "complete", "another scheduler"],
+)
+def test_a_share_that_missed_the_webhook_is_refused_unless_it_needs_nothing_from_it(space, raw, allowed):
+    refusal = space.refusal(lambda: space.create({**raw, "metadata": {"name": "p", "labels": OPT_OUT}}))
+    assert refusal == "" if allowed else "the pod missed the GPU webhook" in refusal
+
+
+def test_while_the_webhook_is_down_only_gpu_pods_are_refused(plane, release, space):
+    before = bundles(plane)
+    plane.processes.stop("scheduler")
+    try:
+        assert "vgpu.hami.io" in space.refusal(lambda: space.create(share(3000)))
+        assert space.refusal(lambda: space.create(pod(container()))) == ""
+    finally:
+        release.start_scheduler()
+        release.wait_until_ready()
+    assert bundles(plane) == before
+
+
+def test_applying_the_chart_again_keeps_the_certificate(plane, release):
+    before = bundles(plane), plane.client.get(SECRET)["data"]
+    plane.kubectl("apply", "--filename=-", stdin=release.applied)
+    assert (bundles(plane), plane.client.get(SECRET)["data"]) == before
+
+
+def test_a_wrong_ca_bundle_and_an_emptied_secret_are_repaired(plane, release):
+    before = bundles(plane), plane.client.get(SECRET)["data"]
+    wrong = base64.b64encode(make_ca(datetime.now(UTC)).certificate).decode()
+    change = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": wrong}]
+    plane.client.request("PATCH", CONFIGURATION, change, content_type="application/json-patch+json")
+    plane.client.patch(SECRET, {"data": None})
+    eventually(lambda: (bundles(plane), plane.client.get(SECRET)["data"]) == before)
+    wait_for_webhook(plane)
+
+
+def test_a_new_ca_is_served_without_a_restart(plane, release, tmp_path):
+    before = bundles(plane)[0]
+    plane.client.patch(SECRET, {"data": {"ca.key": base64.b64encode(b"junk").decode()}})
+    (tmp_path / "ca.crt").write_bytes(
+        base64.b64decode(eventually(lambda: (now := bundles(plane)[0]) != before and now))
+    )
+    assert eventually(
+        lambda: Client(f"https://127.0.0.1:{release.webhook_port}", ca=tmp_path / "ca.crt").get("/readyz")
+    )
+    wait_for_webhook(plane)
+
+
+def test_the_webhook_s_listener_has_no_extender_and_caps_its_requests(plane, release):
+    context = ssl.create_default_context(cadata=base64.b64decode(bundles(plane)[0]).decode())
+    connection = http.client.HTTPSConnection("127.0.0.1", release.webhook_port, context=context, timeout=10)
+    connection.request("POST", "/bind", "{}")
+    assert json.load(connection.getresponse()) == {"detail": "Not Found"}
+    connection.request("POST", "/webhook", headers={"Content-Length": str(9 * 2**20)})
+    assert "limit of 8 MiB" in json.load(connection.getresponse())["response"]["status"]["message"]
+    connection.close()
+
+
+def test_certificate_files_put_the_one_listener_on_tls(rig, tmp_path):
+    ca = make_ca(now := datetime.now(UTC))
+    for name, data in zip(("ca", "crt", "key"), (ca.certificate, *make_serving(ca, ["127.0.0.1"], now)), strict=True):
+        (tmp_path / name).write_bytes(data)
+    rig.start_scheduler("--cert_file", tmp_path / "crt", "--key_file", tmp_path / "key")
+    secure = Client(rig.extender.url.replace("http:", "https:"), ca=tmp_path / "ca")
+    assert secure.post("/filter", {"Pod": pod(container()), "NodeNames": ["a"]})["NodeNames"] == ["a"]

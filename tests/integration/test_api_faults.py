@@ -1,0 +1,86 @@
+"""The scheduler, when the API server is away or its answers are lost."""
+
+import pytest
+
+from lab.client import HttpError
+from lab.processes import free_ports
+from tests.builders import LOCK, share
+from tests.cluster import eventually
+from tests.integration.proxy import FaultyProxy
+
+
+@pytest.fixture
+def proxy(plane):
+    with FaultyProxy(plane) as started:
+        yield started
+
+
+@pytest.fixture
+def node(rig, proxy):
+    name = rig.add_node()
+    rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
+    return name
+
+
+def test_an_unreachable_api_server_is_named_and_does_not_stop_the_process(rig, plane):
+    url = f"https://127.0.0.1:{free_ports(1)[0]}"
+    rig.start_scheduler(kubeconfig=plane.kubeconfig_for("nowhere", "token", url=url), ready=False)
+    eventually(lambda: f"cannot reach the API server at {url}" in rig.filter(share(1000), "n1")["Error"])
+    with pytest.raises(HttpError, match="503: the ledger is not complete"):
+        rig.extender.get("/readyz")
+    review = {"apiVersion": "admission.k8s.io/v1", "request": {"uid": "u", "object": share(1000)}}
+    assert rig.extender.post("/webhook", review)["response"]["patchType"] == "JSONPatch"
+
+
+def test_nothing_is_placed_until_the_api_server_has_been_listed(rig, proxy):
+    name = rig.add_node()
+    rig.place(share(20000, name="old"), name)
+    proxy.down = True
+    rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), ready=False)
+    created = rig.unscheduled(share(10000))
+    assert "not complete" in rig.filter(created, name)["Error"]
+    assert "not complete" in rig.bind(created, name)
+    proxy.down = False
+    assert "4000 MiB free" in eventually(lambda: rig.filter(created, name)["FailedNodes"])[name]
+
+
+def test_a_refused_binding_frees_the_lock_and_the_room_at_once(rig, space, proxy, node):
+    proxy.faults["/binding"] = 403
+    assert "403" in rig.bind(rig.unscheduled(share(5000)), node)
+    assert (rig.used_mib(node), space.node_annotation(node, LOCK)) == (0, None)
+
+
+def test_a_binding_whose_answer_was_lost_keeps_its_room_and_its_lock(rig, space, proxy, node):
+    proxy.watches_broken = True
+    proxy.faults["/binding"] = "lose answer"
+    created = rig.unscheduled(share(20000))
+    assert "504" in rig.bind(created, node)
+    eventually(lambda: "is already bound" in rig.bind(created, node))
+    assert (rig.used_mib(node), space.node_annotation(node, LOCK)[-2:]) == (20000, ",p")
+
+
+def test_a_binding_that_is_still_on_its_way_is_fenced_before_its_room_is_freed(rig, space, proxy, node):
+    proxy.faults["/binding"] = "hold"
+    assert "504" in rig.bind(rig.unscheduled(share(20000)), node)
+    eventually(lambda: rig.used_mib(node) == 0 and space.node_annotation(node, LOCK) is None)
+    assert proxy.deliver_held() == 409
+
+
+def test_a_lock_whose_answer_was_lost_is_not_left_behind(rig, space, proxy, node):
+    eventually(lambda: space.node_annotation(node, "hami.io/node-handshake"))
+    created = rig.unscheduled(share(5000))
+    proxy.watches_broken = True
+    rig.filter(created, node)
+    proxy.faults[node] = "lose answer"
+    assert "504" in rig.bind(created, node)
+    assert (rig.used_mib(node), space.node_annotation(node, LOCK)) == (0, None)
+
+
+def test_what_the_watch_missed_is_made_good_by_the_next_list(rig, space, proxy, node):
+    rig.place(share(20000, name="old"), node)
+    proxy.watches_broken = True
+    space.delete("old")
+    space.bind_by_hand(share(3000), node, "GPU-a,NVIDIA,3000,0:;")
+    assert rig.used_mib(node) == 20000
+    proxy.mend_watches()
+    eventually(lambda: rig.used_mib(node) == 3000)

@@ -1,0 +1,198 @@
+"""The device plugin as a process, over its real socket."""
+
+import asyncio
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from deviceplugin import kubelet_pb2 as pb
+from deviceplugin import rpc
+from lab.kubelet import ENV_ANNOTATION
+from lab.release import NAME, NAMESPACE
+from tests.builders import BIND_PHASE, HANDSHAKE, LOCK, REGISTER, TO_ALLOCATE, container, pod, share
+from tests.cluster import eventually
+from tests.integration.proxy import FaultyProxy
+
+
+class Plugin:
+    """On a node with no kubelet: the test makes the kubelet's calls, and there is no list of pods to go by."""
+
+    def __init__(self, rig, *flags, **options):
+        self.rig, self.node = rig, rig.add_node()
+        self.socket = rig.plane.folder / self.node / "device-plugins/nvidia-gpu.sock"
+        self.socket.parent.mkdir(parents=True)
+        self._arguments = flags or ["--emulate=2xA30"], options
+        self.start()
+        eventually(lambda: "slicewise" in rig.space.node_annotation(self.node, REGISTER))
+        self.card = rig.space.cards(self.node)[0]["id"]
+
+    def start(self):
+        self.process = self.rig.start_plugin(self.node, *self._arguments[0], **self._arguments[1])
+        eventually(self.socket.exists)
+
+    def call(self, method, request):
+        return asyncio.run(method.call(self.socket, request, timeout_s=30))
+
+    def allocate(self, *counts):
+        request = pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=["any"] * count) for count in counts])
+        return [
+            each.envs["CUDA_DEVICE_MEMORY_LIMIT_0"] for each in self.call(rpc.ALLOCATE, request).container_responses
+        ]
+
+    def bind(self, name, *sizes, lock=True):
+        containers = [container(f"c{n}", **({"gpu": 1, "mem": mib} if mib else {})) for n, mib in enumerate(sizes)]
+        assignment = "".join(f"{self.card},NVIDIA,{mib},0:;" if mib else ";" for mib in sizes)
+        self.rig.space.bind_by_hand(pod(*containers, name=name), self.node, assignment)
+        if lock:
+            self.rig.space.annotate_node(self.node, {LOCK: f"2025-03-01T10:00:00Z,{self.rig.space.name},{name}"})
+
+
+def annotations(space, name="p"):
+    return space.get(name)["metadata"]["annotations"]
+
+
+def test_a_card_is_withdrawn_from_kubelet_and_scheduler_and_returns(rig, space, machine):
+    machine.install("A30", "T4")
+    [node] = rig.start_nodes("")
+    rig.start_plugin(node, *machine.flags, env=machine.env)
+    rig.wait_for_cards(node)
+
+    machine.install("A30", "T4", failed=[0])
+    eventually(
+        lambda: space.allocatable(node) == "10" and [each["health"] for each in space.cards(node)] == [False, True]
+    )
+    rig.submit(share(1000, annotations={"nvidia.com/use-gputype": "A30"}))
+    assert "GPU is lost" in space.waiting_event("p", "CardNotHealth")
+
+    machine.install("A30", "T4")
+    env = json.loads(space.running("p")["metadata"]["annotations"][ENV_ANNOTATION])["main"]
+    assert env["NVIDIA_VISIBLE_DEVICES"] == space.cards(node)[0]["id"]
+
+
+@pytest.mark.parametrize("has_library", [True, False])
+def test_a_node_with_no_driver_says_so_and_keeps_trying(rig, plane, nvml_machine, tmp_path, has_library):
+    [node] = rig.start_nodes("")
+    root = nvml_machine.root if has_library else tmp_path / "root"
+    name = rig.start_plugin(node, f"--nvidia-driver-root={root}", env=nvml_machine.env)
+    eventually(lambda: "no NVIDIA devices yet, and will keep trying" in plane.processes.log(name))
+    if not has_library:
+        root.symlink_to(nvml_machine.root)
+    nvml_machine.install("T4")
+    rig.wait_for_cards(node)
+
+
+def test_the_handshake_is_answered_and_a_lost_register_is_written_again(rig, space):
+    plugin = Plugin(rig)
+    register = space.node_annotation(plugin.node, REGISTER)
+    space.annotate_node(plugin.node, {HANDSHAKE: "Requesting_2024.09.28 10:00:00"})
+    eventually(lambda: space.node_annotation(plugin.node, HANDSHAKE).startswith("Reported "), within_s=10)
+    space.annotate_node(plugin.node, {REGISTER: None})
+    eventually(lambda: space.node_annotation(plugin.node, REGISTER) == register, within_s=10)
+
+
+def test_the_other_four_calls(rig):
+    plugin = Plugin(rig, "--emulate=1xT4", "--device-split-count=2")
+
+    async def first_listing():
+        async for listing in rpc.LIST_AND_WATCH.stream(plugin.socket, pb.Empty()):
+            return [(device.id, device.health) for device in listing.devices]
+        return None
+
+    assert asyncio.run(first_listing()) == [(f"{plugin.card}-0", "Healthy"), (f"{plugin.card}-1", "Healthy")]
+    assert plugin.call(rpc.GET_OPTIONS, pb.Empty()) == pb.DevicePluginOptions()
+    assert plugin.call(rpc.PRE_START, pb.DeviceIds(ids=["x"])) == pb.Empty()
+    wish = pb.ContainerPreferredAllocationRequest(
+        available_ids=["a", "b", "c"], must_include_ids=["c"], allocation_size=2
+    )
+    answer = plugin.call(rpc.GET_PREFERRED, pb.PreferredAllocationRequest(container_requests=[wish]))
+    assert answer.container_responses[0].ids == ["c", "a"]
+
+
+def test_two_containers_may_come_in_one_call(rig, space):
+    plugin = Plugin(rig)
+    plugin.bind("p", 0, 3000, 0, 5000)
+    assert plugin.allocate(1, 1) == ["3000m", "5000m"]
+    assert (annotations(space)[TO_ALLOCATE], annotations(space)[BIND_PHASE]) == (";;;;", "success")
+    assert space.node_annotation(plugin.node, LOCK) is None
+
+
+def test_the_lock_tells_pods_apart_and_without_it_none_is_guessed(rig, space):
+    plugin = Plugin(rig)
+    for name, mib in (("a", 600), ("b", 700), ("c", 800)):
+        plugin.bind(name, mib, lock=name == "b")
+    assert plugin.allocate(1) == ["700m"]
+    with pytest.raises(grpc.aio.AioRpcError, match="cannot tell which of the pods"):
+        plugin.allocate(1)
+    assert [annotations(space, name)[BIND_PHASE] for name in "abc"] == ["allocating", "success", "allocating"]
+
+
+def test_a_call_for_no_pod_fails_and_a_failure_releases_only_its_own_lock(rig, space):
+    plugin = Plugin(rig)
+    with pytest.raises(grpc.aio.AioRpcError, match=f"no binding pod found on node {plugin.node}"):
+        plugin.allocate(1)
+    for name, locked in (("p", True), ("q", False)):
+        space.annotate_node(plugin.node, {LOCK: (other := "2025-03-01T10:00:00Z,default,another")})
+        plugin.bind(name, 3000, lock=locked)
+        with pytest.raises(grpc.aio.AioRpcError, match="device number not matched"):
+            plugin.allocate(2)
+        assert annotations(space, name)[BIND_PHASE] == "failed"
+        assert space.node_annotation(plugin.node, LOCK) == (None if locked else other)
+
+
+@pytest.mark.parametrize("survivor", ["checkpoint", "annotation"])
+def test_a_plugin_killed_between_two_containers_goes_on_with_the_second(rig, space, plane, survivor):
+    plugin = Plugin(rig)
+    plugin.bind("p", 3000, 5000)
+    untouched = annotations(space)[TO_ALLOCATE]
+    assert plugin.allocate(1) == ["3000m"]
+    assert space.node_annotation(plugin.node, LOCK).endswith(",p")
+    plane.processes.stop(plugin.process)
+    plugin.socket.unlink()
+    if survivor == "checkpoint":
+        space.writer.patch(f"{space.pods}/p", {"metadata": {"annotations": {TO_ALLOCATE: untouched}}})
+    else:
+        (plane.folder / plugin.node / "slicewise/checkpoint.json").write_text("torn")
+    plugin.start()
+    assert plugin.allocate(1) == ["5000m"]
+
+
+@pytest.fixture
+def proxied(plane):
+    with FaultyProxy(plane) as proxy:
+        yield proxy, proxy.kubeconfig(plane.token_for(NAMESPACE, f"{NAME}-device-plugin"))
+
+
+def test_a_report_that_fails_does_not_fail_the_pod_and_is_sent_again(rig, space, proxied):
+    proxy, kubeconfig = proxied
+    plugin = Plugin(rig, kubeconfig=kubeconfig)
+    plugin.bind("p", 3000)
+    proxy.faults["/pods/p"] = 500
+    assert plugin.allocate(1) == ["3000m"]
+    eventually(lambda: annotations(space)[BIND_PHASE] == "success" and not space.node_annotation(plugin.node, LOCK))
+
+
+def test_sigterm_finishes_an_allocate_removes_the_socket_and_shuts_nvml_down(rig, space, plane, nvml_machine, proxied):
+    proxy, kubeconfig = proxied
+    nvml_machine.install("A30")
+    plugin = Plugin(rig, *nvml_machine.flags, env=nvml_machine.env, kubeconfig=kubeconfig)
+    plugin.bind("p", 3000)
+    proxy.faults["/pods/p"] = "slow"
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(plugin.allocate, 1)
+        assert proxy.slowed.wait(20)
+        assert plane.processes.stop(plugin.process, signal.SIGTERM) == 0
+        assert call.result() == ["3000m"]
+    assert (plugin.socket.exists(), nvml_machine.calls()) == (False, ["init", "shutdown"])
+    assert space.node_annotation(plugin.node, HANDSHAKE).startswith("Deleted_")
+    assert annotations(space)[BIND_PHASE] == "success"
+
+
+def test_sighup_registers_again(rig, plane):
+    [node] = rig.start_nodes("")
+    name = rig.start_plugin(node, "--emulate=1xT4")
+    rig.wait_for_cards(node)
+    plane.processes[name].send_signal(signal.SIGHUP)
+    eventually(lambda: plane.processes.log(name).count("registered nvidia.com/gpu") == 2)

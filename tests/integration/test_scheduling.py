@@ -1,0 +1,100 @@
+"""Through the webhook and the stock kube-scheduler."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.builders import HANDSHAKE, LOCK, REGISTER, card, container, pod, share
+from tests.cluster import booked_mib, eventually
+
+
+def test_fifty_pods_at_once_for_one_node_all_bind_at_the_first_try(rig, space):
+    [node] = rig.start_nodes("8xA30")
+    with ThreadPoolExecutor(25) as pool:
+        list(pool.map(lambda number: rig.submit(share(1000, name=f"p{number}")), range(50)))
+    for number in range(50):
+        space.running(f"p{number}")
+    assert space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=reason=FailedScheduling")["items"] == []
+    assert sorted(booked_mib(rig.metrics, node).values()) == [6000] * 6 + [7000] * 2
+
+
+@pytest.mark.parametrize(("policy", "same_node"), [("binpack", True), ("spread", False)])
+def test_the_node_policy_of_a_pod(rig, space, policy, same_node):
+    rig.start_nodes("1xA30", "1xA30")
+    rig.submit(share(1000, name="first"))
+    first = space.running("first")["spec"]["nodeName"]
+    rig.submit(share(1000, annotations={"hami.io/node-scheduler-policy": policy}))
+    assert (space.running("p")["spec"]["nodeName"] == first) is same_node
+
+
+@pytest.mark.parametrize("preferred_exists", [True, False])
+def test_a_soft_preference_outweighs_packing_which_decides_otherwise(rig, space, preferred_exists):
+    fuller, emptier = rig.add_node(), rig.add_node(labels={"nice": "yes"} if preferred_exists else {})
+    space.bind_by_hand(share(9000, name="first"), fuller, "GPU-a,NVIDIA,9000,0:;")
+    eventually(lambda: rig.used_mib(fuller) == 9000)
+    wish = {"weight": 100, "preference": {"matchExpressions": [{"key": "nice", "operator": "Exists"}]}}
+    rig.submit(share(1000, affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}))
+    assert space.bound("p")["spec"]["nodeName"] == (emptier if preferred_exists else fuller)
+    assert rig.used_mib(fuller) + rig.used_mib(emptier) == 10000
+
+
+def test_a_pod_with_a_node_name_is_booked_and_run_there(rig, space):
+    nodes = rig.start_nodes("1xA30", "1xA30")
+    rig.submit(share("3k", nodeName=nodes[1]))
+    assert space.running("p")["spec"]["nodeName"] == nodes[1]
+    assert [rig.used_mib(node) for node in nodes] == [0, 3000]
+
+
+def test_the_event_gives_each_cause_with_its_numbers(rig, space):
+    small = rig.add_node(card(devmem=6000))
+    rig.add_node(card(devmem=5000))
+    rig.add_node(card(type="NVIDIA T4"))
+    space.annotate_node(bare := rig.add_node(), {REGISTER: None})
+    eventually(lambda: not booked_mib(rig.metrics, bare))
+    rig.submit(share(8000, annotations={"nvidia.com/use-gputype": "A30"}))
+    message = space.waiting_event(
+        "p", f"2 CardInsufficientMemory: needs 8000 MiB, the best card has 6000 MiB free ({small})"
+    )
+    assert "1 CardTypeMismatch" in message
+    assert "1 node unregistered" in message
+
+
+@pytest.mark.parametrize("how", ["deleted", "Succeeded", "Failed"])
+def test_a_terminating_pod_keeps_its_share_and_a_waiting_pod_gets_it_after(rig, space, how):
+    node = rig.add_node()
+    rig.place(share(20000, name="old"), node)
+    space.annotate_node(node, {LOCK: None})
+    if how == "deleted":
+        space.delete("old", grace_s=60)
+    rig.submit(share(20000))
+    space.waiting_event("p", "4000 MiB free")
+    space.delete("old") if how == "deleted" else space.set_phase("old", how)
+    assert rig.assignment("p") == "GPU-a,NVIDIA,20000,0:;"
+
+
+def test_a_node_of_an_old_plugin_is_asked_and_is_usable_only_while_it_reports(rig, space):
+    text = "GPU-a,10,32768,100,NVIDIA-Tesla V100-PCIE-32GB,0,true:"
+    node = rig.add_node(annotations={REGISTER: text, HANDSHAKE: "Deleted_2024.09.28 10:00:00"})
+    rig.submit(pod(container(percent=50)))
+    space.waiting_event("p", "NodePluginDown: the device plugin has stopped")
+    space.annotate_node(node, {HANDSHAKE: "Reported 2024-09-28 10:00:00.123456789 +0000 UTC m=+30.1"})
+    assert rig.assignment("p") == "GPU-a,NVIDIA,16384,0:;"
+    eventually(lambda: space.node_annotation(node, HANDSHAKE).startswith("Requesting_"))
+
+
+def test_a_pod_without_a_gpu_that_names_our_scheduler_is_bound_without_the_lock(rig, space):
+    node = rig.add_node(annotations={LOCK: "2025-03-01T10:00:00Z"})
+    rig.submit(pod(container(), schedulerName="hami-scheduler"))
+    assert space.bound("p")["spec"]["nodeName"] == node
+
+
+def test_preemption_for_cpu_spares_a_node_whose_cards_would_not_fit(rig, space):
+    small, large = rig.add_node(card(devmem=1000)), rig.add_node()
+    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+    space.api.post(classes, {"metadata": {"name": space.name}, "value": 1000})
+    # One victim would do on the small node and two are needed on the large, so kube-scheduler prefers the small.
+    for name, node, cpu in (("a", small, 8), ("b", large, 4), ("c", large, 4)):
+        space.create(pod(container(limits={"cpu": cpu}), name=name, nodeName=node))
+    rig.submit(pod(container(mem=8000, limits={"cpu": 8}), priorityClassName=space.name))
+    assert eventually(lambda: space.get("p")["status"]["nominatedNodeName"]) == large
+    assert "deletionTimestamp" not in space.get("a")["metadata"]
