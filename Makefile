@@ -1,8 +1,9 @@
 PYTHON ?= python3
+SEED ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint protos constraints clean
+.PHONY: demo test chaos lint protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
@@ -10,6 +11,10 @@ demo: .venv/.lab
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+# The long soak. `make test` has a short one.
+chaos: .venv/.dev
+	CHAOS_SEED=$(SEED) CHAOS_NODES=50 CHAOS_PODS=2000 $(BIN)/pytest tests/chaos --capture=no
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -9,6 +9,7 @@ from pathlib import Path
 from deviceplugin.allocator import Allocator
 from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.endpoint import Endpoint
+from deviceplugin.foreign import foreign_memory
 from deviceplugin.publisher import Publisher
 from deviceplugin.reporter import Reporter
 from deviceplugin.rpc import KubeletDir
@@ -31,11 +32,11 @@ _LONGEST_SOCKET_PATH = 107
 
 class Agent:
     def __init__(
-        self, api: Api, drivers: Sequence[Driver], *, node_name: str, kubelet_dir: Path, state_dir: Path
+        self, api: Api, drivers: Sequence[Driver], *, node_name: str, kubelet: KubeletDir, state_dir: Path
     ) -> None:
         self._api = api
         self._drivers = drivers
-        self._kubelet = KubeletDir(kubelet_dir)
+        self._kubelet = kubelet
         for driver in drivers:
             if len(bytes(socket := self._kubelet.plugins / driver.socket_name)) > _LONGEST_SOCKET_PATH:
                 raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
@@ -103,6 +104,10 @@ class Agent:
                         _log_changes(service.devices, devices)
                         service.set_devices(devices)
                         publisher.set_devices(devices)
+                    processes = driver.processes()
+                    if self._view.knows_its_pods:
+                        loads = self._view.loads_by_pod(driver.names) if any(processes.values()) else {}
+                        publisher.set_foreign_memory(foreign_memory(processes, loads))
                     if restarts != self._restarts:
                         restarts = self._restarts
                         await endpoint.stop()

@@ -12,7 +12,7 @@ from deviceplugin.view import NodeView, Snapshot
 from kube.api import ApiError
 from protocol import keys
 from protocol.assignment import decode_segments, encode_for_pod
-from protocol.booking import Holder, device_count, peak_loads, read_holders
+from protocol.booking import Holder, device_count, holder_loads, read_holders
 from protocol.devices import NOTHING, Amount, Device
 from protocol.errors import InputError
 from protocol.family import Names
@@ -159,8 +159,13 @@ def _check(chosen: _Progress, everyone: list[_Progress], counts: Sequence[int], 
     if assigned != list(counts):
         raise refuse(f"device number not matched: the kubelet asks for {list(counts)}, and {assigned} were assigned")
 
-    others = [_loads(each.holders) for each in everyone if each is not chosen and each.served]
-    for device_id, load in _loads(chosen.holders).items():
+    # The scheduler may be set to give away the room of init containers that have finished.
+    others = [
+        holder_loads(each.holders, without_init=each.pod.initialized)
+        for each in everyone
+        if each.served and each is not chosen
+    ]
+    for device_id, load in holder_loads(chosen.holders).items():
         if (device := devices.get(device_id)) is None:
             raise refuse(f"it was assigned {device_id}, which this node does not have")
         if device.fault:
@@ -170,10 +175,6 @@ def _check(chosen: _Progress, everyone: list[_Progress], counts: Sequence[int], 
         if not load.within(device.kind.capacity):
             cause = f"it would over-commit {device_id}, to {_describe(load)} of {_describe(device.kind.capacity)}"
             raise refuse(cause, _WATCH_LAG_S)
-
-
-def _loads(holders: list[Holder]) -> dict[str, Amount]:
-    return peak_loads((holder.role, holder.grants) for holder in holders)
 
 
 def _describe(amount: Amount) -> str:

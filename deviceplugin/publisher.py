@@ -1,10 +1,12 @@
-"""The register annotation and the plugin's side of the handshake. Nothing is written while both are right."""
+"""The node's annotations: its devices, foreign memory and the handshake. Nothing is written while they are right."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from deviceplugin.foreign import worth_reporting
 from deviceplugin.view import NodeView
 from kube.api import Api, ApiError
 from kube.waiting import wait_for_change
@@ -12,10 +14,12 @@ from protocol.devices import Device
 from protocol.family import Names
 from protocol.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.register import encode_register
+from protocol.reports import encode_foreign
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 2.0
+_FOREIGN_SPACING_S = 10.0
 _SPACING_S = 0.2  # Lets the watch show our write, and keeps a fight with a second plugin slow.
 
 
@@ -25,12 +29,19 @@ class Publisher:
         self._view = view
         self._names = names
         self._register = encode_register(devices)
+        self._foreign_mib: Mapping[str, int] = {}
+        self._next_foreign_report = 0.0
         self._changed = asyncio.Event()
         view.node_changed.append(self._changed)
 
     def set_devices(self, devices: Sequence[Device]) -> None:
         self._register = encode_register(devices)
         self._changed.set()
+
+    def set_foreign_memory(self, measured_mib: Mapping[str, int]) -> None:
+        if time.monotonic() >= self._next_foreign_report and worth_reporting(self._foreign_mib, measured_mib):
+            self._foreign_mib, self._next_foreign_report = measured_mib, time.monotonic() + _FOREIGN_SPACING_S
+            self._changed.set()
 
     async def run(self) -> None:
         problem = ""
@@ -58,9 +69,12 @@ class Publisher:
     def _is_current(self) -> bool:
         annotations = node.metadata.annotations if (node := self._view.node) else {}
         answered = decode_handshake(annotations.get(self._names.handshake, "")) is Handshake.REPORTED
-        return answered and annotations.get(self._names.register) == self._register
+        return answered and all(annotations.get(key) == value for key, value in self._facts().items())
+
+    def _facts(self) -> dict[str, str | None]:
+        foreign = encode_foreign(self._foreign_mib) if self._foreign_mib else None
+        return {self._names.register: self._register, self._names.foreign_memory: foreign}
 
     async def _write(self, state: Handshake) -> None:
         handshake = encode_handshake(state, datetime.now(UTC))
-        annotations = {self._names.register: self._register, self._names.handshake: handshake}
-        await self._api.annotate_node(self._view.name, annotations)
+        await self._api.annotate_node(self._view.name, {**self._facts(), self._names.handshake: handshake})

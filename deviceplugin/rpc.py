@@ -67,14 +67,16 @@ LIST_POD_RESOURCES = Method("v1.PodResourcesLister", "List", pb.Empty, pb.ListPo
 @dataclass(frozen=True)
 class KubeletDir:
     root: Path
+    other_socket: Path | None = None
+    """Where plugins register, if not in the usual place."""
 
     @property
     def plugins(self) -> Path:
-        return self.root.absolute() / "device-plugins"
+        return self.registration_socket.parent
 
     @property
     def registration_socket(self) -> Path:
-        return self.plugins / "kubelet.sock"
+        return (self.other_socket or self.root / "device-plugins/kubelet.sock").absolute()
 
     @property
     def pod_resources_socket(self) -> Path:

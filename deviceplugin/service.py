@@ -10,7 +10,7 @@ from deviceplugin import kubelet_pb2 as pb
 from deviceplugin import rpc
 from deviceplugin.allocator import AllocationError, Allocator
 from protocol.devices import Device
-from vendors.driver import Driver
+from vendors.driver import Driver, Handover
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +80,18 @@ class PluginService:
         except AllocationError as error:
             log.warning("refused Allocate: %s", error)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-        handovers = [self._driver.hand_over(holder.grants) for holder in holders]
-        return pb.AllocateResponse(container_responses=[pb.ContainerAllocateResponse(envs=h.env) for h in handovers])
+        replies = [_reply(self._driver.hand_over(holder.grants)) for holder in holders]
+        return pb.AllocateResponse(container_responses=replies)
 
     async def _pre_start(self, request: pb.DeviceIds, context: rpc.Context) -> pb.Empty:
         return pb.Empty()
+
+
+def _reply(handover: Handover) -> pb.ContainerAllocateResponse:
+    return pb.ContainerAllocateResponse(
+        envs=handover.env,
+        mounts=[pb.Mount(**mount._asdict()) for mount in handover.mounts],
+        devices=[pb.DeviceSpec(**node._asdict(), permissions="rw") for node in handover.device_nodes],
+        annotations=handover.annotations,
+        cdi_devices=[pb.CdiDevice(name=name) for name in handover.cdi_devices],
+    )

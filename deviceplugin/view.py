@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import grpc
@@ -12,6 +14,10 @@ from deviceplugin import rpc
 from kube.api import Api, node_path, pod_path
 from kube.watch import Mirror, Watcher
 from protocol import keys
+from protocol.booking import holder_loads, read_holders
+from protocol.devices import Amount
+from protocol.errors import InputError
+from protocol.family import Names
 from protocol.lock import Owner, owner_of
 from protocol.objects import Node, Pod
 
@@ -51,6 +57,17 @@ class NodeView:
     def node(self) -> Node | None:
         return next(iter(self._nodes.items.values()), None)
 
+    def loads_by_pod(self, names: Names) -> dict[str, Mapping[str, Amount]]:
+        loads: dict[str, Mapping[str, Amount]] = {}
+        for uid, pod in self._pods.items.items():
+            with suppress(InputError):
+                loads[uid] = {} if pod.finished else holder_loads(read_holders(pod, names))
+        return loads
+
+    @property
+    def knows_its_pods(self) -> bool:
+        return not self._pod_watcher.problem
+
     async def fresh_node(self) -> Node:
         return await self._api.get(node_path(self.name), Node)
 
@@ -60,7 +77,7 @@ class NodeView:
     async def snapshot(self) -> Snapshot:
         """Has every pod that the kubelet knows, even if our watch is behind the kubelet's. Raises ApiError."""
         at_kubelet = await self._ask_kubelet()
-        if at_kubelet is None or not self._pod_watcher.listed.is_set() or self._pod_watcher.problem:
+        if at_kubelet is None or not self.knows_its_pods:
             pods = (await self._api.get("/api/v1/pods", _PodList, query={"fieldSelector": self._on_this_node})).items
         else:
             pods = list(self._pods.items.values())

@@ -57,8 +57,12 @@ def node_path(name: str) -> str:
     return f"/api/v1/nodes/{quote(name, safe='')}"
 
 
+def namespaced_path(namespace: str, plural: str, name: str = "", *, group: str = "/api/v1") -> str:
+    return f"{group}/namespaces/{quote(namespace, safe='')}/{plural}/{quote(name, safe='')}".rstrip("/")
+
+
 def pod_path(namespace: str, name: str) -> str:
-    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
+    return namespaced_path(namespace, "pods", name)
 
 
 class Api:
@@ -118,9 +122,9 @@ class Api:
         return await self.patch(pod_path(metadata.namespace, metadata.name), body, Pod)
 
     async def lines(self, path: str, query: Mapping[str, str], *, timeout_s: float) -> AsyncGenerator[bytes]:
-        """A streamed answer, with no limit on the length of a line."""
+        """A streamed answer, with no limit on the length of a line. An empty first line says that it has begun."""
         async with self._request("GET", path, query=query, timeout_s=timeout_s) as response:
-            pending = b""
+            yield (pending := b"")
             async for chunk in response.content.iter_any():
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in filter(None, lines):

@@ -18,6 +18,7 @@ from protocol.objects import Node, Pod
 log = logging.getLogger(__name__)
 
 _OWNER_CHECK_INTERVAL_S = 1.0
+_SWEEP_INTERVAL_S = 2.0
 _SERVED_GRACE_S = 4.0  # A plugin unlocks just after it has served; if it has not by now, it never will.
 _FOREIGN_BIND_GRACE_S = 15.0  # Time for another scheduler to follow its lock with a Binding.
 
@@ -64,15 +65,48 @@ class NodeLocks:
         self._api = api
         self._timeout_s = timeout_s
         self._locks: dict[str, _Lock] = {}
+        self._locked_nodes: set[str] = set()
 
-    def observe(self, node: Node, *, at_start: bool = False) -> None:
+    def observe(self, node: Node) -> None:
         lock = self._lock(node.metadata.name)
         lock.version = node.metadata.resource_version
         value = node.metadata.annotations.get(keys.NODE_LOCK)
         if value != lock.value:
             lock.value, lock.since, lock.check_owner_at = value, time.monotonic(), 0.0
-            lock.abandoned_if_unbound = at_start
+            lock.abandoned_if_unbound = False
+            self._locked_nodes.add(node.metadata.name)
             lock.changed.set()
+
+    async def fence_unbound_owners(self) -> None:
+        """For a new leader: a Binding that its predecessor may have sent is for a pod that has a lock."""
+        for lock in list(self._locks.values()):
+            if lock.value and (owner := owner_of(lock.value)):
+                lock.abandoned_if_unbound = True
+                if (pod := await self._api.find(pod_path(*owner), Pod)) and not pod.spec.node_name:
+                    await fence(self._api, pod)
+
+    async def sweep(self) -> None:
+        """Remove abandoned locks that no bind is there to take over. Runs until cancelled."""
+        while True:
+            await asyncio.sleep(_SWEEP_INTERVAL_S)
+            for name in list(self._locked_nodes):
+                lock = self._locks.get(name)
+                if lock is None or lock.value is None:
+                    self._locked_nodes.discard(name)
+                elif not lock.queue.locked() and time.monotonic() - lock.since >= _SWEEP_INTERVAL_S:
+                    async with lock.queue:
+                        await self._remove_if_abandoned(name, lock)
+
+    async def _remove_if_abandoned(self, node_name: str, lock: _Lock) -> None:
+        version, holder = lock.version, owner_of(lock.value or "")
+        try:
+            if await self._is_abandoned(node_name, lock, holder):
+                self._observe_answer(
+                    await self._api.annotate_node(node_name, {keys.NODE_LOCK: None}, if_version=version)
+                )
+                log.info("removed the abandoned lock of node %s", node_name)
+        except ApiError as error:
+            log.debug("cannot sweep the lock of node %s: %s", node_name, error)
 
     def forget(self, node_name: str) -> None:
         if (lock := self._locks.get(node_name)) and not lock.queue.locked():
@@ -104,7 +138,7 @@ class NodeLocks:
             value, version = lock.value, lock.version
             if value is None or (holder := decode_lock(value)) == owner:
                 return version
-            if time.monotonic() - lock.since >= self._timeout_s or await self._is_abandoned(node_name, lock, holder):
+            if await self._is_abandoned(node_name, lock, holder):
                 log.info("taking over the lock of node %s from %s", node_name, holder or "an unnamed pod")
                 return version
             await wait_for_change(lock.changed, at_most_s=_OWNER_CHECK_INTERVAL_S)
@@ -127,10 +161,11 @@ class NodeLocks:
 
     async def _is_abandoned(self, node_name: str, lock: _Lock, holder: Owner | None) -> bool:
         now = time.monotonic()
+        if (age_s := now - lock.since) >= self._timeout_s:
+            return True
         if holder is None or now < lock.check_owner_at:
             return False
         lock.check_owner_at = now + _OWNER_CHECK_INTERVAL_S
-        age_s = now - lock.since
         pod = await self._api.find(pod_path(*holder), Pod)
         if pod and not pod.spec.node_name:
             if not lock.abandoned_if_unbound and age_s < _FOREIGN_BIND_GRACE_S:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from typing import Generic, Protocol, TypeVar
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 
 Watched = TypeVar("Watched", bound=Object)
 Taken = TypeVar("Taken", bound=Object, contravariant=True)
+
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 _PAGE_SIZE = 500
 _WATCH_S = 120
@@ -75,14 +78,43 @@ class Watcher(Generic[Watched]):
         self._items = msgspec.json.Decoder(record)
         self._events = msgspec.json.Decoder(_Event)
         self._version = ""
+        self._in_step_until: float | None = time.monotonic()
+        self._requests: list[asyncio.Event] = []
+        self._requested = asyncio.Event()
 
-    async def run(self) -> None:
-        """Runs until cancelled. Survives a lost connection, an expired watch and an object that the sink rejects."""
+    @property
+    def behind_s(self) -> float:
+        """For how long the sink may have been missing changes."""
+        return 0.0 if self._in_step_until is None else time.monotonic() - self._in_step_until
+
+    async def list_anew(self) -> None:
+        """Return once the sink has been through a list that began after this call. Needs `run`."""
+        self._requests.append(done := asyncio.Event())
+        self._requested.set()
+        await done.wait()
+
+    async def run(self, *, on_request: bool = False) -> None:
+        """Runs until cancelled. With `on_request`, the first list waits for `list_anew`."""
+        if on_request:
+            await self._requested.wait()
+        while True:
+            self._requested.clear()
+            self._version = ""
+            async with asyncio.TaskGroup() as tasks:
+                following = tasks.create_task(self._follow(list(self._requests)))
+                await self._requested.wait()
+                following.cancel()
+
+    async def _follow(self, requests: list[asyncio.Event]) -> None:
+        """Survives a lost connection, an expired watch and an object that the sink rejects."""
         delay_s = _FIRST_RETRY_S
         while True:
             try:
                 if not self._version:
-                    await self._list()
+                    await self.list_once()
+                    for request in requests:
+                        request.set()
+                    self._requests = [request for request in self._requests if not request.is_set()]
                 await self._watch()
                 delay_s = _FIRST_RETRY_S
             except (ApiError, msgspec.DecodeError) as error:
@@ -91,10 +123,12 @@ class Watcher(Generic[Watched]):
                 if str(error) != self.problem:
                     log.warning("cannot follow %s, and will keep trying: %s", self._path, error)
                 self.problem = str(error)
+                self._in_step_until = self._in_step_until or time.monotonic()
                 delay_s = min(delay_s * 2, _LONGEST_RETRY_S)
             await asyncio.sleep(delay_s)
 
-    async def _list(self) -> None:
+    async def list_once(self) -> None:
+        """Raises ApiError."""
         unseen = set(self._sink.uids())
         query = {**self._query, "limit": str(_PAGE_SIZE)}
         while True:
@@ -122,6 +156,9 @@ class Watcher(Generic[Watched]):
         }
         async with aclosing(self._api.lines(self._path, query, timeout_s=_WATCH_S + 10)) as lines:
             async for line in lines:
+                if not line:
+                    self.problem, self._in_step_until = "", None
+                    continue
                 event = self._events.decode(line)
                 if event.type == "ERROR":
                     raise status_error(event.object, action=f"the watch of {self._path}")
@@ -131,7 +168,6 @@ class Watcher(Generic[Watched]):
                 elif event.type == "DELETED":
                     self._sink.drop(item.metadata.uid)
                 self._version = item.metadata.resource_version
-                self.problem = ""
 
     def _put(self, item: Watched) -> None:
         try:

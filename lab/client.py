@@ -1,6 +1,7 @@
 """A small blocking JSON client, for the demo and for tests."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,16 @@ class Client:
 
     def delete(self, path: str) -> Any:
         return self.request("DELETE", path)
+
+    def stream(self, path: str) -> Iterator[Any]:
+        """A watch's events. Raises urllib3's errors."""
+        with self._pool.request("GET", self.url + path, headers=self._headers, preload_content=False) as response:
+            if response.status >= 300:
+                raise HttpError(response.status, response.data.decode())
+            pending = b""
+            for chunk in response.stream():
+                *lines, pending = (pending + chunk).split(b"\n")
+                yield from map(json.loads, lines)
 
     def request(self, method: str, path: str, body: object = None, *, content_type: str = "application/json") -> Any:
         """Decoded if the answer is JSON, else text. Raises HttpError for a status of 300 or more."""

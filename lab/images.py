@@ -22,11 +22,11 @@ _PYTHON_BASE = "localhost/python-base:lab"
 _GLIBC_PARTS = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
 
 
-def busybox_image(archive: Path) -> Path:
+def busybox_image(archive: Path, *, name: str = BUSYBOX, env: Sequence[str] = ()) -> Path:
     """It also serves as the pods' sandbox image."""
     with tempfile.TemporaryDirectory() as root:
         _add_busybox(Path(root))
-        return _pack(Path(root), archive, BUSYBOX, command=["sleep", "2147483647"])
+        return _pack(Path(root), archive, name, env=env, command=["sleep", "2147483647"])
 
 
 def program_image(program: Path, archive: Path, name: str) -> Path:

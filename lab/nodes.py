@@ -1,4 +1,7 @@
-"""Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`."""
+"""Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`.
+
+An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin.
+"""
 
 import asyncio
 import logging
@@ -19,13 +22,14 @@ async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, 
     async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
         for name, _, layout in (node.partition("=") for node in nodes):
             root = Path(folder) / name
-            api = await stack.enter_async_context(Api.connect(admin_kubeconfig))
-            tasks.create_task(StandInKubelet(api, name, KubeletDir(root)).run())
+            if admin_kubeconfig:
+                api = await stack.enter_async_context(Api.connect(admin_kubeconfig))
+                tasks.create_task(StandInKubelet(api, name, KubeletDir(root)).run())
             if layout:
                 api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
                 driver = NvidiaDriver(EmulatedCards(layout, node_name=name), Nvidia().names, DriverSettings())
                 tasks.create_task(
-                    Agent(api, [driver], node_name=name, kubelet_dir=root, state_dir=root / "state").run()
+                    Agent(api, [driver], node_name=name, kubelet=KubeletDir(root), state_dir=root / "state").run()
                 )
 
 

@@ -34,7 +34,10 @@ class Release:
             stdin=json.dumps(values or {}),
         )
         objects = [each for each in yaml.safe_load_all(self.manifest) if each]
-        self._by_kind: dict[str, Any] = {each["kind"]: each for each in objects}
+        self._deployment: Any = next(each for each in objects if each["kind"] == "Deployment")
+        self._files = {
+            name: text for each in objects if each["kind"] == "ConfigMap" for name, text in each["data"].items()
+        }
         self.applied = yaml.safe_dump_all(each for each in objects if each["kind"] not in ("Deployment", "DaemonSet"))
         plane.kubectl("apply", "--filename", "-", stdin=self.applied)
 
@@ -43,8 +46,12 @@ class Release:
         self.plugin_kubeconfig = plane.kubeconfig_for("plugin", plane.token_for(NAMESPACE, f"{NAME}-device-plugin"))
 
     def start_scheduler(self, *more_args: str | Path) -> None:
-        chart_args = self._by_kind["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"]
+        chart_args = self._deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+        device_config = self._plane.folder / "device-config.yaml"
+        device_config.write_text(self._files[device_config.name])
         local_args = [
+            f"--leader-elect-resource-namespace={NAMESPACE}",
+            f"--device-config-file={device_config}",
             f"--kubeconfig={self.scheduler_kubeconfig}",
             f"--http_bind=127.0.0.1:{self._extender_port}",
             f"--webhook-bind=127.0.0.1:{self.webhook_port}",
@@ -53,7 +60,7 @@ class Release:
         self._processes.start("scheduler", [sys.executable, "-m", "slicewise", *chart_args, *local_args, *more_args])
 
     def start_kube_scheduler(self) -> None:
-        config = yaml.safe_load(self._by_kind["ConfigMap"]["data"]["config.yaml"])
+        config = yaml.safe_load(self._files["config.yaml"])
         config["clientConnection"]["kubeconfig"] = str(self.scheduler_kubeconfig)
         config["extenders"][0]["urlPrefix"] = self.extender.url
         path = self._plane.folder / "kube-scheduler.yaml"
@@ -64,13 +71,22 @@ class Release:
 
     def start_nodes(self, layouts: Mapping[str, str], *, name: str = "nodes") -> None:
         """Stand-in kubelets in one process. Each node with a layout also runs the real plugin there."""
-        kubeconfigs = [self._plane.kubeconfig, self.plugin_kubeconfig]
-        nodes = [f"{node}={layout}" for node, layout in layouts.items()]
-        self._processes.start(name, [sys.executable, "-m", "lab.nodes", *kubeconfigs, self._plane.folder, *nodes])
+        self._start_nodes(name, self._plane.kubeconfig, self.plugin_kubeconfig, layouts)
+
+    def start_plugins(self, layouts: Mapping[str, str], *, name: str, kubeconfig: Path) -> None:
+        """Plugins in a process of their own, for kubelets that were started without."""
+        self._start_nodes(name, "", kubeconfig, layouts)
 
     def wait_until_ready(self) -> None:
         self._processes.wait_for("the scheduler", lambda: self.metrics.get("/readyz"))
+        self._processes.wait_for("leadership", lambda: "slicewise_leader 1.0" in self.metrics.get("/metrics"))
         wait_for_webhook(self._plane)
+
+    def _start_nodes(self, name: str, for_kubelets: Path | str, for_plugins: Path, layouts: Mapping[str, str]) -> None:
+        nodes = [f"{node}={layout}" for node, layout in layouts.items()]
+        self._processes.start(
+            name, [sys.executable, "-m", "lab.nodes", for_kubelets, for_plugins, self._plane.folder, *nodes]
+        )
 
 
 def wait_for_webhook(plane: ControlPlane) -> None:

@@ -1,15 +1,18 @@
 """The one exact fit: a pod on a node, all or nothing."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from placement.node import NodeState
 from placement.policies import card_order
-from placement.sets import Option, device_sets, groups
-from protocol.booking import with_grants
+from placement.quota import Allowance, over_quota
+from placement.sets import Option, best_linked_first, device_sets, groups
+from protocol.booking import least_usage, usage_of, with_grants
 from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Device, Kind, Offer
 from protocol.family import Families
 from protocol.objects import Role
 from protocol.policy import CardRule, Policy
+from protocol.quota import Account
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Assignment, Demand, Request
 
@@ -23,25 +26,33 @@ class Fitter:
     other choices are tried, up to MAX_BACKTRACKS on a node.
     """
 
-    def __init__(self, demand: Demand, policy: Policy, families: Families) -> None:
+    def __init__(self, demand: Demand, policy: Policy, families: Families, account: Account) -> None:
         self.demand = demand
         self.policy = policy
-        self._families = families
+        self.families = families
+        self.account = account
         self._offers: dict[tuple[Kind, Request], Sequence[Offer] | Refusal] = {}
         self._card_keys = {flag: card_order(policy, same_numa=flag) for flag in (False, True)}
         self._backtracks_left = 0
+        self._allowances: Sequence[Allowance] = ()
+
+    @cached_property
+    def least_usage(self) -> Mapping[str, int]:
+        return least_usage(self.demand, self.families)
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         if (offers := self._offers.get((kind, request))) is None:
-            offers = self._offers[kind, request] = self._families[request.family].offers(kind, request)
+            offers = self._offers[kind, request] = self.families[request.family].offers(kind, request)
         return offers
 
-    def place(self, node: NodeState) -> Assignment | Refusal:
+    def place(self, node: NodeState, allowances: Sequence[Allowance] = ()) -> Assignment | Refusal:
+        if allowances and (refusal := over_quota(allowances, self.least_usage)):
+            return refusal
         for claim in self.demand.claims:
             if refusal := node.closed_to(claim.request.family):
                 return refusal
-        self._backtracks_left = MAX_BACKTRACKS
-        outcome = self._place_from(0, node, {})
+        self._backtracks_left, self._allowances = MAX_BACKTRACKS, allowances
+        outcome = self._place_rest((), node, {})
         if isinstance(outcome, Refusal):
             return outcome
         for resource, needed in self.demand.counts:
@@ -50,23 +61,28 @@ class Fitter:
                 return Refusal(Reason.NODE_RESOURCE, needed, max(free, 0), f"the resource is {resource}")
         return outcome
 
-    def _place_from(self, position: int, node: NodeState, running: Mapping[str, Amount]) -> Assignment | Refusal:
-        """Place the claims from `position` on, beside those of the pod's containers that are `running` by then."""
+    def _place_rest(self, chosen: Assignment, node: NodeState, running: Mapping[str, Amount]) -> Assignment | Refusal:
+        """Place the claims after those `chosen`, beside the pod's containers that are `running` by then."""
+        position = len(chosen)
         if position == len(self.demand.claims):
-            return ()
+            usage = usage_of(self.demand, chosen, self.families) if self._allowances else {}
+            return over_quota(self._allowances, usage) or chosen
         _, role, request = self.demand.claims[position]
         options, nearest_miss = self._options(node, request, running)
+        links = node.inventory.links if CardRule.TOPOLOGY in self.policy.card else None
         later_refusal = None
         for group in groups(options, request):
-            for grants in device_sets(group, request.count):
+            for grants in (
+                best_linked_first(group, request.count, links) if links else device_sets(group, request.count)
+            ):
                 beside = running if role is Role.INIT else with_grants(running, grants)
-                rest = self._place_from(position + 1, node, beside)
-                if not isinstance(rest, Refusal):
-                    return grants, *rest
-                later_refusal = later_refusal or rest
+                outcome = self._place_rest((*chosen, grants), node, beside)
+                if not isinstance(outcome, Refusal):
+                    return outcome
+                later_refusal = later_refusal or outcome
                 self._backtracks_left -= 1
-                # No later container runs beside an init container, so another choice for one cannot help.
-                if role is Role.INIT or self._backtracks_left <= 0:
+                # No later container runs beside an init container, so another choice for one makes no room.
+                if (role is Role.INIT and outcome.reason is not Reason.QUOTA) or self._backtracks_left <= 0:
                     return later_refusal
         return later_refusal or self._refuse(position, node, options, nearest_miss)
 
@@ -119,7 +135,7 @@ class Fitter:
         else:
             refusal = Refusal(Reason.NUMA, request.count, max(map(len, groups(options, request))))
         whose = f"for container {container}" if len(self.demand.claims) > 1 else ""
-        notes = (refusal.detail, whose, self._families[request.family].advice(request, refusal))
+        notes = (refusal.detail, whose, self.families[request.family].advice(request, refusal))
         return refusal._replace(detail="; ".join(filter(None, notes)))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from placement.fit import Fitter
 from placement.node import Inventory, NodeState
+from placement.quota import QuotaBook, over_quota
 from placement.table import RoomTable
 from protocol.booking import Booking, plan_booking
 from protocol.objects import Pod
@@ -50,7 +51,14 @@ class Ledger:
     Every operation costs the same however large the cluster is.
     """
 
-    def __init__(self, *, clock: Callable[[], float], on_room: Callable[[str], None] = lambda node: None) -> None:
+    def __init__(
+        self,
+        *,
+        clock: Callable[[], float],
+        on_room: Callable[[str], None] = lambda node: None,
+        quotas: QuotaBook | None = None,
+    ) -> None:
+        self.quotas = quotas or QuotaBook()
         self._clock = clock
         self._on_room = on_room
         self._nodes: dict[str, NodeState] = {}
@@ -86,14 +94,16 @@ class Ledger:
 
     def fits(self, fitter: Fitter, names: Collection[str]) -> Iterator[tuple[str, Assignment]]:
         """The nodes among `names` that fit, best first. Lazy: use it up before the ledger changes."""
-        allowed = set(names)
+        allowed, allowances = set(names), self.quotas.allowances(fitter.account)
         for name in self._table.candidates(fitter, fullest_first=fitter.policy.node is NodePolicy.BINPACK):
-            if name in allowed and not isinstance(outcome := fitter.place(self._nodes[name]), Refusal):
+            if name in allowed and not isinstance(outcome := fitter.place(self._nodes[name], allowances), Refusal):
                 yield name, outcome
 
     def place(self, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
         node = self._nodes.get(name) or NodeState(name)
-        return fitter.place(node.without(without) if without else node)
+        leaving = [self._entries[uid].booking for uid in without if uid in self._entries]
+        allowances = self.quotas.allowances(fitter.account, without=leaving)
+        return fitter.place(node.without(without) if leaving else node, allowances)
 
     def reserve(self, pod: Pod, fitter: Fitter, names: Collection[str]) -> Plan | None:
         """Hold the best place for a pod that is neither BINDING nor BOUND. Its earlier reservation goes first."""
@@ -137,12 +147,13 @@ class Ledger:
             return None
         node = self._nodes[entry.booking.node]
         node.remove(uid)
+        self.quotas.add(entry.booking, -1)
         self._refresh(node)
         self._on_room(node.name)
         return entry.booking
 
     def _hold(self, state: State, plan: Plan) -> Plan:
-        booking = plan_booking(plan.pod, plan.node, plan.fitter.demand, plan.assignment)
+        booking = plan_booking(plan.pod, plan.node, plan.fitter.demand, plan.assignment, plan.fitter.families)
         self._put(plan.pod.metadata.uid, _Entry(state, booking, plan))
         return plan
 
@@ -153,6 +164,7 @@ class Ledger:
             self.release(uid)
             node = self._node(entry.booking.node)
             node.add(uid, entry.booking)
+            self.quotas.add(entry.booking)
             self._refresh(node)
         self._entries[uid] = entry
 
@@ -168,6 +180,7 @@ class Ledger:
         return (
             booking.loads.keys() <= sound - inventory.cordoned
             and not any(node.closed_to(claim.request.family) for claim in plan.fitter.demand.claims)
+            and not over_quota(self.quotas.allowances(booking.account, without=[booking]), booking.usage)
             and all(node.counted[name] <= inventory.allocatable.get(name, 0) for name, _ in booking.counts)
         )
 

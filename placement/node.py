@@ -8,6 +8,7 @@ from functools import reduce
 from protocol.booking import Booking
 from protocol.devices import NOTHING, Amount, Device
 from protocol.refusals import Reason, Refusal
+from protocol.reports import Links
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Inventory:
     cordoned: frozenset[str] = frozenset()
     closed: Mapping[str, Refusal] = field(default_factory=dict)
     """Families that take no new pod here, and why."""
+    links: Links = field(default_factory=dict)
+    foreign_mib: Mapping[str, int] = field(default_factory=dict)
+    subtracts_foreign: bool = False
 
 
 class NodeState:
@@ -29,12 +33,18 @@ class NodeState:
         self.inventory = inventory or Inventory()
         self.bookings: dict[str, Booking] = {}
         self.counted: Counter[str] = Counter()
-        self._used: dict[str, Amount] = {}
+        self._booked: dict[str, Amount] = {}
         self._loads_by_device: dict[str, dict[str, Amount]] = {}
         self._problems: dict[str, str] = {}
 
+    def booked(self, device_id: str) -> Amount:
+        return self._booked.get(device_id, NOTHING)
+
     def used(self, device_id: str) -> Amount:
-        return self._used.get(device_id, NOTHING)
+        """All that a new pod cannot have."""
+        if self.inventory.subtracts_foreign and (foreign_mib := self.inventory.foreign_mib.get(device_id)):
+            return self.booked(device_id).plus(Amount(memory_mib=foreign_mib))
+        return self._booked.get(device_id, NOTHING)
 
     def closed_to(self, family: str) -> Refusal | None:
         if self._problems:
@@ -48,7 +58,7 @@ class NodeState:
             self._problems[uid] = booking.problem
         for device_id, load in booking.loads.items():
             self._loads_by_device.setdefault(device_id, {})[uid] = load
-            self._used[device_id] = self.used(device_id).plus(load)
+            self._booked[device_id] = self.booked(device_id).plus(load)
 
     def remove(self, uid: str) -> None:
         booking = self.bookings.pop(uid)
@@ -58,9 +68,9 @@ class NodeState:
             loads = self._loads_by_device[device_id]
             del loads[uid]
             if loads:  # Summed anew, because a mask cannot be subtracted.
-                self._used[device_id] = reduce(Amount.plus, loads.values())
+                self._booked[device_id] = reduce(Amount.plus, loads.values())
             else:
-                del self._loads_by_device[device_id], self._used[device_id]
+                del self._loads_by_device[device_id], self._booked[device_id]
 
     def without(self, uids: Collection[str]) -> "NodeState":
         """This node as it would be once those pods have gone."""

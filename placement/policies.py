@@ -28,12 +28,12 @@ def node_fullness(node: NodeState) -> float:
 
 def card_order(policy: Policy, *, same_numa: bool) -> CardKey:
     """A sort key: the smallest is tried first."""
-    rules = [rule for rule in policy.card if rule is not CardRule.MUTEX]
+    rules = [rule for rule in policy.card if rule not in (CardRule.MUTEX, CardRule.TOPOLOGY)]
     numa_sign = -1
-    if policy.card in ((CardRule.BINPACK,), (CardRule.SPREAD,), (CardRule.MUTEX,)):
+    rules = rules or [CardRule.SPREAD]
+    if len(policy.card) == 1:
         rules.append(CardRule.NUMA)
         numa_sign = 1 if same_numa and policy.card == (CardRule.BINPACK,) else -1
-    rules = rules or [CardRule.SPREAD]
     if same_numa:
         rules.insert(0, CardRule.NUMA)
 

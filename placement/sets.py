@@ -1,10 +1,14 @@
 """Which sets of devices can serve one container. Rules about how devices lie to each other belong here."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from protocol.devices import Amount, Device, Grant, Offer
+from protocol.reports import Links
 from protocol.requests import Request
+
+MAX_RANKED_SETS = 12_870  # Every way to take 8 of 16.
 
 
 class Option(NamedTuple):
@@ -40,6 +44,19 @@ def device_sets(options: Sequence[Option], count: int) -> Iterator[tuple[Grant, 
         ]
         for tail in device_sets(rest, count - 1):
             yield Grant(device.id, offer.cost, offer.profile), *tail
+
+
+def best_linked_first(options: Sequence[Option], count: int, links: Links) -> list[tuple[Grant, ...]]:
+    """The `topology-aware` order: the best-linked set, but for one device the one that others will miss least."""
+
+    def strength(ids: Sequence[str], others: Sequence[str]) -> int:
+        return sum(links.get(one, {}).get(other, 0) for one in ids for other in others if one != other)
+
+    def key(grants: tuple[Grant, ...]) -> int:
+        ids = [grant.device_id for grant in grants]
+        return strength(ids, [option.device.id for option in options]) if count == 1 else -strength(ids, ids)
+
+    return sorted(islice(device_sets(options, count), MAX_RANKED_SETS), key=key)
 
 
 def _stacks(device: Device, used: Amount, cost: Amount) -> bool:

@@ -1,6 +1,7 @@
 """From a pod to what it asks for, and to what it is charged."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from protocol.assignment import Segment, decode_segments
@@ -9,6 +10,7 @@ from protocol.errors import InputError, quoted
 from protocol.family import Families, Names
 from protocol.objects import Container, Pod, Role
 from protocol.quantity import whole_quantity
+from protocol.quota import Account, account_of
 from protocol.requests import Assignment, Claim, Counts, Demand
 
 MAX_CLAIMS = 128
@@ -20,7 +22,10 @@ class Booking(NamedTuple):
     node: str
     pod: str
     loads: Mapping[str, Amount]
-    counts: Counts = ()
+    counts: Counts
+    account: Account
+    usage: Mapping[str, int]
+    """What quotas count: MiB and cores over all devices, by resource."""
     problem: str = ""
     """Set when the pod may hold more than `loads` shows."""
 
@@ -73,9 +78,28 @@ def read_demand(pod: Pod, families: Families) -> Demand:
     return Demand(claims, _read_counts(pod, families))
 
 
-def plan_booking(pod: Pod, node: str, demand: Demand, assignment: Assignment) -> Booking:
+def usage_of(demand: Demand, assignment: Assignment, families: Families) -> dict[str, int]:
+    usage: dict[str, int] = {}
+    served = list(zip(demand.claims, assignment, strict=True))
+    for name, family in families.items():
+        usage |= _usage(peak_loads((c.role, grants) for c, grants in served if c.request.family == name), family.names)
+    return usage
+
+
+def least_usage(demand: Demand, families: Families) -> dict[str, int]:
+    """What the pod will count against quotas wherever it lands. A percentage counts as nothing until then."""
+    requests = (claim.request for claim in demand.claims)
+    lumps = (Amount(0, each.count * each.memory_mib, each.count * each.compute_milli) for each in requests)
+    return usage_of(demand, tuple((Grant("", lump),) for lump in lumps), families)
+
+
+def plan_booking(pod: Pod, node: str, demand: Demand, assignment: Assignment, families: Families) -> Booking:
     loads = peak_loads((claim.role, grants) for claim, grants in zip(demand.claims, assignment, strict=True))
-    return Booking(node, pod.full_name, loads, demand.counts)
+    return Booking(node, pod.full_name, loads, demand.counts, account_of(pod), usage_of(demand, assignment, families))
+
+
+def holder_loads(holders: Iterable[Holder], *, without_init: bool = False) -> dict[str, Amount]:
+    return peak_loads((role, grants) for _, role, grants in holders if not (without_init and role is Role.INIT))
 
 
 def read_holders(pod: Pod, names: Names) -> list[Holder]:
@@ -94,12 +118,13 @@ def read_holders(pod: Pod, names: Names) -> list[Holder]:
     return [Holder(name, role, grants) for (name, role), grants in zip(asking, segments, strict=True)]
 
 
-def read_booking(pod: Pod, families: Families) -> Booking | None:
+def read_booking(pod: Pod, families: Families, *, release_init_early: bool = False) -> Booking | None:
     """The charge for a bound pod, or None if it asks for nothing that we count."""
     counts = _read_counts(pod, families)
     if not counts:
         return None
     loads: dict[str, Amount] = {}
+    usage: dict[str, int] = {}
     problem = ""
     for family in families.values():
         names = family.names
@@ -108,10 +133,12 @@ def read_booking(pod: Pod, families: Families) -> Booking | None:
         except InputError as error:
             problem = f"pod {pod.full_name} has a corrupt {names.allocated}: {error}; delete the pod"
             continue
-        loads |= peak_loads((holder.role, holder.grants) for holder in holders)
+        family_loads = holder_loads(holders, without_init=release_init_early and pod.initialized)
+        loads |= family_loads
+        usage |= _usage(family_loads, names)
         if not holders and pod.started and names.count_resource in dict(counts):
             problem = f"pod {pod.full_name} runs on a card that another plugin gave it; delete the pod or let it end"
-    return Booking(pod.spec.node_name, pod.full_name, loads, counts, problem)
+    return Booking(pod.spec.node_name, pod.full_name, loads, counts, account_of(pod), usage, problem)
 
 
 def is_counted(resource: str, families: Families) -> bool:
@@ -121,6 +148,12 @@ def is_counted(resource: str, families: Families) -> bool:
         family.names.count_resource.startswith(group + "/") and resource not in family.names.share_resources
         for family in families.values()
     )
+
+
+def _usage(loads: Mapping[str, Amount], names: Names) -> dict[str, int]:
+    total = reduce(Amount.plus, loads.values(), NOTHING)
+    amounts = (names.memory_resource, total.memory_mib), (names.cores_resource, total.cores)
+    return {resource: amount for resource, amount in amounts if amount}
 
 
 def _read_counts(pod: Pod, families: Families) -> Counts:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from protocol.devices import Kind, Offer
+from protocol.devices import Device, Kind, Offer
 from protocol.objects import Container
 from protocol.refusals import Refusal
 from protocol.requests import Request
@@ -18,10 +18,16 @@ class Names(NamedTuple):
     """The resource that the kubelet sees."""
     share_resources: frozenset[str]
     """Resources that only size a request. No node advertises them."""
+    memory_resource: str
+    cores_resource: str
     register: str
     handshake: str
     allocated: str
     to_allocate: str
+    foreign_memory: str
+    link_scores: str = ""
+    memory_unit_mib: int = 1
+    """What 1 of the memory resource stands for."""
     other_system_annotations: frozenset[str] = frozenset()
 
 
@@ -51,6 +57,9 @@ class Family(Protocol):
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         """Best first. A share has one offer; a partitioned card has one per placement."""
+
+    def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
+        """What a node with these labels will register once it exists, or nothing if they do not tell."""
 
     def advice(self, request: Request, refusal: Refusal) -> str:
         """What the user may not know about why this request waits, or nothing."""

@@ -6,6 +6,9 @@ from enum import StrEnum
 NODE_LOCK = "hami.io/mutex.lock"
 DEVICE_CORDON = "hami.io/device-cordon"
 
+# A label on our own pods.
+SCHEDULER_ROLE = "hami.io/scheduler-role"
+
 # On pods, set by users.
 NODE_POLICY = "hami.io/node-scheduler-policy"
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
@@ -17,8 +20,9 @@ ASSIGNED_TIME = "hami.io/vgpu-time"
 BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"
 RETRY = "slicewise.io/retry"
+QUOTA_SCOPE = "slicewise.io/quota-scope"
 
-SYSTEM_POD_ANNOTATIONS = frozenset({ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY})
+SYSTEM_POD_ANNOTATIONS = frozenset({ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE})
 
 
 class BindPhase(StrEnum):

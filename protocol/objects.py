@@ -61,8 +61,23 @@ class NodeAffinity(Record):
     preferred: list[Any] | None = field(default=None, name="preferredDuringSchedulingIgnoredDuringExecution")
 
 
+class AffinityTerm(Record):
+    namespaces: list[str] | None = None
+    namespace_selector: dict[str, Any] | None = None
+
+
+class WeightedTerm(Record):
+    pod_affinity_term: AffinityTerm = field(default_factory=AffinityTerm)
+
+
 class PodAffinity(Record):
-    preferred: list[Any] | None = field(default=None, name="preferredDuringSchedulingIgnoredDuringExecution")
+    required: list[AffinityTerm] | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: list[WeightedTerm] | None = field(default=None, name="preferredDuringSchedulingIgnoredDuringExecution")
+
+    @property
+    def crosses_namespaces(self) -> bool:
+        terms = *(self.required or ()), *(each.pod_affinity_term for each in self.preferred or ())
+        return any(term.namespaces or term.namespace_selector is not None for term in terms)
 
 
 class Affinity(Record):
@@ -79,14 +94,30 @@ class PodSpec(Record):
     node_name: str = ""
     scheduler_name: str = ""
     runtime_class_name: str | None = None
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
     affinity: Affinity | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
 
 
+class Termination(Record):
+    exit_code: int = 0
+
+
+class ContainerState(Record):
+    terminated: Termination | None = None
+
+
+class ContainerStatus(Record):
+    name: str = ""
+    state: ContainerState = field(default_factory=ContainerState)
+
+
 class PodStatus(Record):
     phase: str = ""
+    init_container_statuses: list[ContainerStatus] = field(default_factory=list)
 
 
 class Role(Enum):
@@ -112,6 +143,14 @@ class Pod(Object):
     @property
     def started(self) -> bool:
         return self.status.phase == "Running"
+
+    @property
+    def initialized(self) -> bool:
+        """Whether every plain init container has succeeded."""
+        succeeded = {
+            each.name for each in self.status.init_container_statuses if each.state.terminated == Termination(0)
+        }
+        return all(container.name in succeeded for container, role in self.containers() if role is Role.INIT)
 
     @property
     def has_soft_preferences(self) -> bool:

@@ -19,6 +19,7 @@ class CardRule(StrEnum):
     SPREAD = "spread"
     NUMA = "numa"
     MUTEX = "mutex"
+    TOPOLOGY = "topology-aware"
 
 
 class Weights(NamedTuple):

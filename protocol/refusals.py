@@ -24,6 +24,7 @@ class Reason(Enum):
     CARD_PLACEMENT = ("CardMigTopologyInfeasible", "no placement for the slice is free")
     TOO_FEW_FIT = ("AllocatedCardsInsufficientRequest", "needs {needed} cards that fit, the best node has {available}")
     NUMA = ("NumaNotFit", "needs {needed} cards that fit on one NUMA node, the best has {available}")
+    QUOTA = ("ResourceQuotaNotFit", "asks for {needed}, and {available} is left")
 
     def __init__(self, label: str, template: str) -> None:
         self.label = label

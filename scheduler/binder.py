@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 
 from kube.api import Api, ApiError, node_path, pod_path
 from kube.fence import fence
@@ -14,7 +16,9 @@ from protocol.assignment import encode_for_pod
 from protocol.errors import InputError
 from protocol.lock import Owner
 from protocol.objects import Node, Pod
+from protocol.quota import deadline_scope
 from protocol.refusals import Refusal
+from scheduler.journal import Journal
 from scheduler.settings import SchedulerSettings
 from scheduler.wire import BindArgs
 
@@ -42,7 +46,17 @@ class _Attempt:
 
 
 class Binder:
-    def __init__(self, settings: SchedulerSettings, api: Api, ledger: Ledger, locks: NodeLocks) -> None:
+    def __init__(
+        self,
+        settings: SchedulerSettings,
+        api: Api,
+        ledger: Ledger,
+        locks: NodeLocks,
+        journal: Journal,
+        why_not_placing: Callable[[], str],
+    ) -> None:
+        self._journal = journal
+        self._why_not_placing = why_not_placing
         self._settings = settings
         self._api = api
         self._ledger = ledger
@@ -116,6 +130,10 @@ class Binder:
             raise BindError(f"pod {pod.full_name} was replaced by another of the same name")
         return pod, self._settings.fitter_for(pod)
 
+    def _must_lead(self) -> None:
+        if reason := self._why_not_placing():
+            raise BindError(reason)
+
     def _hold(self, pod: Pod, fitter: Fitter, node_name: str) -> Plan:
         if self._ledger.state(pod.metadata.uid) is State.BOUND:
             raise BindError(f"pod {pod.full_name} is already bound")
@@ -126,8 +144,10 @@ class Binder:
 
     async def _bind_under_lock(self, pod: Pod, fitter: Fitter, node_name: str, attempt: _Attempt) -> None:
         owner = Owner.of(pod)
-        async with self._locks.turn(node_name):
-            node = await self._take_lock(node_name, owner, attempt)
+        async with AsyncExitStack() as stack:
+            with self._journal.lock_wait_seconds.time():
+                await stack.enter_async_context(self._locks.turn(node_name))
+                node = await self._take_lock(node_name, owner, attempt)
             try:
                 # The wait may have been long: check the plan against what has happened since.
                 annotations = self._annotations(self._hold(pod, fitter, node_name))
@@ -140,6 +160,7 @@ class Binder:
     async def _take_lock(self, node_name: str, owner: Owner, attempt: _Attempt) -> Node:
         while not attempt.abandoned:
             version = await self._locks.wait_until_free(node_name, owner)
+            self._must_lead()
             attempt.writing = True
             try:
                 if node := await self._locks.take(node_name, owner, version=version):
@@ -163,6 +184,7 @@ class Binder:
         for tries_left in reversed(range(_BINDING_TRIES)):
             if not pod.metadata.resource_version:
                 pod = await self._reread(pod)
+            self._must_lead()
             try:
                 return await self._api.create(f"{path}/binding", _binding(pod, node_name, annotations))
             except ApiError as error:
@@ -199,6 +221,8 @@ class Binder:
             keys.BIND_TIME: now,
             keys.BIND_PHASE: keys.BindPhase.ALLOCATING.value,
         }
+        if self._ledger.quotas.allowances(plan.fitter.account):
+            annotations[keys.QUOTA_SCOPE] = deadline_scope(plan.pod)
         served = list(zip(plan.fitter.demand.claims, plan.assignment, strict=True))
         for name, family in self._settings.families.items():
             if grants := {claim.container: granted for claim, granted in served if claim.request.family == name}:

@@ -1,38 +1,44 @@
 """Filter, prioritize and preempt. Each is one step in memory, with no wait between reading and reserving."""
 
-import time
-
-from msgspec import Raw
-
 from placement.explain import refusal_messages
-from placement.fit import Fitter
 from placement.ledger import Ledger, State
 from protocol.errors import InputError
-from protocol.objects import Node
 from protocol.policy import NodePolicy
 from protocol.refusals import Refusal
-from protocol.text import decode_json
 from scheduler import wire
-from scheduler.inventory import read_inventory
+from scheduler.journal import Journal
 from scheduler.settings import SchedulerSettings
+from scheduler.trial import run_trial
 from scheduler.waiting import WaitingPods
 
 
 class Extender:
     """Its methods raise InputError."""
 
-    def __init__(self, settings: SchedulerSettings, ledger: Ledger, waiting: WaitingPods) -> None:
+    def __init__(self, settings: SchedulerSettings, ledger: Ledger, waiting: WaitingPods, journal: Journal) -> None:
         self._settings = settings
         self._ledger = ledger
         self._waiting = waiting
+        self._journal = journal
+
+    def trial(self, args: wire.FilterArgs) -> wire.FilterResult:
+        """Needs no ledger, so any replica can answer."""
+        if args.nodes is None:
+            raise InputError("a trial needs whole nodes in Nodes; set nodeCacheCapable to false")
+        fitter = self._settings.fitter_for(args.pod)
+        if fitter.demand.empty:
+            return wire.FilterResult(nodes=args.nodes, node_names=args.node_names)
+        return run_trial(fitter, args.nodes, self._settings.families)
 
     def filter(self, args: wire.FilterArgs) -> wire.FilterResult:
         pod, names = args.pod, args.node_names or []
-        fitter = self._settings.fitter_for(pod)
+        try:
+            fitter = self._settings.fitter_for(pod)
+        except InputError as error:
+            self._journal.filter_failed(pod, str(error))
+            raise
         if fitter.demand.empty:
-            return wire.FilterResult(nodes=args.nodes, node_names=args.node_names)
-        if args.nodes is not None:
-            return self._trial(fitter, args.nodes)
+            return wire.FilterResult(node_names=args.node_names)
         if not (uid := pod.metadata.uid):
             raise InputError("the pod has no metadata.uid")
         if (state := self._ledger.state(uid)) in (State.BINDING, State.BOUND):
@@ -46,14 +52,17 @@ class Extender:
             fitting = [plan.node] if (plan := self._ledger.reserve(pod, fitter, names)) else []
         if fitting:
             self._waiting.discard(uid)
+            self._journal.fitted(pod, fitting)
             return wire.FilterResult(node_names=fitting)
         self._waiting.add(pod, fitter)
-        return wire.FilterResult(failed_nodes=refusal_messages(self._ledger, fitter, names))
+        messages = refusal_messages(self._ledger, fitter, names)
+        self._journal.refused(pod, messages)
+        return wire.FilterResult(failed_nodes=messages)
 
     def prioritize(self, args: wire.FilterArgs) -> list[wire.HostPriority]:
         """The node that the policy likes best gets the highest score, and the one that it likes least gets 0."""
         fitter = self._settings.fitter_for(args.pod)
-        names = args.node_names if args.nodes is None else [node.metadata.name for node, _ in _decode(args.nodes)]
+        names = args.node_names if args.nodes is None else [node.metadata.name for node, _ in args.nodes.decoded()]
         sign = 0 if not fitter.demand.claims else 1 if fitter.policy.node is NodePolicy.BINPACK else -1
         scores = {name: sign * self._ledger.fullness(name) for name in names or ()}
         lowest = min(scores.values(), default=0.0)
@@ -73,19 +82,3 @@ class Extender:
             return not isinstance(self._ledger.place(fitter, name, without=leaving), Refusal)
 
         return wire.PreemptResult({name: victims for name, victims in proposals.items() if fits(name, victims)})
-
-    def _trial(self, fitter: Fitter, nodes: wire.NodeList) -> wire.FilterResult:
-        """Whole node objects come from an autoscaler, which asks about empty nodes that may not exist yet."""
-        scratch = Ledger(clock=time.monotonic)
-        sent = {}
-        for node, raw in _decode(nodes):
-            sent[node.metadata.name] = raw
-            inventory = read_inventory(node, self._settings.families, is_alive=lambda *_: True)
-            scratch.set_inventory(node.metadata.name, inventory)
-        for name, _ in scratch.fits(fitter, sent):
-            return wire.FilterResult(nodes=wire.NodeList([sent[name]]))
-        return wire.FilterResult(nodes=wire.NodeList([]), failed_nodes=refusal_messages(scratch, fitter, sent))
-
-
-def _decode(nodes: wire.NodeList) -> list[tuple[Node, Raw]]:
-    return [(decode_json(raw, Node, what="a node of the request"), raw) for raw in nodes.items or ()]

@@ -36,7 +36,8 @@ class Liveness:
     later) stays at `Requesting` for good, and only the node's allocatable count speaks for it.
     """
 
-    def __init__(self, *, clock: Callable[[], float]) -> None:
+    def __init__(self, *, clock: Callable[[], float], answer_timeout_s: float = ANSWER_TIMEOUT_S) -> None:
+        self._answer_timeout_s = answer_timeout_s
         self._clock = clock
         self._plugins: dict[_Key, _Plugin] = {}
         self._ask_at: OrderedDict[_Key, float] = OrderedDict()
@@ -57,7 +58,7 @@ class Liveness:
             plugin.silent = True
 
         if state is Handshake.REQUESTING and plugin.answers:
-            self._give_up_at.setdefault(key, now + ANSWER_TIMEOUT_S)
+            self._give_up_at.setdefault(key, now + self._answer_timeout_s)
         else:
             self._give_up_at.pop(key, None)
 
@@ -78,7 +79,7 @@ class Liveness:
         """The node, annotation and state that is most overdue. It comes up again unless the watch shows it written."""
         now = self._clock()
         for deadlines, state, again_s in (
-            (self._give_up_at, Handshake.DELETED, ANSWER_TIMEOUT_S),
+            (self._give_up_at, Handshake.DELETED, self._answer_timeout_s),
             (self._ask_at, Handshake.REQUESTING, ASK_INTERVAL_S),
         ):
             key = next(iter(deadlines), None)

@@ -1,55 +1,168 @@
-"""The ledger as Prometheus gauges, under HAMi's names."""
+"""The ledger as Prometheus gauges, under HAMi's current names and, on request, its older ones."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+import platform
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from protocol.devices import Amount
+from placement.ledger import Ledger
 from scheduler.service import SchedulerService
 
-_LABELS = ("zone", "node", "device_uuid", "device_index", "device_type")
 _MIB = 2**20
 
-_Reading = Callable[[Amount, Amount], int]
-_GAUGES: tuple[tuple[str, str, _Reading], ...] = (
-    ("hami_gpu_memory_limit_bytes", "Memory that the card offers", lambda capacity, _: capacity.memory_mib * _MIB),
-    ("hami_gpu_core_limit_ratio", "Cores that the card offers, in percent", lambda capacity, _: capacity.cores),
-    ("hami_gpu_core_allocated_ratio", "Cores booked on the card, in percent", lambda _, used: used.cores),
-    ("hami_gpu_shared_count", "Slots booked on the card", lambda _, used: used.slots),
+_CARD = ("node", "device_uuid", "device_index", "device_type")
+_POD = ("namespace", "node", "pod", "container_index", "device_uuid")
+_OLD_CARD = ("nodeid", "deviceuuid", "deviceidx", "devicetype")
+_OLD_POD = ("podnamespace", "nodename", "podname", "containeridx", "deviceuuid")
+
+_Row = Mapping[str, str | float]
+
+
+class _Gauge(NamedTuple):
+    """A gauge shows one field of each row of one table. Old labels stand for the current ones in the same order."""
+
+    name: str
+    text: str
+    table: str
+    field: str
+    labels: tuple[str, ...]
+    old_name: str = ""
+    old_labels: tuple[str, ...] = ()
+
+
+# fmt: off
+_GAUGES = (
+    _Gauge("hami_gpu_memory_limit_bytes", "Memory that the card offers", "cards", "bytes",
+           _CARD, "GPUDeviceMemoryLimit", _OLD_CARD),
+    _Gauge("hami_gpu_core_limit_ratio", "Cores that the card offers", "cards", "device_cores",
+           _CARD, "GPUDeviceCoreLimit", _OLD_CARD),
+    _Gauge("hami_gpu_memory_allocated_bytes", "Memory booked on the card", "cards", "booked_bytes",
+           (*_CARD, "device_cores"), "GPUDeviceMemoryAllocated", (*_OLD_CARD, "devicecores")),
+    _Gauge("hami_gpu_core_allocated_ratio", "Cores booked on the card", "cards", "booked_cores",
+           _CARD, "GPUDeviceCoreAllocated", _OLD_CARD),
+    _Gauge("hami_gpu_shared_count", "Slots booked on the card", "cards", "booked_slots",
+           _CARD, "GPUDeviceSharedNum", _OLD_CARD),
+    _Gauge("hami_node_gpu_overview", "Memory booked on the card", "cards", "booked_bytes",
+           (*_CARD, "device_cores", "device_memory_limit"),
+           "nodeGPUOverview", (*_OLD_CARD, "devicecores", "devicememorylimit")),
+    _Gauge("hami_node_gpu_memory_allocated_ratio", "Booked part of the card's memory", "cards", "booked_part",
+           _CARD, "nodeGPUMemoryPercentage", _OLD_CARD[:3]),
+    _Gauge("slicewise_gpu_foreign_memory_bytes", "Memory held by processes of no pod", "cards", "foreign_bytes", _CARD),
+    _Gauge("hami_vgpu_memory_allocated_bytes", "Memory that the pod holds of the card", "shares", "bytes",
+           _POD, "vGPUMemoryAllocated", _OLD_POD),
+    _Gauge("hami_vgpu_core_allocated_ratio", "Cores that the pod holds of the card", "shares", "cores",
+           _POD, "vGPUCoreAllocated", _OLD_POD),
+    _Gauge("", "Memory that the pod holds of the card", "shares", "bytes",
+           (*_POD, "cores"), "vGPUPodsDeviceAllocated", (*_OLD_POD, "deviceusedcore")),
+    _Gauge("", "The pod's part of the card's memory", "shares", "part", _POD, "vGPUMemoryPercentage", _OLD_POD),
+    _Gauge("", "Cores that the pod holds of the card", "shares", "cores", _POD, "vGPUCorePercentage", _OLD_POD),
+    _Gauge("hami_resource_quota_used", "MiB or cores used of the namespace's tightest quota", "quotas", "used",
+           ("namespace", "quota_name", "limit"), "QuotaUsed", ("quotanamespace", "quotaName", "limit")),
+    _Gauge("hami_resource_quota_limit", "MiB or cores of the namespace's tightest quota", "quotas", "limit",
+           ("namespace", "quota_name")),
 )
+# fmt: on
 
 
-class _LedgerCollector:
-    def __init__(self, service: SchedulerService) -> None:
-        self._service = service
+@dataclass(eq=False)
+class _Scrape:
+    tables: Mapping[str, list[_Row]]
+    legacy: bool
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        if self._service.why_not_ready():
-            return  # Half a ledger would show as a drop in usage.
-        gauges = [(GaugeMetricFamily(name, text, labels=_LABELS), read) for name, text, read in _GAUGES]
-        memory = GaugeMetricFamily(
-            "hami_gpu_memory_allocated_bytes", "Memory booked on the card", labels=(*_LABELS, "device_cores")
+        for gauge in _GAUGES:
+            for name, labels in ((gauge.name, gauge.labels), (gauge.old_name * self.legacy, gauge.old_labels)):
+                if name:
+                    family = GaugeMetricFamily(name, gauge.text, labels=("zone", *labels))
+                    for row in self.tables[gauge.table]:
+                        values = [str(row[label]) for label in gauge.labels[: len(labels)]]
+                        family.add_metric(("vGPU", *values), float(row[gauge.field]))
+                    yield family
+
+
+class _Status:
+    """What every replica exports."""
+
+    def __init__(self, service: SchedulerService) -> None:
+        self._service = service
+        self._build = {
+            "version": version("slicewise"),
+            "compiler": f"{platform.python_implementation()} {platform.python_version()}",
+            "platform": f"linux/{platform.machine()}",
+            **dict.fromkeys(("revision", "build_date", "go_version"), ""),
+        }
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        build = GaugeMetricFamily("hami_build_info", "The version of Slicewise", labels=list(self._build))
+        build.add_metric(list(self._build.values()), 1)
+        return (
+            build,
+            GaugeMetricFamily("slicewise_leader", "1 if this replica places pods", not self._service.why_not_placing()),
+            GaugeMetricFamily(
+                "slicewise_ledger_age_seconds", "How long a watch has been broken", self._service.ledger_age_s
+            ),
         )
-        for node in self._service.ledger.nodes.values():
-            for device in node.inventory.devices:
-                labels = ("vGPU", node.name, device.id, str(device.index), device.kind.model)
-                capacity, used = device.kind.capacity, node.used(device.id)
-                memory.add_metric((*labels, str(capacity.cores)), used.memory_mib * _MIB)
-                for gauge, read in gauges:
-                    gauge.add_metric(labels, read(capacity, used))
-        yield memory
-        yield from (gauge for gauge, _ in gauges)
 
 
-def metrics_routes(service: SchedulerService) -> APIRouter:
+def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
     router = APIRouter()
-    registry = CollectorRegistry()
-    registry.register(_LedgerCollector(service))
+    service.journal.registry.register(_Status(service))
 
     @router.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        text = generate_latest(service.journal.registry)
+        if not service.why_not_placing():  # Sums over replicas would count a follower's ledger twice.
+            scrape = CollectorRegistry()
+            scrape.register(_Scrape(await _tables(service.ledger), legacy))
+            text += await asyncio.to_thread(generate_latest, scrape)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
+
+
+async def _tables(ledger: Ledger) -> dict[str, list[_Row]]:
+    cards: list[_Row] = []
+    shares: list[_Row] = []
+    for node in list(ledger.nodes.values()):
+        await asyncio.sleep(0)  # A large cluster's scrape must not hold up scheduling.
+        memory_mib = {}
+        for device in node.inventory.devices:
+            capacity, booked = device.kind.capacity, node.booked(device.id)
+            memory_mib[device.id] = capacity.memory_mib
+            cards.append(
+                {
+                    **dict(zip(_CARD, (node.name, device.id, str(device.index), device.kind.model), strict=True)),
+                    "device_cores": capacity.cores,
+                    "device_memory_limit": capacity.memory_mib,
+                    "bytes": capacity.memory_mib * _MIB,
+                    "booked_bytes": booked.memory_mib * _MIB,
+                    "booked_cores": booked.cores,
+                    "booked_slots": booked.slots,
+                    "booked_part": booked.memory_mib / (capacity.memory_mib or 1),
+                    "foreign_bytes": node.inventory.foreign_mib.get(device.id, 0) * _MIB,
+                }
+            )
+        # By name, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.
+        for full_name, booking in {booking.pod: booking for booking in node.bookings.values()}.items():
+            namespace, _, pod = full_name.partition("/")
+            for device_id, load in booking.loads.items():
+                part = load.memory_mib / memory_mib[device_id] if memory_mib.get(device_id) else 0
+                labels: _Row = dict(zip(_POD, (namespace, node.name, pod, "0", device_id), strict=True))
+                shares.append({**labels, "bytes": load.memory_mib * _MIB, "cores": load.cores, "part": part})
+
+    standings = [
+        (limit - (used := ledger.quotas.used(quota, resource)), quota.namespace, resource, used, limit)
+        for quota in ledger.quotas.quotas()
+        for resource, limit in quota.limits.items()
+    ]
+    tightest: dict[tuple[str, str], _Row] = {
+        (namespace, resource): {"namespace": namespace, "quota_name": resource, "used": used, "limit": limit}
+        for _, namespace, resource, used, limit in sorted(standings, reverse=True)
+    }
+    return {"cards": cards, "shares": shares, "quotas": list(tightest.values())}

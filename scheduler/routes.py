@@ -14,27 +14,35 @@ from scheduler.service import SchedulerService
 
 log = logging.getLogger(__name__)
 
-MAX_BODY_MIB = 32
+MAX_BODY_MIB = 128  # An autoscaler sends whole nodes: this allows 5,000 of 25 KiB each.
 
 Args = TypeVar("Args", bound=msgspec.Struct)
 
 
-def extender_routes(service: SchedulerService) -> APIRouter:
+def extender_routes(service: SchedulerService, *, only_trials: bool = False) -> APIRouter:
     """/filter and /bind report errors with status 200, as the protocol wants. The others have no field for one."""
     router = APIRouter()
 
     async def read(request: Request, record: type[Args]) -> Args:
         args = wire.decode_args(await read_body(request, limit_mib=MAX_BODY_MIB), record)
-        if reason := service.why_not_ready():
+        is_trial = isinstance(args, wire.FilterArgs) and args.nodes is not None
+        if not is_trial and (reason := service.why_not_placing()):
             raise InputError(reason)
         return args
 
     @router.post("/filter")
     async def filter_nodes(request: Request) -> Response:
         try:
-            return _json(service.extender.filter(await read(request, wire.FilterArgs)))
+            args = await read(request, wire.FilterArgs)
+            if args.nodes is not None or only_trials:
+                return _json(service.extender.trial(args))
+            with service.journal.decision_seconds.time():
+                return _json(service.extender.filter(args))
         except InputError as error:
             return _json(wire.FilterResult(error=str(error)))
+
+    if only_trials:
+        return router
 
     @router.post("/prioritize")
     async def prioritize(request: Request) -> Response:
@@ -62,6 +70,7 @@ def extender_routes(service: SchedulerService) -> APIRouter:
             failure = await service.binder.bind(args, hung_up=hung_up)
         finally:
             hung_up.cancel()
+        service.journal.bind_ended(args, failure)
         if failure:
             log.warning("pod %s/%s was not bound to %s: %s", args.pod_namespace, args.pod_name, args.node, failure)
         else:

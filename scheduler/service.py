@@ -1,58 +1,159 @@
-"""The extender's parts, put together."""
+"""The extender's parts, put together, and its terms as leader."""
 
 import asyncio
 import logging
 import time
+from contextlib import suppress
 
-from kube.api import Api
+import msgspec
+
+from kube.api import Api, ApiError, pod_path
+from kube.events import EventWriter
+from kube.lease import Leadership
 from kube.nodelock import NodeLocks
-from kube.watch import Watcher
-from placement.ledger import Ledger
+from kube.watch import UNFINISHED_PODS, Watcher
+from placement.ledger import Ledger, State
+from placement.quota import QuotaBook, over_quota
+from protocol import keys
+from protocol.booking import least_usage
 from protocol.objects import Node, Pod
+from protocol.quota import ResourceQuota, account_of
+from protocol.requests import Demand
 from scheduler.binder import Binder
 from scheduler.extender import Extender
+from scheduler.journal import Journal
 from scheduler.liveness import Liveness
+from scheduler.quotas import QuotaTracker
 from scheduler.settings import SchedulerSettings
 from scheduler.tracker import NodeTracker, PodTracker
 from scheduler.waiting import WaitingPods
 
 log = logging.getLogger(__name__)
 
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_STALE_AFTER_S = 30.0
+_RETRY_S = 1.0
 
 
 class SchedulerService:
+    """Every replica keeps a ledger. Only the leader places pods and writes, and only once it has taken over."""
+
     def __init__(self, settings: SchedulerSettings, api: Api) -> None:
+        self.settings = settings
         self._api = api
+        self._events = EventWriter(api, component=settings.scheduler_name)
         self._waiting = WaitingPods()
-        self._liveness = Liveness(clock=time.monotonic)
-        locks = NodeLocks(api, timeout_s=settings.lock_timeout_s)
-        self.ledger = Ledger(clock=time.monotonic, on_room=self._waiting.room_on)
-        self.extender = Extender(settings, self.ledger, self._waiting)
-        self.binder = Binder(settings, api, self.ledger, locks)
-        self._nodes = NodeTracker(settings, self.ledger, locks, self._liveness)
-        self._pods = PodTracker(settings, self.ledger, locks, self._waiting)
-        self._watchers = (
-            Watcher(api, "/api/v1/nodes", Node, self._nodes),
-            Watcher(api, "/api/v1/pods", Pod, self._pods, fields=_UNFINISHED),
-        )
+        self._liveness = Liveness(clock=time.monotonic, answer_timeout_s=settings.handshake_timeout_s)
+        self._locks = NodeLocks(api, timeout_s=settings.lock_timeout_s)
+        self.journal = Journal(self._events)
+        self.ledger = Ledger(clock=time.monotonic, on_room=self._waiting.room_on, quotas=QuotaBook(self._quota_changed))
+        self.extender = Extender(settings, self.ledger, self._waiting, self.journal)
+        self.binder = Binder(settings, api, self.ledger, self._locks, self.journal, self.why_not_placing)
+
+        self._pods = PodTracker(settings, self.ledger, self._locks, self._waiting)
+        self._quotas = QuotaTracker(settings.families, self.ledger.quotas)
+        nodes = NodeTracker(settings, self.ledger, self._locks, self._liveness)
+        self._node_watcher = Watcher(api, "/api/v1/nodes", Node, nodes)
+        self._quota_watcher = Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._quotas)
+        self._pod_watcher = Watcher(api, "/api/v1/pods", Pod, self._pods, fields=UNFINISHED_PODS)
+        self._watchers = self._node_watcher, self._quota_watcher, self._pod_watcher
+
+        self._leadership: Leadership | None = None
+        if lease := settings.election:
+            self._leadership = Leadership(api, namespace=lease.namespace, name=lease.name, identity=lease.identity)
+        self._term_taken_over = 0
+
+    @property
+    def ledger_age_s(self) -> float:
+        return max(watcher.behind_s for watcher in self._watchers)
 
     def why_not_ready(self) -> str:
         for watcher in self._watchers:
-            if not watcher.listed.is_set():
-                return f"the ledger is not complete yet: {watcher.problem}"
+            if watcher.listed.is_set() and watcher.behind_s > _STALE_AFTER_S:
+                return f"the ledger is {watcher.behind_s:.0f} s old: {watcher.problem}"
+        return self._why_incomplete()
+
+    def why_not_placing(self) -> str:
+        term = self._leadership.term if self._leadership else 1
+        if not term:
+            return "this replica is not the leader"
+        if term != self._term_taken_over:
+            return self._why_incomplete() or "the ledger is not complete yet: this replica is taking over"
         return ""
+
+    def quota_refusal(self, pod: Pod, demand: Demand) -> str:
+        """For admission, which cannot know yet what a percentage will come to."""
+        allowances = self.ledger.quotas.allowances(account_of(pod))
+        refusal = allowances and over_quota(allowances, least_usage(demand, self.settings.families))
+        return str(refusal or "")
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._events.run())
+            tasks.create_task(self._lapse_reservations())
             for watcher in self._watchers:
-                tasks.create_task(watcher.run())
-            for watcher in self._watchers:
-                await watcher.listed.wait()
-            self._nodes.starting = self._pods.starting = False
-            log.info("the ledger is complete: %d nodes, %d pods", len(self.ledger.nodes), len(self.ledger.uids()))
-            tasks.create_task(self._liveness.run(self._api))
-            tasks.create_task(self._waiting.run(self._api, self.ledger))
+                tasks.create_task(watcher.run(on_request=self._leadership is None))
+            if self._leadership is None:
+                tasks.create_task(self._lead(1))
+                return
+            tasks.create_task(self._leadership.watcher.run())
+            term = 0
             while True:
-                await asyncio.sleep(1)
-                self.ledger.lapse()
+                role = tasks.create_task(self._lead(term) if term else self._show_role("follower"))
+                term = await self._leadership.next_after(term)
+                role.cancel()
+
+    async def _lead(self, term: int) -> None:
+        await self._take_over()
+        self._term_taken_over = term
+        log.info(
+            "placing pods: %d nodes have devices, and %d pods hold some",
+            len(self.ledger.nodes),
+            len(self.ledger.uids()),
+        )
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._liveness.run(self._api))
+                tasks.create_task(self._waiting.run(self._api, self.ledger))
+                tasks.create_task(self._locks.sweep())
+                tasks.create_task(self._quotas.run(self._api))
+                tasks.create_task(self._show_role("leader"))
+        finally:
+            log.info("no longer placing pods")
+            for uid in [uid for uid in self.ledger.uids() if self.ledger.state(uid) is State.RESERVED]:
+                self.ledger.cancel(uid)
+
+    async def _take_over(self) -> None:
+        """Once the predecessor's Bindings have landed or never can, a list of the pods shows all that is held."""
+        await asyncio.gather(self._node_watcher.list_anew(), self._quota_watcher.list_anew())
+        while True:
+            try:
+                await self._locks.fence_unbound_owners()
+                break
+            except ApiError as error:
+                log.warning("cannot take over yet: %s", error)
+                await asyncio.sleep(_RETRY_S)
+        self._pods.adopting = True
+        await self._pod_watcher.list_anew()
+        self._pods.adopting = False
+        for name in self.ledger.nodes:
+            self._waiting.room_on(name)
+
+    async def _show_role(self, role: str) -> None:
+        if self.settings.election and (own_pod := self.settings.election.own_pod):
+            with suppress(ApiError):  # Only people and their dashboards read it.
+                await self._api.patch(
+                    pod_path(*own_pod), {"metadata": {"labels": {keys.SCHEDULER_ROLE: role}}}, msgspec.Raw
+                )
+
+    async def _lapse_reservations(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self.ledger.lapse()
+
+    def _why_incomplete(self) -> str:
+        unlisted = next((watcher for watcher in self._watchers if not watcher.listed.is_set()), None)
+        return f"the ledger is not complete yet: {unlisted.problem}" if unlisted else ""
+
+    def _quota_changed(self, namespace: str) -> None:
+        self._quotas.usage_changed(namespace)
+        self._waiting.room_in(namespace)

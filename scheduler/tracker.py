@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from kube.nodelock import NodeLocks, will_not_start
+from placement.inventory import read_inventory
 from placement.ledger import Ledger
 from placement.node import Inventory
 from protocol.booking import read_booking
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
-from scheduler.inventory import read_inventory
 from scheduler.liveness import Liveness
 from scheduler.settings import SchedulerSettings
 from scheduler.waiting import WaitingPods
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 class NodeTracker:
     def __init__(self, settings: SchedulerSettings, ledger: Ledger, locks: NodeLocks, liveness: Liveness) -> None:
-        self.starting = True
         self._settings = settings
         self._ledger = ledger
         self._locks = locks
@@ -36,11 +35,15 @@ class NodeTracker:
         if (earlier := self._uids.get(name, uid)) != uid:
             self.drop(earlier)  # Deleted and made again while the watch was broken.
         self._names[uid], self._uids[name] = name, uid
-        self._locks.observe(node, at_start=self.starting)
+        self._locks.observe(node)
 
-        selected = self._settings.node_labels.items() <= node.metadata.labels.items()
-        families = self._settings.families
-        inventory = read_inventory(node, families, is_alive=self._liveness.observe) if selected else Inventory()
+        settings = self._settings
+        inventory = Inventory()
+        if settings.node_labels.items() <= node.metadata.labels.items():
+            subtract = settings.subtract_foreign_memory
+            inventory = read_inventory(
+                node, settings.families, is_alive=self._liveness.observe, subtract_foreign=subtract
+            )
         self._set_inventory(name, inventory)
 
     def drop(self, uid: str) -> None:
@@ -65,7 +68,7 @@ class NodeTracker:
 
 class PodTracker:
     def __init__(self, settings: SchedulerSettings, ledger: Ledger, locks: NodeLocks, waiting: WaitingPods) -> None:
-        self.starting = True
+        self.adopting = False
         self._settings = settings
         self._ledger = ledger
         self._locks = locks
@@ -79,9 +82,11 @@ class PodTracker:
         if pod.finished:
             self.drop(uid)
         elif not pod.spec.node_name:
-            if self.starting and pod.spec.scheduler_name == self._settings.scheduler_name:
+            if self.adopting and pod.spec.scheduler_name == self._settings.scheduler_name:
                 self._adopt(pod)
-        elif booking := read_booking(pod, self._settings.families):
+        elif booking := read_booking(
+            pod, self._settings.families, release_init_early=self._settings.release_init_early
+        ):
             self._waiting.discard(uid)
             self._ledger.charge(uid, booking)
             if booking.problem:

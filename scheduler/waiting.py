@@ -10,6 +10,7 @@ from placement.fit import Fitter
 from placement.ledger import Ledger
 from protocol.objects import Pod
 from protocol.policy import Policy
+from protocol.quota import Account
 from protocol.refusals import Refusal
 from protocol.requests import Demand
 
@@ -23,6 +24,7 @@ class WaitingPods:
     def __init__(self) -> None:
         self._pods: dict[str, tuple[Pod, Fitter]] = {}
         self._nodes_with_news: set[str] = set()
+        self._namespaces_with_news: set[str] = set()
         self._news = asyncio.Event()
 
     def uids(self) -> Collection[str]:
@@ -38,28 +40,35 @@ class WaitingPods:
         self._nodes_with_news.add(node_name)
         self._news.set()
 
+    def room_in(self, namespace: str) -> None:
+        """Room under a quota can make a pod fit on any node."""
+        self._namespaces_with_news.add(namespace)
+        self._news.set()
+
     async def run(self, api: Api, ledger: Ledger) -> None:
         while True:
             await self._news.wait()
             await asyncio.sleep(_SETTLE_S)
             self._news.clear()
             nodes, self._nodes_with_news = self._nodes_with_news, set()
+            namespaces, self._namespaces_with_news = self._namespaces_with_news, set()
             try:
-                await self._wake(api, ledger, nodes)
+                await self._wake(api, ledger, nodes, namespaces)
             except ApiError as error:
                 log.warning("cannot wake waiting pods, and will try again: %s", error)
                 await asyncio.sleep(_RETRY_S)
                 self._nodes_with_news |= nodes
+                self._namespaces_with_news |= namespaces
                 self._news.set()
 
-    async def _wake(self, api: Api, ledger: Ledger, nodes: Collection[str]) -> None:
+    async def _wake(self, api: Api, ledger: Ledger, nodes: Collection[str], namespaces: Collection[str]) -> None:
         """Oldest first. Each is fitted just before its turn, so those whose room has been taken again sleep on."""
-        hopeless: set[tuple[Demand, Policy]] = set()
+        hopeless: set[tuple[Demand, Policy, Account]] = set()
         for uid, (pod, fitter) in list(self._pods.items()):
-            shape = fitter.demand, fitter.policy
+            shape = fitter.demand, fitter.policy, fitter.account
             if uid not in self._pods or shape in hopeless:
                 continue
-            if not _fits_any(ledger, fitter, nodes):
+            if not _fits_any(ledger, fitter, ledger.nodes if pod.metadata.namespace in namespaces else nodes):
                 hopeless.add(shape)
                 await asyncio.sleep(0)
                 continue

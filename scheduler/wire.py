@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from protocol.errors import InputError
-from protocol.objects import Object, Pod
+from protocol.objects import Node, Object, Pod
 from protocol.text import decode_json
 
 MAX_SCORE = 10
@@ -16,6 +16,9 @@ Args = TypeVar("Args", bound=Struct)
 
 class NodeList(Struct):
     items: list[Raw] | None = None
+
+    def decoded(self) -> list[tuple[Node, Raw]]:
+        return [(decode_json(raw, Node, what="a node of the request"), raw) for raw in self.items or ()]
 
 
 class FilterArgs(Struct, rename="pascal"):

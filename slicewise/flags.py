@@ -5,10 +5,11 @@ import math
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from protocol.errors import InputError, quoted
-from protocol.text import comma_list, parse_bool, parse_count
+from protocol.text import comma_list, parse_bool, parse_count, parse_duration_s
 
 T = TypeVar("T")
 
@@ -25,6 +26,22 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class Option(NamedTuple):
+    flag: str
+    parse: Callable[[str], object]
+    text: str
+    harmless: tuple[object, ...] | None = None
+    """For an option without effect: the values that ask for nothing, and so need no warning."""
+
+
+class _Store(argparse.Action):
+    def __call__(self, _: object, args: argparse.Namespace, value: object, *__: object) -> None:
+        if self.dest in args.given and type(value) is tuple:  # A list flag may be repeated.
+            value = (*getattr(args, self.dest), *value)
+        setattr(args, self.dest, value)
+        args.given |= {self.dest}
+
+
 def option(
     flags: Flags,
     names: str,
@@ -34,8 +51,8 @@ def option(
     *,
     env: str = "",
     shape: str = "",
-) -> None:
-    """`default` is text, like a value from `env`, and goes through `parse` too."""
+) -> str:
+    """`default` is text, like a value from `env`, and goes through `parse` too. Returns the attribute's name."""
 
     def checked(value: str) -> T:
         try:
@@ -43,16 +60,29 @@ def option(
         except InputError as error:
             raise argparse.ArgumentTypeError(f"{error}{f' (it can also come from ${env})' if env else ''}") from None
 
+    shapes: dict[object, str] = {parse_bool: "BOOL", parse_duration_s: "TIME", Path: "PATH", address: "HOST:PORT"}
     notes = [f"default {default}"] * bool(default) + [f"${env}"] * bool(env)
-    flags.add_argument(
+    action = flags.add_argument(
         *names.split(),
+        action=_Store,
         type=checked,
         default=os.environ.get(env) or default,
         nargs="?" if parse is parse_bool else None,
         const=True if parse is parse_bool else None,
-        metavar="BOOL" if parse is parse_bool else shape or "VALUE",
+        metavar=shape or shapes.get(parse, "VALUE"),
         help=f"{text} ({', '.join(notes)})" if notes else text,
     )
+    flags.get_default("options")[action.dest] = Option(action.option_strings[0], parse, text)
+    return action.dest
+
+
+def inert(flags: Flags, name: str, parse: Callable[[str], object], why: str, *harmless: object, env: str = "") -> None:
+    dest = option(flags, name, parse, None, why, env=env)
+    flags.get_default("options")[dest] = Option(name, parse, why, harmless)
+
+
+def some_of(*allowed: str) -> Callable[[str], tuple[str, ...]]:
+    return lambda text: tuple(map(one_of(*allowed), comma_list(text) or [text]))
 
 
 def one_of(*allowed: str) -> Callable[[str], str]:

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import os
 import signal
+import socket
+import ssl
 from argparse import Namespace
 from collections.abc import Callable, Coroutine
 
@@ -11,41 +14,31 @@ import uvloop
 from kube.api import Api
 from protocol.errors import InputError
 from protocol.family import Families, by_name
-from protocol.policy import NodePolicy, Policy
+from protocol.policy import CardRule, NodePolicy, Policy
 from scheduler.metrics import metrics_routes
 from scheduler.routes import extender_routes
 from scheduler.service import SchedulerService
-from scheduler.settings import SchedulerSettings
-from slicewise.logs import start_logging
+from scheduler.settings import Election, SchedulerSettings
 from slicewise.serving import Listener, Tls, probe_routes
+from slicewise.startup import start_up
 from vendors.nvidia.family import Nvidia, NvidiaSettings
+from vendors.nvidia.sharing import Sharing
 from webhook.admission import WebhookSettings
+from webhook.bundlecheck import BundleChecker
 from webhook.routes import webhook_routes
 from webhook.trust import TrustKeeper
 
 log = logging.getLogger(__name__)
 
-_WITHOUT_EFFECT = (
-    "kube_qps",
-    "kube_burst",
-    "leader_elect",
-    "leader_elect_resource_name",
-    "leader_elect_resource_namespace",
-    "legacy_metrics",
-    "profiling",
-    "device_config_file",
-)
-
 
 def run(args: Namespace) -> int:
     if bool(args.cert_file) != bool(args.key_file):
         raise InputError("--cert_file and --key_file go together; give both or neither")
-    if bool(args.webhook_secret) != bool(args.webhook_configuration):
-        raise InputError("--webhook-secret and --webhook-configuration go together; give both or neither")
-    start_logging(debug=args.debug, verbosity=args.v)
-    for name in _WITHOUT_EFFECT:
-        if getattr(args, name):
-            log.warning("--%s has no effect", name.replace("_", "-"))
+    if args.webhook_secret and not args.webhook_configuration:
+        raise InputError("--webhook-secret needs --webhook-configuration, whose CA bundle must match it")
+    if args.webhook_configuration and not (args.webhook_secret or args.cert_file):
+        raise InputError("--webhook-configuration needs a certificate; give --webhook-secret or --cert_file")
+    start_up(args)
     uvloop.run(_serve(args))
     return 0
 
@@ -64,60 +57,95 @@ def _families(args: Namespace) -> Families:
         overwrite_env=args.overwrite_env,
         core_policy=args.gpu_core_policy,
         runtime_class=args.runtime_class_name,
+        sharing=Sharing(args.device_split_count, args.device_memory_scaling, args.device_cores_scaling),
     )
     return by_name(Nvidia(settings))
+
+
+def _settings(args: Namespace) -> SchedulerSettings:
+    namespace, pod = os.environ.get("POD_NAMESPACE"), os.environ.get("POD_NAME")
+    election = Election(
+        namespace=args.leader_elect_resource_namespace,
+        name=args.leader_elect_resource_name or args.scheduler_name,
+        identity=args.leader_elect_identity or socket.gethostname(),
+        own_pod=(namespace, pod) if namespace and pod else None,
+    )
+    return SchedulerSettings(
+        families=_families(args),
+        scheduler_name=args.scheduler_name,
+        policy=Policy(NodePolicy(args.node_scheduler_policy), tuple(map(CardRule, args.gpu_scheduler_policy))),
+        node_labels=args.node_label_selector,
+        lock_timeout_s=args.node_lock_timeout,
+        queue_timeout_s=args.node_lock_retry_timeout,
+        handshake_timeout_s=args.handshake_timeout,
+        release_init_early=args.release_init_early,
+        subtract_foreign_memory=args.subtract_foreign_memory,
+        election=election if args.leader_elect else None,
+    )
+
+
+class _Security:
+    """The listeners' certificates, and the jobs that keep them right."""
+
+    def __init__(self, args: Namespace, api: Api) -> None:
+        self.jobs: list[Callable[[], Coroutine[None, None, None]]] = []
+        self.extender: ssl.SSLContext | None = None
+        self.webhook: ssl.SSLContext | None = None
+        self._guard: TrustKeeper | BundleChecker | None = None
+        if args.cert_file:
+            files = Tls()
+            files.serve_files(args.cert_file, args.key_file)
+            self.jobs.append(lambda: files.follow_files(args.cert_file, args.key_file))
+            self.extender = self.webhook = files.context
+        if args.webhook_secret:
+            own = Tls()
+            self.webhook = own.context
+            self._guard = TrustKeeper(
+                api, secret=args.webhook_secret, configuration=args.webhook_configuration, serve=own.serve
+            )
+        elif args.webhook_configuration and self.webhook:
+            self._guard = BundleChecker(api, configuration=args.webhook_configuration, served=self.webhook)
+        if self._guard:
+            self.jobs.append(self._guard.run)
+
+    @property
+    def problem(self) -> str:
+        return self._guard.problem if self._guard else ""
+
+
+def _listeners(args: Namespace, service: SchedulerService, security: _Security) -> list[Listener]:
+    admission = WebhookSettings(
+        families=service.settings.families,
+        scheduler_name=args.scheduler_name,
+        take_over_default_scheduler=args.force_overwrite_default_scheduler,
+        allow_privileged=args.allow_privileged,
+        quota_refusal=service.quota_refusal,
+    )
+    probes = probe_routes(lambda: service.why_not_ready() or security.problem)
+    extender, webhook = extender_routes(service), webhook_routes(admission)
+    metrics = metrics_routes(service, legacy=args.legacy_metrics)
+    listeners = [Listener("--metrics-bind-address", args.metrics_bind_address, [metrics, probes], None)]
+    if args.webhook_bind:
+        listeners.append(Listener("--http_bind", args.http_bind, [extender, probes], security.extender))
+        listeners.append(Listener("--webhook-bind", args.webhook_bind, [webhook, probes], security.webhook))
+    else:
+        listeners.append(Listener("--http_bind", args.http_bind, [extender, webhook, probes], security.webhook))
+    if args.trial_bind:
+        trials = extender_routes(service, only_trials=True)
+        listeners.append(Listener("--trial-bind", args.trial_bind, [trials], security.extender))
+    log.info("serving the extender on %s and the webhook on %s", args.http_bind, args.webhook_bind or args.http_bind)
+    return listeners
 
 
 async def _serve(args: Namespace) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    families = _families(args)
-    settings = SchedulerSettings(
-        families=families,
-        scheduler_name=args.scheduler_name,
-        policy=Policy(NodePolicy(args.node_scheduler_policy), args.gpu_scheduler_policy),
-        node_labels=args.node_label_selector,
-        lock_timeout_s=args.node_lock_timeout,
-        queue_timeout_s=args.node_lock_retry_timeout,
-    )
-    admission = WebhookSettings(
-        families, args.scheduler_name, args.force_overwrite_default_scheduler, args.allow_privileged
-    )
-
     async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout) as api:
-        service = SchedulerService(settings, api)
-        jobs: list[Callable[[], Coroutine[None, None, None]]] = [service.run]
-        extender_tls = webhook_tls = keeper = None
-        if args.cert_file:
-            files = Tls()
-            files.serve_files(args.cert_file, args.key_file)
-            jobs.append(lambda: files.follow_files(args.cert_file, args.key_file))
-            extender_tls = webhook_tls = files.context
-        if args.webhook_secret:
-            own = Tls()
-            keeper = TrustKeeper(
-                api, secret=args.webhook_secret, configuration=args.webhook_configuration, serve=own.serve
-            )
-            jobs.append(keeper.run)
-            webhook_tls = own.context
-
-        probes = probe_routes(lambda: service.why_not_ready() or (keeper.problem if keeper else ""))
-        extender, webhook = extender_routes(service), webhook_routes(admission)
-        listeners = [
-            Listener("--metrics-bind-address", args.metrics_bind_address, [metrics_routes(service), probes], None)
-        ]
-        if args.webhook_bind:
-            listeners.append(Listener("--http_bind", args.http_bind, [extender, probes], extender_tls))
-            listeners.append(Listener("--webhook-bind", args.webhook_bind, [webhook, probes], webhook_tls))
-        else:
-            listeners.append(Listener("--http_bind", args.http_bind, [extender, webhook, probes], webhook_tls))
-        log.info(
-            "serving the extender on %s and the webhook on %s", args.http_bind, args.webhook_bind or args.http_bind
-        )
-
+        service, security = SchedulerService(_settings(args), api), _Security(args, api)
+        listeners = _listeners(args, service, security)
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(job()) for job in jobs]
+            background = [tasks.create_task(job()) for job in (service.run, *security.jobs)]
             serving = [tasks.create_task(listener.serve_until_told()) for listener in listeners]
             await stop.wait()
             for listener in listeners:

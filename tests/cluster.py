@@ -29,13 +29,20 @@ def eventually(probe, *, within_s=30):
         time.sleep(0.05)
 
 
+def series(metrics):
+    return [sample for family in text_string_to_metric_families(metrics.get("/metrics")) for sample in family.samples]
+
+
+def samples(metrics, name, **labels):
+    return [each.value for each in series(metrics) if each.name == name and labels.items() <= each.labels.items()]
+
+
 def booked_mib(metrics, node_name):
     """Per card, from the scheduler's metrics."""
     return {
-        sample.labels["device_uuid"]: sample.value / 2**20
-        for family in text_string_to_metric_families(metrics.get("/metrics"))
-        for sample in family.samples
-        if sample.name == "hami_gpu_memory_allocated_bytes" and sample.labels["node"] == node_name
+        each.labels["device_uuid"]: each.value / 2**20
+        for each in series(metrics)
+        if each.name == "hami_gpu_memory_allocated_bytes" and each.labels["node"] == node_name
     }
 
 
@@ -56,7 +63,7 @@ def assigned(pod):
 
 def device_variables(env):
     prefixes = ("NVIDIA_VISIBLE", "CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM")
-    return {name: value for name, value in env.items() if name.startswith(prefixes)}
+    return {name: value for name, value in env.items() if name.startswith(prefixes) and value != "none"}
 
 
 class Space:
@@ -139,9 +146,10 @@ class Space:
         return self.node(node_name)["status"]["allocatable"].get("nvidia.com/gpu")
 
     def refusal(self, call):
-        """The API server's message, or nothing if it accepts the call."""
+        """The server's message, or nothing if it accepts the call."""
         try:
             call()
         except HttpError as error:
-            return json.loads(str(error).partition(": ")[2])["message"]
+            body = str(error).partition(": ")[2]
+            return json.loads(body)["message"] if body.startswith("{") else body
         return ""

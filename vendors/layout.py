@@ -21,6 +21,7 @@ class CardGroup(msgspec.Struct, forbid_unknown_fields=True):
     memory_mib: Annotated[int, msgspec.Meta(ge=1, lt=1_000_000)] | None = None
     numa: Annotated[int, msgspec.Meta(ge=0)] | None = None
     fault: str = ""
+    foreign_mib: Annotated[int, msgspec.Meta(ge=0, lt=1_000_000)] = 0
 
 
 class _Layout(msgspec.Struct, forbid_unknown_fields=True):

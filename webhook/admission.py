@@ -1,12 +1,14 @@
 """The rules of admission. Admitting an admitted pod changes nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from protocol import keys
-from protocol.booking import device_count, read_demand
+from protocol.booking import read_demand
 from protocol.family import Families
 from protocol.objects import Container, Pod
 from protocol.policy import Policy, policy_warnings, read_policy
+from protocol.requests import Demand
 from webhook import patch
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -23,6 +25,7 @@ class WebhookSettings:
     scheduler_name: str = "hami-scheduler"
     take_over_default_scheduler: bool = True
     allow_privileged: bool = False
+    quota_refusal: Callable[[Pod, Demand], str] = lambda pod, demand: ""
 
 
 @dataclass
@@ -53,7 +56,7 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
         admission.note = "pod already has different scheduler assigned"
         return admission
 
-    needs_scheduler = gets_devices = False
+    needs_scheduler = False
     runtime_class = ""
     for path, container in patch.container_paths(pod):
         for family in settings.families.values():
@@ -62,14 +65,13 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
             admission.operations += patch.set_env(path, container, completion.env)
             admission.warnings += [f"container {container.name}: {warning}" for warning in completion.warnings]
             needs_scheduler |= completion.needs_scheduler
-            resource = family.names.count_resource
-            gets_devices |= bool(completion.resources.get(resource) or device_count(container, resource))
+            container.resources.limits |= completion.resources  # The checks below are of the completed pod.
             runtime_class = runtime_class or completion.runtime_class
 
     if runtime_class and not pod.spec.runtime_class_name:
         admission.operations.append(patch.add("/spec/runtimeClassName", runtime_class))
-    if gets_devices:
-        _check_schedulable(pod, settings, admission)
+    if (demand := read_demand(pod, settings.families)).claims:
+        _check_schedulable(pod, demand, settings, admission)
     if needs_scheduler and settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
         admission.operations.append(patch.add("/spec/schedulerName", settings.scheduler_name))
     return admission
@@ -82,7 +84,7 @@ def _strip_forgeries(pod: Pod, families: Families, admission: Admission) -> None
     admission.operations += patch.remove_keys("/metadata/labels", pod.metadata.labels.keys() & {keys.ASSIGNED_NODE})
 
 
-def _check_schedulable(pod: Pod, settings: WebhookSettings, admission: Admission) -> None:
+def _check_schedulable(pod: Pod, demand: Demand, settings: WebhookSettings, admission: Admission) -> None:
     for container, _ in pod.containers():
         if _is_privileged(container) and not settings.allow_privileged:
             raise DeniedError(
@@ -90,8 +92,9 @@ def _check_schedulable(pod: Pod, settings: WebhookSettings, admission: Admission
                 "remove securityContext.privileged, or ask the operator for --allow-privileged"
             )
     # What the extender would reject is better said now, to whoever creates the pod.
-    read_demand(pod, settings.families)
     read_policy(pod.metadata.annotations, Policy())
+    if refusal := settings.quota_refusal(pod, demand):
+        raise DeniedError(f"exceeding resource quota: {refusal}")
     admission.warnings += policy_warnings(pod.metadata.annotations)
     if node_name := pod.spec.node_name:
         admission.operations += [patch.remove("/spec/nodeName"), *patch.require_node(pod, node_name)]

@@ -18,6 +18,7 @@ _VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
 
 class _Request(Record):
     uid: str = ""
+    namespace: str = ""
     operation: str = "CREATE"
     object: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -60,6 +61,7 @@ def _decide(request: _Request, settings: WebhookSettings) -> dict[str, object]:
         pod = decode_json(request.object, Pod, what="the pod")
     except InputError as error:
         return _refusal(400, error)
+    pod.metadata.namespace = request.namespace or pod.metadata.namespace
     try:
         admission = admit(pod, settings)
     except DeniedError as error:

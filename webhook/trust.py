@@ -5,50 +5,23 @@ import base64
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import field
 
-from kube.api import Api, ApiError
+from kube.api import Api, ApiError, namespaced_path
 from kube.waiting import wait_for_change
 from kube.watch import Mirror, Watcher
 from protocol.errors import InputError
-from protocol.objects import Object, Record
+from protocol.objects import Object
 from webhook.certificates import KeyPair, renewed
+from webhook.configuration import CONFIGURATIONS, Configuration
 
 log = logging.getLogger(__name__)
 
-_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _SECRET_KEYS = ("ca.crt", "ca.key", "tls.crt", "tls.key")
 _CHECK_INTERVAL_S = 3600.0
 _RETRY_S = 1.0
-
-
-class _Service(Record):
-    name: str
-    namespace: str
-
-
-class _ClientConfig(Record):
-    ca_bundle: bytes = b""
-    url: str = ""
-    service: _Service | None = None
-
-    @property
-    def host(self) -> str:
-        return (
-            f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname or ""
-        )
-
-
-class _Webhook(Record):
-    name: str
-    client_config: _ClientConfig
-
-
-class _Configuration(Object):
-    webhooks: list[_Webhook] = field(default_factory=list)
 
 
 class _Secret(Object):
@@ -64,17 +37,17 @@ class TrustKeeper:
 
     def __init__(self, api: Api, *, secret: str, configuration: str, serve: Callable[[KeyPair], None]) -> None:
         namespace, _, secret_name = secret.partition("/")
-        secrets = f"/api/v1/namespaces/{namespace}/secrets"
+        secrets = namespaced_path(namespace, "secrets")
         self.problem = "the webhook's certificate is not ready yet"
         self._api = api
         self._serve = serve
         self._secret_path = f"{secrets}/{secret_name}"
-        self._configuration_path = f"{_CONFIGURATIONS}/{configuration}"
+        self._configuration_path = f"{CONFIGURATIONS}/{configuration}"
         self._current: dict[str, bytes] = {}
         self._changed = asyncio.Event()
         self._watchers = [
             Watcher(api, path, Object, Mirror[Object](self._changed.set), fields=f"metadata.name={name}")
-            for path, name in ((secrets, secret_name), (_CONFIGURATIONS, configuration))
+            for path, name in ((secrets, secret_name), (CONFIGURATIONS, configuration))
         ]
 
     async def run(self) -> None:
@@ -99,7 +72,7 @@ class TrustKeeper:
             self.problem = problem
 
     async def _reconcile(self) -> None:
-        configuration = await self._api.get(self._configuration_path, _Configuration)
+        configuration = await self._api.get(self._configuration_path, Configuration)
         hosts = sorted({webhook.client_config.host for webhook in configuration.webhooks})
         if not hosts:
             raise InputError(f"webhook configuration {configuration.metadata.name} has no webhooks")

@@ -17,18 +17,31 @@ resourceMemPercentage: nvidia.com/gpumem-percentage
 resourceCores: nvidia.com/gpucores
 resourcePriority: nvidia.com/priority
 
+legacyMetrics: false # also export HAMi's older metric names
+prometheus:
+  enabled: false # render a ServiceMonitor
+  labels: {}
+
+device-config:
+  content: "" # replaces the device config that the values below make
+
 devices:
   nvidia:
     gpuCorePolicy: default # default, force or disable
     libCudaLogLevel: 1
 
 scheduler:
+  replicas: 2
+  leaderElect: true
   defaultSchedulerPolicy:
     nodeSchedulerPolicy: binpack
     gpuSchedulerPolicy: spread
   defaultMem: 0 # MiB for a container that names no memory; 0 is the whole card
   defaultCores: 0
   defaultGPUNum: 1 # cards for a container that names only memory or cores
+  memoryFactor: 1 # MiB per unit of the memory resource
+  releaseInitEarly: false # free init containers' room once they have succeeded
+  subtractForeignMemory: false # count memory that is held outside our pods as taken
   forceOverwriteDefaultScheduler: true
   allowPrivileged: false # admit GPU pods that have a privileged container
   overwriteEnv: false # hide the cards from containers that ask for none
@@ -57,6 +70,11 @@ scheduler:
       host: 127.0.0.1
       port: 31998
       path: /webhook
+  certManager:
+    enabled: false # have cert-manager issue the webhook's certificate, in place of the scheduler
+  trials:
+    enabled: false # answer an autoscaler's trials on the Service
+    port: 8090
   admissionPolicy:
     enabled: true
     # Who else may write assignments, such as system:serviceaccount:kube-system:hami-device-plugin.
@@ -82,7 +100,15 @@ devicePlugin:
   deviceSplitCount: 10
   deviceMemoryScaling: 1
   deviceCoreScaling: 1
+  preConfiguredDeviceMemory: 0 # MiB of a card whose memory NVML cannot report
   disablecorelimit: false
+  deviceListStrategy: envvar # a comma list of envvar, volume-mounts, cdi-annotations and cdi-cri
+  passDeviceSpecsEnabled: false
+  nvidiaHookPath: null # nvidia-cdi-hook on the host, for the CDI strategies
+  hostPID: true # lets the plugin tell which pod a GPU process is in
+  nodeConfiguration:
+    config: '{"nodeconfig": []}'
+    externalConfigName: "" # an existing ConfigMap with the key config.json
   extraArgs: []
   extraEnvs: []
   resources: {}

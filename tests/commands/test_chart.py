@@ -1,4 +1,6 @@
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 import yaml
@@ -7,6 +9,7 @@ from lab.errors import LabError
 from lab.processes import run
 from lab.tools import kubernetes_tools
 from slicewise.cli import build_parser
+from slicewise.config import apply_device_config
 from tests.builders import ROOT
 
 
@@ -28,7 +31,13 @@ def pod_spec(rendered, kind):
 
 
 def parsed_args(rendered, kind):
-    return vars(build_parser().parse_args(pod_spec(rendered, kind)["containers"][0]["args"]))
+    """As the process would have them once it has read the device config."""
+    args = build_parser().parse_args(pod_spec(rendered, kind)["containers"][0]["args"])
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(rendered["ConfigMap", "hami-scheduler-device"]["data"]["device-config.yaml"])
+        file.flush()
+        assert apply_device_config(Path(file.name), args, args.options) == []
+    return {name: value for name, value in vars(args).items() if name not in ("given", "options")}
 
 
 def test_rendering_is_deterministic_and_has_nothing_that_we_write():
@@ -41,8 +50,12 @@ def test_rendering_is_deterministic_and_has_nothing_that_we_write():
 @pytest.mark.parametrize(
     ("kind", "command", "differing"),
     [
-        ("Deployment", "scheduler", {"webhook_bind", "webhook_secret", "webhook_configuration"}),
-        ("DaemonSet", "device-plugin", {"state_dir"}),
+        (
+            "Deployment",
+            "scheduler",
+            {"webhook_bind", "webhook_secret", "webhook_configuration", "device_config_file", "leader_elect"},
+        ),
+        ("DaemonSet", "device-plugin", {"state_dir", "device_config_file"}),
     ],
 )
 def test_the_chart_s_values_are_the_commands_defaults(kind, command, differing):
@@ -79,18 +92,61 @@ def test_the_plugin_reaches_the_driver_as_nvidia_s_own_does():
     assert spec["volumes"][-1]["hostPath"]["path"] == "/run/nvidia/driver"
 
 
+def test_two_spread_replicas_with_a_budget_run_without_privileges():
+    rendered = objects()
+    spec = pod_spec(rendered, "Deployment")
+    assert rendered["Deployment", "hami-scheduler"]["spec"]["replicas"] == 2
+    assert rendered["PodDisruptionBudget", "hami-scheduler"]["spec"]["maxUnavailable"] == 1
+    assert (spec["priorityClassName"], list(spec["affinity"])) == ("system-cluster-critical", ["podAntiAffinity"])
+    assert spec["securityContext"]["runAsNonRoot"]
+    assert [each["securityContext"]["readOnlyRootFilesystem"] for each in spec["containers"]] == [True, True]
+
+
+def test_a_given_device_config_replaces_ours_and_rolls_the_pods():
+    before, after = objects(), objects(**{"device-config": {"content": "nvidia:\n  defaultMemory: 512\n"}})
+    assert parsed_args(after, "Deployment")["default_mem"] == 512
+    for key in (("Deployment", "hami-scheduler"), ("DaemonSet", "hami-device-plugin")):
+        assert before[key]["spec"]["template"]["metadata"] != after[key]["spec"]["template"]["metadata"]
+
+
+def test_cert_manager_and_prometheus_are_options():
+    rendered = objects(
+        scheduler={"certManager": {"enabled": True}}, prometheus={"enabled": True, "labels": {"release": "p"}}
+    )
+    certificate = rendered["Certificate", "hami-webhook"]["spec"]
+    assert certificate["dnsNames"] == ["hami-scheduler.default.svc"]
+    assert {"name": "tls", "secret": {"secretName": certificate["secretName"]}} in pod_spec(rendered, "Deployment")[
+        "volumes"
+    ]
+    injected_from = rendered["MutatingWebhookConfiguration", "hami-webhook"]["metadata"]["annotations"]
+    assert injected_from == {"cert-manager.io/inject-ca-from": "default/hami-webhook"}
+    assert (("Secret", "hami-webhook") in rendered, parsed_args(rendered, "Deployment")["webhook_secret"]) == (
+        False,
+        None,
+    )
+
+    monitor = rendered["ServiceMonitor", "hami-scheduler"]
+    assert monitor["metadata"]["labels"]["release"] == "p"
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items()
+        <= rendered["Service", "hami-scheduler"]["metadata"]["labels"].items()
+    )
+
+
 def test_kube_scheduler_has_the_cluster_s_version():
     spec = pod_spec(objects("--kube-version=v1.31.4-eks-2d5f260"), "Deployment")
     assert spec["containers"][1]["image"] == "registry.k8s.io/kube-scheduler:v1.31.4"
 
 
-def test_rights_outside_nodes_and_pods_are_to_named_objects():
+def test_secrets_and_webhooks_are_reached_only_by_name():
     rules = [rule for (kind, _), each in objects().items() if kind.endswith("Role") for rule in each["rules"]]
     assert sorted((*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule) == [
         ("leases", "create"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
-        ("pods/binding", "create"),
+        ("pods/binding", "events", "create"),
+        ("resourcequotas", "list", "watch"),
+        ("resourcequotas/status", "patch"),
     ]
 
 
@@ -99,6 +155,8 @@ def test_rights_outside_nodes_and_pods_are_to_named_objects():
     [
         ({"scheduler": {"defaultSchedulerPolicy": {"nodeSchedulerPolicy": "pack"}}}, "nodeSchedulerPolicy"),
         ({"devicePlugin": {"deviceSplitCount": 0}}, "deviceSplitCount"),
+        ({"scheduler": {"leaderElect": False}}, "scheduler.replicas to 1"),
+        ({"device-config": {"content": "nvidia: {resourceCountName: a.b/c}"}}, "set the value resourceName"),
     ],
 )
 def test_a_wrong_value_fails_with_its_key(values, key):

@@ -58,6 +58,7 @@ def kubeconfig(tmp_path):
         (f"{PLUGIN} --device-memory-scaling nan", "not a number from"),
         (f"{PLUGIN} --kubeconfig {{config}} --state-dir {{config}}/state", "give a writable --state-dir"),
         (f"{PLUGIN} --kubeconfig {{config}} --kubelet-dir /{'x' * 99}", "give a shorter --kubelet-dir"),
+        ("top --kubeconfig {config}", "cannot reach the API server at https://127.0.0.1:1"),
         ("demo -f /no/such/file", "/no/such/file does not exist"),
     ],
     ids=lambda value: value[:50],
@@ -73,7 +74,10 @@ def test_a_port_in_use_is_named_and_a_flag_without_effect_says_so(kubeconfig):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         flags = f"--http_bind=127.0.0.1:{taken.getsockname()[1]} --metrics-bind-address=127.0.0.1:0 --kube-qps=5"
         warning, error = slicewise("scheduler", *flags.split(), KUBECONFIG=str(kubeconfig)).stderr.splitlines()
-    assert json.loads(warning)["message"] == "--kube-qps has no effect"
+    assert (
+        json.loads(warning)["message"]
+        == "--kube-qps=5 has no effect: requests are limited to 64 at a time, not by rate"
+    )
     assert "Address already in use" in error
     assert "give another --http_bind" in error
 
@@ -91,7 +95,7 @@ def test_help_imports_no_heavy_library():
 
 def test_the_reference_names_every_flag():
     reference = (ROOT / "docs/operations.md").read_text()
-    helps = "".join(slicewise(command, "--help").stdout for command in ("scheduler", "device-plugin", "demo"))
+    helps = "".join(slicewise(command, "--help").stdout for command in ("scheduler", "device-plugin", "demo", "top"))
     flags = {line.split()[0].rstrip(",") for line in helps.splitlines() if line.startswith("  -")} - {"-h"}
     assert len(flags) > 40
     assert [flag for flag in sorted(flags) if f"`{flag}`" not in reference] == []

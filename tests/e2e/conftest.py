@@ -17,9 +17,16 @@ from lab.realnode import find_in_node, real_cluster, why_no_real_node
 from lab.release import NAME, NAMESPACE, wait_for_webhook
 from lab.tools import kubernetes_tools
 from tests.builders import ROOT
-from tests.cluster import Space, eventually
+from tests.cluster import Space, eventually, samples
 
-INSTALL = [NAME, ROOT / "charts/slicewise", f"--namespace={NAMESPACE}", "--set=devicePlugin.emulate=2xA100-40GB"]
+GREEDY_IMAGE = "docker.io/library/greedy:1"
+INSTALL = [
+    NAME,
+    ROOT / "charts/slicewise",
+    f"--namespace={NAMESPACE}",
+    "--set=scheduler.overwriteEnv=true",
+    "--set=devicePlugin.emulate=2xA100-40GB",
+]
 
 
 @pytest.fixture(scope="package")
@@ -33,6 +40,7 @@ def plane(fake_nvml_root):
         shutil.copytree(fake_nvml_root, folder / "driver")
         archives = [
             images.busybox_image(folder / "busybox.tar"),
+            images.busybox_image(folder / "greedy.tar", name=GREEDY_IMAGE, env=["NVIDIA_VISIBLE_DEVICES=all"]),
             images.program_image(
                 tools / "kube-scheduler", folder / "stock.tar", f"registry.k8s.io/kube-scheduler:{version}"
             ),
@@ -44,6 +52,13 @@ def plane(fake_nvml_root):
             yield started
 
 
+def environment_of(pid):
+    try:
+        return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:
+        return []
+
+
 class RealSite:
     node = NODE_NAME
 
@@ -51,13 +66,34 @@ class RealSite:
         self.plane = plane
         self.space = Space(plane, plane.client_for(plane.token_for(NAMESPACE, f"{NAME}-scheduler")))
         self.kubelet_dir = plane.folder / NODE_NAME / "var/lib/kubelet"
-        eventually(lambda: self.space.allocatable(self.node) == "20")
+        self.wait_until_well()
+
+    def our_pods(self, component):
+        path = f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/component={component}"
+        return [each for each in self.plane.client.get(path)["items"] if "deletionTimestamp" not in each["metadata"]]
 
     def our_pod(self, component):
-        path = f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/component={component}"
-        live = [each for each in self.plane.client.get(path)["items"] if "deletionTimestamp" not in each["metadata"]]
-        assert len(live) == 1
-        return live[0]
+        """Of the schedulers, the one whose kube-scheduler holds the Lease."""
+        pods = self.our_pods(component)
+        if component == "scheduler":
+            lease = self.plane.client.get(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/hami-scheduler")
+            pods = [each for each in pods if lease["spec"]["holderIdentity"].startswith(each["metadata"]["name"])]
+        assert len(pods) == 1
+        return pods[0]
+
+    def pids_of(self, pod, *words):
+        hostname = f"HOSTNAME={pod['metadata']['name']}".encode()
+        return [pid for pid in find_in_node(self.plane, *words) if hostname in environment_of(pid)]
+
+    def wait_until_well(self):
+        def is_well():
+            pods = self.our_pods("scheduler")
+            ready = all(each["ready"] for pod in pods for each in pod["status"]["containerStatuses"])
+            return len(pods) == 2 and ready and samples(self.metrics(), "slicewise_leader") == [1]
+
+        eventually(is_well, within_s=120)
+        eventually(lambda: self.space.allocatable(self.node) == "20")
+        wait_for_webhook(self.plane)
 
     def log(self, pod, container):
         metadata = pod["metadata"]
@@ -76,10 +112,16 @@ class RealSite:
         return sum(json.loads(line)["message"].startswith("registered") for line in lines if line.startswith("{"))
 
     def kill_scheduler(self):
-        [pid] = find_in_node(self.plane, "scheduler", "--http_bind=127.0.0.1:8080")
-        os.kill(pid, signal.SIGKILL)
-        eventually(lambda: self.our_pod("scheduler")["status"]["containerStatuses"][0]["restartCount"] > 0)
-        wait_for_webhook(self.plane)
+        """Both replicas, so that no ledger survives."""
+
+        def restarts():
+            return [each["status"]["containerStatuses"][0]["restartCount"] for each in self.our_pods("scheduler")]
+
+        before = restarts()
+        for pid in find_in_node(self.plane, "scheduler", "--http_bind=127.0.0.1:8080"):
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: all(map(int.__gt__, restarts(), before)), within_s=60)
+        self.wait_until_well()
 
     def restart_kubelet(self):
         [pid] = find_in_node(self.plane, "--node-labels=gpu=on")
@@ -89,6 +131,5 @@ class RealSite:
 @pytest.fixture
 def site(plane):
     made = RealSite(plane)
-    wait_for_webhook(plane)
     yield made
     made.space.clear(grace_s=1)

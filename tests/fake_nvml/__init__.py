@@ -47,11 +47,17 @@ class NvmlMachine:
         with (self.folder / "events").open("a") as events:
             events.write(f"{index} {xid}\n")
 
+    def hold_memory(self, mib, *, pid):
+        """On the first card."""
+        _replace(self.folder / "processes", f"0 {pid} {mib}\n" if mib else "")
+
     def calls(self):
         return (self.folder / "calls").read_text().split()
 
-    def source(self, clock, rules=None):
-        return NvmlCards(rules=rules or XidRules(), driver_root=self.root, sysfs=self.folder / "sys", clock=clock)
+    def source(self, clock, rules=None, **options):
+        return NvmlCards(
+            rules=rules or XidRules(), driver_root=self.root, sysfs=self.folder / "sys", clock=clock, **options
+        )
 
 
 class EmulatedMachine:
@@ -66,6 +72,11 @@ class EmulatedMachine:
 
     def unload_driver(self):
         self.layout.unlink()
+
+    def hold_memory(self, mib, *, pid):
+        layout = json.loads(self.layout.read_text())
+        layout["cards"][0]["foreign_mib"] = mib
+        _replace(self.layout, json.dumps(layout))
 
     def source(self, clock):
         return EmulatedCards(str(self.layout), node_name="n1")

@@ -4,6 +4,7 @@
  *   cards   a line per card: UUID MIB PCI_BUS STATE NAME, where STATE is ok, lost, mig, remap or nomem.
  *           Without this file, the driver is not loaded.
  *   events  a line per Xid: CARD_INDEX XID. Only lines added after the event set was made are delivered.
+ *   processes  a line per process: CARD_INDEX PID MIB.
  *   calls   written by us: a line for each init and shutdown.
  */
 #include <stdint.h>
@@ -11,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_LOADED = 9, TIMEOUT = 10, LOST = 15 };
+enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, TOO_SMALL = 7, NOT_LOADED = 9, TIMEOUT = 10, LOST = 15 };
 enum { XID_EVENT = 8 };
 
 typedef struct { char uuid[96], state[16], name[96]; unsigned long long mib; unsigned bus; } Card;
@@ -19,6 +20,8 @@ typedef struct { long offset; uint64_t subscribed; } EventSet;
 typedef struct { unsigned long long total, free, used; } Memory;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } PciInfo;
 typedef struct { void *device; unsigned long long type, data; unsigned gpu_instance, compute_instance; } Event;
+
+typedef struct { unsigned pid; unsigned long long used; unsigned gpu_instance, compute_instance; } Process;
 
 static int sessions;
 
@@ -124,6 +127,31 @@ int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncor
     *corrected = *uncorrected = *failed = 0;
     *pending = !strcmp(card.state, "remap");
     return OK;
+}
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    snprintf(out, size, "550.54.15");
+    return OK;
+}
+
+/* On real machines, too, the minor number need not be the index. */
+int nvmlDeviceGetMinorNumber(void *handle, unsigned *minor) {
+    FIND(handle);
+    *minor = (uintptr_t)handle + 3;
+    return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
+    FIND(handle);
+    unsigned room = *count, index, pid;
+    unsigned long long mib;
+    *count = 0;
+    FILE *file = open_file("processes", "r");
+    if (!file) return OK;
+    while (fscanf(file, "%u %u %llu", &index, &pid, &mib) == 3)
+        if (index + 1 == (uintptr_t)handle && ++*count <= room) out[*count - 1] = (Process){.pid = pid, .used = mib << 20};
+    fclose(file);
+    return *count > room ? TOO_SMALL : OK;
 }
 
 int nvmlEventSetCreate(EventSet **set) {

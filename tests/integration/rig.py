@@ -51,11 +51,11 @@ class Rig:
         arguments = [f"--node-name={node_name}", f"--kubelet-dir={self.plane.folder / node_name}", *flags]
         return self._start("device-plugin", kubeconfig or self.release.plugin_kubeconfig, arguments, env)
 
-    def start_scheduler(self, *flags, kubeconfig=None, ready=True):
+    def start_scheduler(self, *flags, kubeconfig=None, ready=True, env=None):
         """A second extender, without the chart's flags. From here on, this rig's calls go to it."""
         ports = free_ports(2)
         arguments = [f"--http_bind=127.0.0.1:{ports[0]}", f"--metrics-bind-address=127.0.0.1:{ports[1]}", *flags]
-        name = self._start("scheduler", kubeconfig or self.release.scheduler_kubeconfig, arguments)
+        name = self._start("scheduler", kubeconfig or self.release.scheduler_kubeconfig, arguments, env)
         self.extender, self.metrics = (Client(f"http://127.0.0.1:{port}") for port in ports)
         self.plane.processes.wait_for(name, lambda: self.metrics.get("/readyz" if ready else "/healthz"))
         return name

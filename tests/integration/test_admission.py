@@ -13,12 +13,14 @@ from lab.release import NAME, NAMESPACE, wait_for_webhook
 from protocol.family import by_name
 from tests.builders import ALLOCATED, container, pod, share
 from tests.cluster import BY_HAND, eventually
+from tests.integration.injector import injecting_webhook, write_certificate
 from vendors.nvidia.family import Nvidia
 from webhook.admission import system_annotations
-from webhook.certificates import make_ca, make_serving
+from webhook.certificates import make_ca
 
 CONFIGURATION = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}-webhook"
 SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/{NAME}-webhook"
+PRIVILEGED = {"privileged": True}
 OPT_OUT = {"hami.io/webhook": "ignore"}
 
 
@@ -37,8 +39,49 @@ def test_a_completed_pod_passes_the_api_server_s_validation(space):
     assert (spec["schedulerName"], "nodeName" in spec) == ("hami-scheduler", False)
 
 
-def test_a_refusal_reaches_the_user(space):
-    assert "so write 4096" in space.refusal(lambda: space.create(share("4096m")))
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        (share("4096m"), "so write 4096"),
+        (
+            pod(container(percent=101)),
+            "gpumem-percentage value 101 in container main: must be an integer between 0 and 100",
+        ),
+        (pod(container(mem=2000, securityContext=PRIVILEGED)), "container main is privileged, so it sees every card"),
+        (pod(container(mem=2000), container("other", securityContext=PRIVILEGED)), "container other is privileged"),
+    ],
+    ids=["fraction", "percentage", "privileged", "privileged sibling"],
+)
+def test_a_refusal_reaches_the_user(space, raw, cause):
+    assert cause in space.refusal(lambda: space.create(raw))
+
+
+def test_privileged_pods_pass_without_a_gpu_or_if_the_operator_allows_them(rig, space):
+    assert space.refusal(lambda: space.create(pod(container(securityContext=PRIVILEGED), name="plain"))) == ""
+    name, raw = rig.add_node(), pod(container(gpu=1, mem=2000, securityContext=PRIVILEGED))
+    rig.start_scheduler("--allow-privileged")
+    assert rig.extender.post("/webhook", {"request": {"uid": "u", "object": raw}})["response"]["allowed"]
+    rig.place(raw, name)
+    assert rig.used_mib(name) == 2000
+
+
+def test_a_container_that_a_later_webhook_injects_is_completed_or_the_pod_is_refused(plane, space, tmp_path):
+    with injecting_webhook(plane, space.name, container("injected", mem=1000, priority=0), tmp_path):
+
+        def admitted(raw):
+            return space.api.post(f"{space.pods}?dryRun=All", raw)["spec"]["containers"]
+
+        own, injected = eventually(lambda: len(both := admitted(pod(container(mem="1Gi", priority=1)))) == 2 and both)
+        assert (own["env"], injected["env"]) == tuple(
+            [{"name": "CUDA_TASK_PRIORITY", "value": value}] for value in "10"
+        )
+        assert (own["resources"]["limits"]["nvidia.com/gpumem"], injected["resources"]["limits"]["nvidia.com/gpu"]) == (
+            "1024",
+            "1",
+        )
+        assert "container injected asks for GPU memory" in space.refusal(
+            lambda: admitted(pod(container(), labels=OPT_OUT))
+        )
 
 
 def test_cards_are_hidden_from_other_pods_outside_exempt_namespaces(space):
@@ -135,10 +178,18 @@ def test_the_webhook_s_listener_has_no_extender_and_caps_its_requests(plane, rel
     connection.close()
 
 
-def test_certificate_files_put_the_one_listener_on_tls(rig, tmp_path):
-    ca = make_ca(now := datetime.now(UTC))
-    for name, data in zip(("ca", "crt", "key"), (ca.certificate, *make_serving(ca, ["127.0.0.1"], now)), strict=True):
-        (tmp_path / name).write_bytes(data)
-    rig.start_scheduler("--cert_file", tmp_path / "crt", "--key_file", tmp_path / "key")
-    secure = Client(rig.extender.url.replace("http:", "https:"), ca=tmp_path / "ca")
-    assert secure.post("/filter", {"Pod": pod(container()), "NodeNames": ["a"]})["NodeNames"] == ["a"]
+def test_certificate_files_are_followed_and_a_bundle_that_does_not_match_is_named(rig, plane, tmp_path):
+    with injecting_webhook(plane, rig.space.name, container(), tmp_path) as path:
+        flags = f"--cert_file={tmp_path}/crt --key_file={tmp_path}/key --webhook-configuration={rig.space.name}"
+        rig.start_scheduler(*flags.split(), kubeconfig=plane.kubeconfig)
+
+        bundle = write_certificate(tmp_path)
+        secure = Client(rig.extender.url.replace("http:", "https:"), ca=tmp_path / "ca")
+        assert eventually(lambda: secure.post("/filter", {"Pod": pod(container()), "NodeNames": ["a"]}))[
+            "NodeNames"
+        ] == ["a"]
+        cause = f"the CA bundle of webhook inject.example.com in {rig.space.name} does not match"
+        eventually(lambda: cause in rig.space.refusal(lambda: rig.metrics.get("/readyz")))
+        change = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": bundle}]
+        plane.client.request("PATCH", path, change, content_type="application/json-patch+json")
+        assert eventually(lambda: rig.metrics.get("/readyz"))

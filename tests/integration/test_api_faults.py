@@ -5,8 +5,8 @@ import pytest
 from lab.client import HttpError
 from lab.processes import free_ports
 from tests.builders import LOCK, share
-from tests.cluster import eventually
-from tests.integration.proxy import FaultyProxy
+from tests.cluster import eventually, samples
+from tests.proxy import FaultyProxy
 
 
 @pytest.fixture
@@ -76,11 +76,22 @@ def test_a_lock_whose_answer_was_lost_is_not_left_behind(rig, space, proxy, node
     assert (rig.used_mib(node), space.node_annotation(node, LOCK)) == (0, None)
 
 
+def test_a_lagging_watch_lets_no_third_pod_onto_a_card_for_two(rig, space, proxy, node):
+    proxy.lagging.add("/api/v1/pods")
+    for name in "ab":
+        rig.place(share(12000, name=name), node)
+        space.annotate_node(node, {LOCK: None})
+    third = rig.unscheduled(share(12000))
+    assert "0 MiB free" in rig.filter(third, node)["FailedNodes"][node]
+    assert "no longer fits" in rig.bind(third, node)
+
+
 def test_what_the_watch_missed_is_made_good_by_the_next_list(rig, space, proxy, node):
     rig.place(share(20000, name="old"), node)
     proxy.watches_broken = True
     space.delete("old")
     space.bind_by_hand(share(3000), node, "GPU-a,NVIDIA,3000,0:;")
     assert rig.used_mib(node) == 20000
+    eventually(lambda: samples(rig.metrics, "slicewise_ledger_age_seconds")[0] > 0)
     proxy.mend_watches()
-    eventually(lambda: rig.used_mib(node) == 3000)
+    eventually(lambda: rig.used_mib(node) == 3000 and samples(rig.metrics, "slicewise_ledger_age_seconds") == [0])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lab.client import HttpError
-from tests.builders import ALLOCATED, LOCK, REGISTER, TO_ALLOCATE, card, container, init, node, pod, share
+from tests.builders import ALLOCATED, LOCK, REGISTER, TO_ALLOCATE, card, container, init, pod, share
 from tests.cluster import eventually
 
 
@@ -99,16 +99,15 @@ def test_an_unbound_pod_is_not_charged_from_its_annotations(rig, space):
     assert eventually(lambda: rig.used_mib(name)) == 1000
 
 
-@pytest.mark.parametrize("room", ["a pod ends", "a card is added", "a reservation lapses"])
+@pytest.mark.parametrize("room", ["a pod ends", "a card is added"])
 def test_only_the_waiting_pods_that_now_fit_are_woken(rig, space, room):
     name = rig.add_node()
-    old = rig.unscheduled(share(20000, name="old"))
-    rig.filter(old, name) if room == "a reservation lapses" else rig.bind(old, name)
+    rig.place(share(20000, name="old"), name)
     for waiting in (share(30000, name="never"), share(20000)):
         assert rig.filter(rig.unscheduled(waiting), name)["NodeNames"] is None
     if room == "a pod ends":
         space.set_phase("old", "Succeeded")
-    elif room == "a card is added":
+    else:
         space.annotate_node(name, {REGISTER: json.dumps([card(), card("GPU-b")])})
     eventually(lambda: space.get("p")["metadata"]["annotations"]["slicewise.io/retry"])
     assert "annotations" not in space.get("never")["metadata"]
@@ -134,12 +133,34 @@ def test_prioritize_and_preempt(rig, space):
     assert rig.used_mib(fuller) == 20000
 
 
-def test_a_trial_with_whole_nodes_takes_them_as_empty_and_reserves_nothing(rig, space):
+@pytest.mark.parametrize(
+    ("containers", "inits", "value", "booked_mib"),
+    [
+        pytest.param("-G", "", "GPU-a,NVIDIA,3000,30:;", 3000, id="v2.4, no GPU then GPU"),
+        pytest.param("G-", "", "GPU-a,NVIDIA,3000,30:;,,0,0:;", 3000, id="v2.4, a placeholder"),
+        pytest.param("GG", "G", "GPU-a,NVIDIA,3000,30:;GPU-a,NVIDIA,1000,0:;", 4000, id="v2.8, init left out"),
+        pytest.param("G", "", "GPU-a[1-0],NVIDIA,10240,28:;", 10240, id="v2.5, a MIG slot"),
+        pytest.param("G-", "-", ";GPU-a,NVIDIA,3000,30:;;", 3000, id="v2.9, empty segments"),
+        pytest.param("-G", "G", "GPU-a,NVIDIA,8000,0:;GPU-a,NVIDIA,3000,30:;", 8000, id="v2.10, shifted segments"),
+    ],
+)
+def test_pods_that_hami_placed_are_counted_from_the_start(rig, space, containers, inits, value, booked_mib):
+    def made(make, kinds):
+        return [make(f"{make.__name__}{n}", **({"gpu": 1} if kind == "G" else {})) for n, kind in enumerate(kinds)]
+
     name = rig.add_node()
-    rig.place(share(20000, name="old"), name)
-    nodes = [node(card(devmem=100), name="template"), space.node(name)]
-    answer = rig.extender.post("/filter", {"Pod": share(20000), "Nodes": {"items": nodes}})
-    assert (answer["Nodes"]["items"], rig.used_mib(name)) == (nodes[1:], 20000)
+    space.bind_by_hand(pod(*made(container, containers), inits=made(init, inits)), name, value)
+    space.set_phase("p", "Running")
+    space.delete("p", grace_s=600)  # HAMi v2.10 would not pick up a terminating pod.
+    rig.start_scheduler()
+    assert rig.used_mib(name) == booked_mib
+
+
+def test_a_cordon_takes_effect_at_once(rig, space):
+    name = rig.add_node()
+    space.annotate_node(name, {"hami.io/device-cordon": "GPU-a"})
+    created = rig.unscheduled(share(3000))
+    assert eventually(lambda: rig.filter(created, name)["FailedNodes"])[name].startswith("CardCordoned")
 
 
 def test_a_corrupt_register_closes_its_node_until_it_is_mended(rig, space):
@@ -151,6 +172,16 @@ def test_a_corrupt_register_closes_its_node_until_it_is_mended(rig, space):
     assert rig.filter(created, broken, sound)["NodeNames"] == [sound]
     space.annotate_node(broken, {REGISTER: register})
     eventually(lambda: rig.filter(created, broken)["NodeNames"])
+
+
+def test_the_device_config_sets_names_defaults_and_the_memory_factor(rig, tmp_path):
+    (tmp_path / "config").write_text(
+        "nvidia: {resourceMemoryName: example.com/mem, memoryFactor: 1024, defaultCores: 25}"
+    )
+    name = rig.add_node()
+    rig.start_scheduler("--device-config-file", tmp_path / "config")
+    rig.place(pod(container(gpu=1, limits={"example.com/mem": "3"})), name)
+    assert rig.assignment("p") == "GPU-a,NVIDIA,3072,25:;"
 
 
 def test_flags_set_the_policies_and_select_the_nodes(rig, space):
@@ -193,9 +224,9 @@ def test_a_request_that_missed_the_webhook_is_told_what_is_wrong_with_it(rig):
 def test_an_oversized_request_is_refused(release, chunked):
     connection = http.client.HTTPConnection(release.extender.url.removeprefix("http://"), timeout=10)
     if chunked:
-        connection.request("POST", "/filter", iter([b" " * 2**20] * 33))
+        connection.request("POST", "/filter", iter([b" " * 2**20] * 129))
     else:
         connection.request("POST", "/filter", headers={"Content-Length": str(2**40)})  # No body follows.
-    assert "limit of 32 MiB" in json.load(connection.getresponse())["Error"]
+    assert "limit of 128 MiB" in json.load(connection.getresponse())["Error"]
     connection.close()
     assert release.extender.get("/readyz") == "ok"

@@ -57,6 +57,13 @@ def test_the_lock_of_a_pod_that_is_done_with_it_is_taken_over(rig, space, queue,
     assert (second.result(), owner(space, node)) == ("", "p")
 
 
+def test_an_abandoned_lock_is_removed_even_if_no_bind_follows(rig, space):
+    node = rig.add_node()
+    rig.place(share(1000), node)
+    space.delete("p")
+    eventually(lambda: space.node_annotation(node, LOCK) is None)
+
+
 def test_a_lock_ages_on_our_clock_whatever_time_it_states(rig, space, queue):
     node = rig.add_node()
     rig.start_scheduler("--node-lock-timeout=3s")

@@ -1,6 +1,7 @@
 """The device plugin as a process, over its real socket."""
 
 import asyncio
+import itertools
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +15,14 @@ from lab.kubelet import ENV_ANNOTATION
 from lab.release import NAME, NAMESPACE
 from tests.builders import BIND_PHASE, HANDSHAKE, LOCK, REGISTER, TO_ALLOCATE, container, pod, share
 from tests.cluster import eventually
-from tests.integration.proxy import FaultyProxy
+from tests.proxy import FaultyProxy
 
 
 class Plugin:
     """On a node with no kubelet: the test makes the kubelet's calls, and there is no list of pods to go by."""
 
-    def __init__(self, rig, *flags, **options):
-        self.rig, self.node = rig, rig.add_node()
+    def __init__(self, rig, *flags, node=None, **options):
+        self.rig, self.node = rig, node or rig.add_node()
         self.socket = rig.plane.folder / self.node / "device-plugins/nvidia-gpu.sock"
         self.socket.parent.mkdir(parents=True)
         self._arguments = flags or ["--emulate=2xA30"], options
@@ -127,6 +128,71 @@ def test_the_lock_tells_pods_apart_and_without_it_none_is_guessed(rig, space):
     with pytest.raises(grpc.aio.AioRpcError, match="cannot tell which of the pods"):
         plugin.allocate(1)
     assert [annotations(space, name)[BIND_PHASE] for name in "abc"] == ["allocating", "success", "allocating"]
+
+
+def test_the_kubelet_s_list_outweighs_the_lock_when_pods_are_admitted_in_reverse(rig, space, plane):
+    plugin = Plugin(rig)
+    plugin.bind("first", 600)
+    plugin.bind("second", 20000, lock=False)
+    socket = rpc.KubeletDir(plane.folder / plugin.node).pod_resources_socket
+    socket.parent.mkdir()
+
+    async def admit(*names):
+        listed, answers, calls = [], [], itertools.count()
+
+        async def list_pods(request, context):
+            if next(calls) % 2 == 0:
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
+            return pb.ListPodResourcesResponse(pod_resources=listed)
+
+        server = await rpc.start_server(socket, rpc.LIST_POD_RESOURCES.answered_by(list_pods))
+        for name in names:
+            listed.append(pb.PodResources(name=name, namespace=space.name))
+            reply = await rpc.ALLOCATE.call(
+                plugin.socket, pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=["x"])]), timeout_s=30
+            )
+            answers.append(reply.container_responses[0].envs["CUDA_DEVICE_MEMORY_LIMIT_0"])
+        await server.stop(None)
+        return answers
+
+    assert asyncio.run(admit("second", "first")) == ["20000m", "600m"]
+
+
+def test_the_node_config_and_the_list_strategies_reach_the_kubelet(rig, space, nvml_machine, tmp_path):
+    nvml_machine.install("A30", "T4")
+    entry = {"devicesplitcount": 3, "devicememoryscaling": 2, "filterdevices": {"index": [1]}}
+    name = rig.add_node()
+    (tmp_path / "config.json").write_text(json.dumps({"nodeconfig": [{"name": name, **entry}]}))
+    flags = f"--node-config-file={tmp_path}/config.json --cdi-dir={tmp_path} --pass-device-specs --dev-root=/host"
+    env = {**nvml_machine.env, "DEVICE_LIST_STRATEGY": "volume-mounts,cdi-cri"}
+    plugin = Plugin(rig, *nvml_machine.flags, *flags.split(), node=name, env=env)
+    assert [(card["count"], card["devmem"]) for card in space.cards(name)] == [(3, 49152)]
+
+    plugin.bind("p", 40000)
+    [reply] = plugin.call(
+        rpc.ALLOCATE, pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=["x"])])
+    ).container_responses
+    assert list(reply.mounts) == [
+        pb.Mount(
+            container_path=f"/var/run/nvidia-container-devices/{plugin.card}", host_path="/dev/null", read_only=True
+        )
+    ]
+    assert reply.devices[-1] == pb.DeviceSpec(
+        container_path="/dev/nvidia4", host_path="/host/dev/nvidia4", permissions="rw"
+    )
+    assert [each.name for each in reply.cdi_devices] == [f"k8s.device-plugin.nvidia.com/gpu={plugin.card}"]
+    assert reply.envs["CUDA_OVERSUBSCRIBE"] == "true"
+
+
+def test_an_application_s_fault_withdraws_nothing_and_a_card_s_withdraws_that_card(rig, space, nvml_machine):
+    nvml_machine.install("A30", "A30", "A30", "A30")
+    plugin = Plugin(rig, *nvml_machine.flags, env=nvml_machine.env)
+    nvml_machine.raise_xid(0, 43)
+    nvml_machine.raise_xid(2, 79)
+    faults = eventually(
+        lambda: any(faults := [each["slicewise"]["fault"] for each in space.cards(plugin.node)]) and faults
+    )
+    assert faults == ["", "", "critical error Xid 79", ""]
 
 
 def test_a_call_for_no_pod_fails_and_a_failure_releases_only_its_own_lock(rig, space):

@@ -1,10 +1,11 @@
 """Through the webhook and the stock kube-scheduler."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.builders import HANDSHAKE, LOCK, REGISTER, card, container, pod, share
+from tests.builders import ALLOCATED, HANDSHAKE, LOCK, REGISTER, card, container, pod, share
 from tests.cluster import booked_mib, eventually
 
 
@@ -16,6 +17,66 @@ def test_fifty_pods_at_once_for_one_node_all_bind_at_the_first_try(rig, space):
         space.running(f"p{number}")
     assert space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=reason=FailedScheduling")["items"] == []
     assert sorted(booked_mib(rig.metrics, node).values()) == [6000] * 6 + [7000] * 2
+
+
+def test_a_gang_that_is_released_at_once_binds_at_the_first_try(rig, space):
+    rig.start_nodes("4xA30")
+    names = [f"p{number}" for number in range(4)]
+    for name in names:
+        rig.submit(
+            pod(
+                container(gpu=1),
+                name=name,
+                labels={"scheduling.x-k8s.io/pod-group": "g"},
+                schedulingGates=[{"name": "g"}],
+            )
+        )
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: space.api.patch(f"{space.pods}/{name}", {"spec": {"schedulingGates": None}}), names))
+    assert len({space.running(name)["metadata"]["annotations"][ALLOCATED] for name in names}) == 4
+    assert space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=type=Warning")["items"] == []
+
+
+@pytest.mark.parametrize(
+    ("asks", "message"),
+    [
+        ({"gpu": 2, "mem": 100}, "needs 2 physical cards, the largest node has 1"),
+        ({"gpu": 1}, "leaving out nvidia.com/gpumem asks for a whole card"),
+    ],
+)
+def test_the_event_clears_up_what_a_count_means(rig, space, asks, message):
+    rig.place(share(1000, name="old"), rig.add_node())
+    rig.submit(pod(container(**asks)))
+    assert message in space.waiting_event("p", message)
+
+
+def test_a_waiting_pod_starts_when_a_node_registers_its_cards(rig, space):
+    [node] = rig.start_nodes("")
+    rig.submit(share(1000))
+    space.waiting_event("p", "node unregistered")
+    rig.start_plugin(node, "--emulate=1xT4")
+    space.running("p")
+
+
+def test_a_hung_plugin_expires_and_a_live_one_does_not_whatever_the_clocks_say(rig, space, plane):
+    live, hung = rig.start_nodes("", "")
+    plugins = [rig.start_plugin(node, "--emulate=1xA30", env={"TZ": "EST5"}) for node in (live, hung)]
+    for node in (live, hung):
+        rig.wait_for_cards(node)
+    rig.place(share(3000, name="old"), hung)
+    space.running("old")
+    rig.start_scheduler("--handshake-timeout=3s", env={"TZ": "CST-8"})
+
+    plane.processes[plugins[1]].send_signal(signal.SIGSTOP)
+    space.annotate_node(live, {HANDSHAKE: "Requesting_2001-01-01 00:00:00"})
+    space.annotate_node(hung, {HANDSHAKE: "Requesting_2099-01-01 00:00:00"})
+    created = rig.unscheduled(share(1000))
+    assert eventually(lambda: rig.filter(created, hung)["FailedNodes"])[hung].startswith("NodePluginDown")
+    assert (rig.filter(created, live)["NodeNames"], rig.used_mib(hung)) == ([live], 3000)
+
+    plane.processes.stop(plugins[1])
+    rig.start_plugin(hung, "--emulate=1xA30")
+    eventually(lambda: rig.filter(created, hung)["NodeNames"])
 
 
 @pytest.mark.parametrize(("policy", "same_node"), [("binpack", True), ("spread", False)])
@@ -79,7 +140,8 @@ def test_a_node_of_an_old_plugin_is_asked_and_is_usable_only_while_it_reports(ri
     space.waiting_event("p", "NodePluginDown: the device plugin has stopped")
     space.annotate_node(node, {HANDSHAKE: "Reported 2024-09-28 10:00:00.123456789 +0000 UTC m=+30.1"})
     assert rig.assignment("p") == "GPU-a,NVIDIA,16384,0:;"
-    eventually(lambda: space.node_annotation(node, HANDSHAKE).startswith("Requesting_"))
+    new = rig.add_node(annotations={REGISTER: text, HANDSHAKE: "Reported 2024-09-28 10:00:00"})
+    eventually(lambda: space.node_annotation(new, HANDSHAKE).startswith("Requesting_"))
 
 
 def test_a_pod_without_a_gpu_that_names_our_scheduler_is_bound_without_the_lock(rig, space):

@@ -2,11 +2,11 @@
 
 import time
 
+from placement.inventory import read_inventory
 from placement.ledger import Ledger
 from protocol.booking import read_booking
 from protocol.family import by_name
 from protocol.refusals import Refusal
-from scheduler.inventory import read_inventory
 from scheduler.settings import SchedulerSettings
 from tests.builders import ALLOCATED, as_node, as_pod, share, unique
 from vendors.nvidia.family import Nvidia
@@ -15,7 +15,7 @@ SETTINGS = SchedulerSettings(by_name(Nvidia()))
 
 
 def inventory_of(raw_node):
-    return read_inventory(as_node(raw_node), SETTINGS.families, is_alive=lambda *_: True)
+    return read_inventory(as_node(raw_node), SETTINGS.families)
 
 
 def ledger_of(*nodes, running=(), clock=time.monotonic):

@@ -1,16 +1,20 @@
 """Tests that take `machine` are the contract that real and emulated cards both keep."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 
 from protocol.devices import Amount, Grant, Kind
 from protocol.errors import InputError
-from vendors.driver import DriverError
+from vendors.driver import DeviceNode, DriverError, Handover, Mount
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
 from vendors.nvidia.health import FIRST_QUARANTINE_S, XidRules
+from vendors.nvidia.listing import Listing
+from vendors.nvidia.sharing import Sharing
 
 
 @pytest.fixture
@@ -45,7 +49,7 @@ def test_cards_are_discovered(machine, open_driver):
 
 def test_scaling_is_applied_to_what_is_registered(machine, open_driver):
     machine.install("H100-80GB")
-    [device] = open_driver(machine, split_count=4, memory_scaling=1.5, core_scaling=1.15).poll()
+    [device] = open_driver(machine, sharing=Sharing(4, 1.5, 1.15)).poll()
     assert device.kind.capacity == Amount(4, 122338, 1150)
 
 
@@ -79,24 +83,85 @@ def test_all_cards_go_and_come_with_the_driver(machine, open_driver):
     assert faults(driver) == ["", ""]
 
 
+def handed_over(driver):
+    """The second card, then the first."""
+    first, second = driver.poll()
+    return driver.hand_over([Grant(second.id, Amount(1, 3000, 300)), Grant(first.id, Amount(1, 5000, 300))])
+
+
 def test_what_a_container_gets(machine, open_driver):
-    machine.install("A30")
-    grants = [Grant("GPU-b", Amount(1, 3000, 300)), Grant("GPU-a", Amount(1, 5000, 300))]
-    plain = dict(open_driver(machine).hand_over(grants).env)
+    machine.install("A30", "A30")
+    first, second = open_driver(machine).poll()
+    handover = handed_over(open_driver(machine))
+    plain = handover.env
+    assert handover == Handover(plain)
     assert re.fullmatch(r"/usr/local/vgpu/[0-9a-f-]{36}\.cache", plain.pop("CUDA_DEVICE_MEMORY_SHARED_CACHE"))
     assert plain == {
-        "NVIDIA_VISIBLE_DEVICES": "GPU-b,GPU-a",
+        "NVIDIA_VISIBLE_DEVICES": f"{second.id},{first.id}",
         "CUDA_DEVICE_MEMORY_LIMIT_0": "3000m",
         "CUDA_DEVICE_MEMORY_LIMIT_1": "5000m",
         "CUDA_DEVICE_SM_LIMIT": "30",
         "LIBCUDA_LOG_LEVEL": "1",
     }
-    tuned = open_driver(machine, memory_scaling=2, disable_core_limit=True, features=("GDS",)).hand_over(grants).env
+    tuned = handed_over(
+        open_driver(machine, sharing=Sharing(memory_scaling=2), disable_core_limit=True, features=("GDS",))
+    ).env
     assert {name: value for name, value in tuned.items() if name not in plain and "CACHE" not in name} == {
         "CUDA_OVERSUBSCRIBE": "true",
         "GPU_CORE_UTILIZATION_POLICY": "disable",
         "NVIDIA_GDS": "enabled",
     }
+
+
+def test_the_device_list_strategies(machine, open_driver, tmp_path):
+    machine.install("A30", "A30")
+
+    def under(*strategies):
+        return handed_over(
+            open_driver(machine, listing=Listing(strategies, by_index=True, cdi_folder=tmp_path / "cdi"))
+        )
+
+    assert under("envvar").env["NVIDIA_VISIBLE_DEVICES"] == "1,0"
+    mounted = under("volume-mounts")
+    assert mounted.env["NVIDIA_VISIBLE_DEVICES"] == "/var/run/nvidia-container-devices"
+    assert mounted.mounts == [Mount(f"/var/run/nvidia-container-devices/{index}", "/dev/null") for index in (1, 0)]
+
+    cdi, names = under("cdi-annotations", "cdi-cri"), [f"k8s.device-plugin.nvidia.com/gpu={index}" for index in (1, 0)]
+    [(key, value)] = cdi.annotations.items()
+    assert (key[:-36], value, cdi.cdi_devices) == ("cdi.k8s.io/nvidia-device-plugin_", ",".join(names), names)
+    assert ("NVIDIA_VISIBLE_DEVICES" in cdi.env, cdi.env["CUDA_DEVICE_MEMORY_LIMIT_0"]) == (False, "3000m")
+    spec = json.loads((tmp_path / "cdi/k8s.device-plugin.nvidia.com-gpu.json").read_text())
+    assert {f"{spec['kind']}={device['name']}" for device in spec["devices"]} == set(names)
+
+
+def test_device_nodes_and_libraries_are_named_by_their_paths_on_the_host(nvml_machine, open_driver, tmp_path):
+    nvml_machine.install("A30", "A30")
+    for file in ("dev/nvidiactl", "usr/lib64/libcuda.so.550.54.15", "usr/lib64/libother.so.1"):
+        (tmp_path / "root" / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "root" / file).touch()
+    (tmp_path / "root/lib64").symlink_to("usr/lib64")
+    roots = {"driver_root": Path("/host"), "dev_root": Path("/host"), "mounted_root": tmp_path / "root"}
+    listing = Listing(("cdi-cri",), pass_device_specs=True, cdi_folder=tmp_path, **roots)
+    nodes = handed_over(open_driver(nvml_machine, listing=listing)).device_nodes
+    # The fake's minor numbers are its indexes plus 4.
+    expected = [DeviceNode(f"/dev/{name}", f"/host/dev/{name}") for name in ("nvidiactl", "nvidia5", "nvidia4")]
+    assert [nodes[0], *nodes[-2:]] == expected
+    common = json.loads((tmp_path / "k8s.device-plugin.nvidia.com-gpu.json").read_text())["containerEdits"]
+    assert [mount["hostPath"] for mount in common["mounts"]] == ["/host/usr/lib64/libcuda.so.550.54.15"]
+    assert common["hooks"][0]["args"] == ["nvidia-cdi-hook", "update-ldcache", "--folder=/usr/lib64"]
+
+
+def test_hidden_cards_are_not_listed(machine, open_driver):
+    machine.install("A30", "A30", "A30")
+    first, _, third = open_driver(machine).poll()
+    assert open_driver(machine, hidden=frozenset({first.id, "1"})).poll() == [third]
+
+
+def test_a_card_whose_memory_nvml_cannot_report_gets_the_configured_size(nvml_machine, clock):
+    nvml_machine.install("A30", "A30", states={0: "nomem"})
+    source = nvml_machine.source(clock, fallback_memory_mib=5000)
+    assert [card.memory_mib for card in source.read()] == [5000, 24576]
+    source.close()
 
 
 def test_a_missing_driver_is_named_and_found_later(nvml_machine, open_driver):
@@ -191,7 +256,8 @@ def test_layout_files_as_people_save_them(tmp_path, data):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "Expected `object`, got `null`"),
+        ("", "it is empty"),
+        ("cards: [{model: T4, Model: A30}]", "key 'model' is given twice"),
         ("cards: [{model: V100}]", "unknown model 'V100'; use one of T4, A30"),
         ("cards: [{model: T4, cuont: 2}]", r"unknown field `cuont` - at `\$.cards\[0\]`"),
         ("cards: [{model: T4, count: 100}, {model: T4, count: 100}]", "from 1 to 128 cards"),

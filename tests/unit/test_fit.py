@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from placement.explain import refusal_messages
@@ -8,10 +10,12 @@ from protocol.booking import plan_booking
 from protocol.devices import Amount, Device, Kind, Offer
 from protocol.objects import Role
 from protocol.policy import Policy
+from protocol.quota import Account
 from protocol.refusals import Reason
 from protocol.requests import Claim, Demand, Request
 from tests.builders import ALLOCATED, LOCK, REGISTER, as_pod, card, container, init, node, pod, share, sidecar
 from tests.unit.ledgers import fitter_for, holding, ledger_of, placed
+from vendors.nvidia.family import Nvidia
 
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
 NUMA_BIND = {"nvidia.com/numa-bind": "true"}
@@ -183,6 +187,21 @@ def test_card_policies(annotations, expected):
     assert placed(ledger, share(1000, annotations=annotations)) == [[(expected, 1000, 0)]]
 
 
+@pytest.mark.parametrize(
+    ("count", "corrupt", "expected"), [(1, False, "b"), (2, False, "ca"), (3, False, "dca"), (2, True, "dc")]
+)
+def test_topology_aware_takes_the_best_linked_set_or_the_loneliest_card(count, corrupt, expected):
+    pairs = {"ac": 230, "cd": 50, "ad": 30, "ab": 10}
+    scores = [
+        {"uuid": f"GPU-{one}", "score": {f"GPU-{pair.replace(one, '')}": n for pair, n in pairs.items() if one in pair}}
+        for one in "abcd"
+    ]
+    annotations = {"hami.io/node-nvidia-score": "{" if corrupt else json.dumps(scores)}
+    ledger = ledger_of(node(*(card(f"GPU-{name}") for name in "abcd"), annotations=annotations))
+    [cards] = placed(ledger, share(1000, gpu=count, annotations={CARD_POLICY: "topology-aware"}))
+    assert "".join(card_id[-1] for card_id, _, _ in cards) == expected
+
+
 @pytest.mark.parametrize(("policy", "order"), [("binpack", "bca"), ("spread", "acb"), ("Spread", "bca")])
 def test_node_policies(policy, order):
     running = [holding("GPU-a", 12000, on="b"), holding("GPU-a", 6000, on="c")]
@@ -236,6 +255,8 @@ def test_nodes_with_one_cause_share_the_message_of_the_best():
 
 def test_the_same_fit_serves_a_family_with_hardware_partitions():
     class Quarters:
+        names = Nvidia().names
+
         def offers(self, kind, request):
             return [Offer(Amount(1, 1, 0, mask=1 << start), profile="quarter") for start in range(4)]
 
@@ -243,14 +264,14 @@ def test_the_same_fit_serves_a_family_with_hardware_partitions():
             return ""
 
     def asking(count):
-        return Fitter(Demand((Claim("main", Role.APP, Request("Q", count)),)), Policy(), {"Q": Quarters()})
+        return Fitter(Demand((Claim("main", Role.APP, Request("Q", count)),)), Policy(), {"Q": Quarters()}, Account())
 
     ledger = Ledger(clock=lambda: 0)
     ledger.set_inventory("n1", Inventory((Device("q0", Kind("Q", "q", "slices", Amount(9, 9))),)))
     [(_, assignment)] = ledger.fits(asking(3), ["n1"])
     assert [grant.cost.mask for grant in assignment[0]] == [1, 2, 4]
 
-    ledger.charge("three", plan_booking(as_pod(pod()), "n1", asking(3).demand, assignment))
+    ledger.charge("three", plan_booking(as_pod(pod()), "n1", asking(3).demand, assignment, {}))
     assert ledger.place(asking(2), "n1")[:3] == (Reason.TOO_FEW_FIT, 2, 1)
     assert ledger.reserve(as_pod(pod()), asking(1), ["n1"]).assignment[0][0].cost.mask == 8
     assert ledger.place(asking(1), "n1").reason is Reason.CARD_PLACEMENT

@@ -10,12 +10,14 @@ from copy import deepcopy
 
 import pytest
 
+from kube.events import EventWriter
 from kube.nodelock import NodeLocks
 from placement.ledger import Ledger, State
 from protocol.assignment import encode_for_pod
 from protocol.errors import InputError
 from protocol.refusals import Refusal
 from scheduler.extender import Extender
+from scheduler.journal import Journal
 from scheduler.tracker import PodTracker
 from scheduler.waiting import WaitingPods
 from scheduler.wire import FilterArgs
@@ -39,7 +41,7 @@ class World:
     def restart(self):
         self.ledger = Ledger(clock=lambda: self.now)
         waiting = WaitingPods()
-        self.extender = Extender(SETTINGS, self.ledger, waiting)
+        self.extender = Extender(SETTINGS, self.ledger, waiting, Journal(EventWriter(None, component="")))
         self.tracker = PodTracker(SETTINGS, self.ledger, NodeLocks(None, timeout_s=1), waiting)
         self.queued, self.in_flight = {}, {}
         for name in CARDS:

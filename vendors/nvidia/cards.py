@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from vendors.driver import Process
+
+LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib")
+
 
 @dataclass(frozen=True)
 class Card:
@@ -13,6 +17,10 @@ class Card:
     memory_mib: int
     numa: int = 0
     fault: str = ""
+    minor: int | None = None
+    """Of its device node, if it has one."""
+    driver_version: str = ""
+    processes: tuple[Process, ...] = ()
 
 
 class CardSource(Protocol):

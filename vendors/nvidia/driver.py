@@ -1,21 +1,24 @@
 """NVIDIA's node driver: cards as they are registered, and what a container is given."""
 
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind
+from protocol.devices import Device, Grant
 from protocol.family import Names
-from vendors.driver import DriverError, Handover
+from vendors.driver import DriverError, Handover, Process
 from vendors.nvidia.cards import Card, CardSource
-from vendors.nvidia.family import CORE_POLICY_VARIABLE, FAMILY, SHARED_MODE, VISIBLE_DEVICES
+from vendors.nvidia.family import CORE_POLICY_VARIABLE
+from vendors.nvidia.listing import Listing
+from vendors.nvidia.sharing import Sharing
 
 
 @dataclass(frozen=True)
 class DriverSettings:
-    split_count: int = 10
-    memory_scaling: float = 1.0
-    core_scaling: float = 1.0
+    sharing: Sharing = field(default_factory=Sharing)
+    listing: Listing = field(default_factory=Listing)
+    hidden: frozenset[str] = frozenset()
+    """UUIDs and indexes of cards that neither the kubelet nor the scheduler is told of."""
     disable_core_limit: bool = False
     log_level: int = 1
     hook_path: str = "/usr/local"
@@ -30,49 +33,58 @@ class NvidiaDriver:
         self._source = source
         self._settings = settings
         self._known: dict[str, Card] = {}
+        self._hidden = set(settings.hidden)
+        self._in_cdi_spec: list[tuple[object, ...]] = []
 
     def poll(self) -> Sequence[Device]:
         absence = "the driver no longer lists it"
         try:
-            present = {card.uuid: card for card in self._source.read()}
+            present = self._read()
         except DriverError as error:
             if not self._known:
                 raise
             present, absence = {}, str(error)
         if not present and not self._known:
-            raise DriverError("NVIDIA's driver lists no usable GPU; check `nvidia-smi -L` on the node")
-        self._known |= present
-        cards = (card if card.uuid in present else replace(card, fault=absence) for card in self._known.values())
-        return [self._device(card) for card in cards]
+            raise DriverError("NVIDIA's driver lists no usable GPU; check `nvidia-smi -L` and `filterdevices`")
+        self._known = {key: replace(card, fault=absence, processes=()) for key, card in self._known.items()} | present
+        kind = self._settings.sharing.kind
+        return [Device(c.uuid, kind(c.name, c.memory_mib), c.index, c.numa, c.fault) for c in self._known.values()]
+
+    def processes(self) -> Mapping[str, Sequence[Process]]:
+        return {card.uuid: card.processes for card in self._known.values()}
 
     def hand_over(self, grants: Sequence[Grant]) -> Handover:
         settings = self._settings
-        env = {
-            VISIBLE_DEVICES: ",".join(grant.device_id for grant in grants),
+        handover = settings.listing.hand_over([self._known[grant.device_id] for grant in grants])
+        handover.env |= {
             **{f"CUDA_DEVICE_MEMORY_LIMIT_{i}": f"{grant.cost.memory_mib}m" for i, grant in enumerate(grants)},
             "CUDA_DEVICE_SM_LIMIT": str(grants[0].cost.cores),
             "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{settings.hook_path}/vgpu/{uuid.uuid4()}.cache",
             "LIBCUDA_LOG_LEVEL": str(settings.log_level),
             **{f"NVIDIA_{feature}": "enabled" for feature in settings.features},
         }
-        if settings.memory_scaling > 1:
-            env["CUDA_OVERSUBSCRIBE"] = "true"
+        if settings.sharing.memory_scaling > 1:
+            handover.env["CUDA_OVERSUBSCRIBE"] = "true"
         if settings.disable_core_limit:
-            env[CORE_POLICY_VARIABLE] = "disable"
-        return Handover(env)
+            handover.env[CORE_POLICY_VARIABLE] = "disable"
+        return handover
 
     def close(self) -> None:
         self._source.close()
 
-    def _device(self, card: Card) -> Device:
-        settings = self._settings
-        cores = _scaled(100, settings.core_scaling)
-        capacity = Amount(
-            settings.split_count, _scaled(card.memory_mib, settings.memory_scaling), cores * MILLI_PER_CORE
-        )
-        model = card.name if card.name.startswith(FAMILY) else f"{FAMILY}-{card.name}"
-        return Device(card.uuid, Kind(FAMILY, model, SHARED_MODE, capacity), card.index, card.numa, card.fault)
-
-
-def _scaled(amount: int, factor: float) -> int:
-    return int(round(amount * factor, 6))  # Plain truncation would make 100 x 1.15 into 114.
+    def _read(self) -> dict[str, Card]:
+        cards = self._source.read()
+        # Indexes shift when a card leaves the bus, so an index hides only the card that first had it.
+        self._hidden |= {
+            card.uuid for card in cards if str(card.index) in self._hidden and card.uuid not in self._known
+        }
+        shown = [card for card in cards if card.uuid not in self._hidden]
+        listing = self._settings.listing
+        described: list[tuple[object, ...]] = [(c.uuid, c.index, c.minor, c.driver_version) for c in shown]
+        if listing.uses_cdi and described != self._in_cdi_spec:
+            try:
+                listing.write_cdi_spec(shown)
+            except OSError as error:
+                raise DriverError(f"cannot write the CDI spec: {error}; mount {listing.cdi_folder} writable") from None
+            self._in_cdi_spec = described
+        return {card.uuid: card for card in shown}

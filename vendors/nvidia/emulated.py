@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from protocol.errors import InputError
-from vendors.driver import DriverError
+from vendors.driver import DriverError, Process
 from vendors.layout import read_layout
 from vendors.nvidia.cards import Card
 
@@ -47,5 +47,7 @@ class EmulatedCards:
             numa = usual_numa if group.numa is None else group.numa
             digest = hashlib.sha256(f"{self._node_name}/{index}".encode()).digest()
             card_id = f"GPU-{uuid.UUID(bytes=digest[:16])}"
-            cards.append(Card(card_id, index, name, group.memory_mib or memory_mib, numa, group.fault))
+            strangers = (Process(None, group.foreign_mib),) if group.foreign_mib else ()
+            memory_mib = group.memory_mib or memory_mib
+            cards.append(Card(card_id, index, name, memory_mib, numa, group.fault, processes=strangers))
         return cards

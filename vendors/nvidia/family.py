@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from protocol.devices import MILLI_PER_CORE, Amount, Kind, Offer
+from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError, quoted
 from protocol.family import Completion, Names
 from protocol.objects import Container
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
+from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
 from protocol.text import INT32_MAX, comma_list, is_true
+from vendors.nvidia.sharing import FAMILY, SHARED_MODE, Sharing
 
-FAMILY = "NVIDIA"
-SHARED_MODE = "hami-core"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 CORE_POLICY_VARIABLE = "GPU_CORE_UTILIZATION_POLICY"
 CORE_POLICIES = ("default", "force", "disable")
+LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 
 _SHAREABLE_MODES = (SHARED_MODE, "mps")  # To HAMi's plugin, "mps" is only a label on a shared card.
 _ALL_COMPUTE = 100 * MILLI_PER_CORE
@@ -39,6 +40,8 @@ class NvidiaSettings:
     overwrite_env: bool = False
     core_policy: str = "default"
     runtime_class: str = ""
+    sharing: Sharing = field(default_factory=Sharing)
+    """What the plugin of a node that does not exist yet will use."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,11 @@ class Nvidia:
             family=FAMILY,
             count_resource=settings.count_resource,
             share_resources=frozenset({*shares, settings.priority_resource}),
+            memory_resource=settings.memory_resource,
+            cores_resource=settings.cores_resource,
+            memory_unit_mib=settings.memory_factor,
+            foreign_memory="slicewise.io/node-nvidia-foreign-memory",
+            link_scores="hami.io/node-nvidia-score",
             register="hami.io/node-nvidia-register",
             handshake="hami.io/node-handshake",
             allocated="hami.io/vgpu-devices-allocated",
@@ -146,6 +154,16 @@ class Nvidia:
         if request.memory_percent == 100:  # A whole card, however its cores are scaled.
             return (Offer(Amount(1, memory_mib, min(_ALL_COMPUTE, capacity.compute_milli)), needs_idle=True),)
         return (Offer(Amount(1, memory_mib, _ALL_COMPUTE), needs_idle=capacity.compute_milli == _ALL_COMPUTE),)
+
+    def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
+        """The labels are those of NVIDIA's GPU Feature Discovery, which writes a name's spaces as dashes."""
+        count, memory_mib = (whole_quantity(labels.get(f"nvidia.com/gpu.{key}", "")) for key in ("count", "memory"))
+        if not count or not memory_mib or count > MAX_DEVICES or memory_mib >= _BYTES_FROM:
+            return ()
+        product = labels.get("nvidia.com/gpu.product", "")
+        # Only the dashes within a name such as A100-SXM4-40GB are real, so selectors are offered both spellings.
+        kind = self._settings.sharing.kind(f"{product} ({product.replace('-', ' ')})", memory_mib)
+        return [Device(f"GPU-template-{index}", kind, index) for index in range(count)]
 
     def advice(self, request: Request, refusal: Refusal) -> str:
         if (refusal.others or refusal).reason is Reason.CARD_MEMORY and request.memory_percent == 100:

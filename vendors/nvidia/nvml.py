@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from vendors.driver import DriverError
-from vendors.nvidia.cards import Card
+from vendors.driver import DriverError, Process
+from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.health import Quarantine, XidRules
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LIBRARY = "libnvidia-ml.so.1"
-_LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib")
 _REOPEN_INTERVAL_S = 10.0
 _EVENTS_PER_READ = 1000
 
@@ -32,11 +31,14 @@ class NvmlCards:
         *,
         rules: XidRules,
         driver_root: Path | None = None,
+        fallback_memory_mib: int = 0,
         sysfs: Path = Path("/sys"),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._rules = rules
         self._driver_root = driver_root
+        self._fallback_memory_mib = fallback_memory_mib
+        self._driver_version = ""
         self._sysfs = sysfs
         self._clock = clock
         self._quarantine = Quarantine(clock)
@@ -78,12 +80,13 @@ class NvmlCards:
         self._load_from_driver_root()
         pynvml.nvmlInit()
         self._open = True
+        self._driver_version = _if_supported(pynvml.nvmlSystemGetDriverVersion, "")
         if not self._rules.off:
             self._events = _if_supported(pynvml.nvmlEventSetCreate, None)
 
     def _load_from_driver_root(self) -> None:
         """pynvml asks for the library by its bare name, which the loader then matches to the copy loaded here."""
-        paths = [self._driver_root / folder / _LIBRARY for folder in _LIBRARY_FOLDERS if self._driver_root]
+        paths = [self._driver_root / folder / _LIBRARY for folder in LIBRARY_FOLDERS if self._driver_root]
         if path := next((path for path in paths if os.access(path, os.F_OK)), None):
             try:
                 ctypes.CDLL(str(path))
@@ -94,13 +97,26 @@ class NvmlCards:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             uuid = pynvml.nvmlDeviceGetUUID(handle)
-            memory = _if_supported(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle), None)
-            if memory is None:
-                self._complain(f"card {index} is left out, because NVML cannot report its memory")
+            memory_mib = _if_supported(
+                lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total // 2**20, self._fallback_memory_mib
+            )
+            if not memory_mib:
+                self._complain(
+                    f"card {index} is left out: NVML cannot report its memory; set preConfiguredDeviceMemory"
+                )
                 return None
             self._subscribe(uuid, handle)
-            name = pynvml.nvmlDeviceGetName(handle)
-            card = Card(uuid, index, name, memory.total // 2**20, self._numa(handle), self._fault(uuid, handle))
+            card = Card(
+                uuid=uuid,
+                index=index,
+                name=pynvml.nvmlDeviceGetName(handle),
+                memory_mib=memory_mib,
+                numa=self._numa(handle),
+                fault=self._fault(uuid, handle),
+                minor=_if_supported(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None),
+                driver_version=self._driver_version,
+                processes=_processes(handle),
+            )
         except pynvml.NVMLError as error:
             self._reopen_soon()
             if (known := self._last_seen.get(index)) is None:
@@ -153,6 +169,15 @@ class NvmlCards:
         if message not in self._complaints:
             self._complaints.add(message)
             log.warning("%s", message)
+
+
+def _processes(handle: Any) -> tuple[Process, ...]:
+    """A card whose processes cannot be listed still works."""
+    memory_mib: dict[int, int] = {}
+    for ask in (pynvml.nvmlDeviceGetComputeRunningProcesses_v3, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3):
+        with suppress(pynvml.NVMLError):
+            memory_mib |= {process.pid: (process.usedGpuMemory or 0) // 2**20 for process in ask(handle)}
+    return tuple(map(Process._make, memory_mib.items()))
 
 
 def _if_supported(call: Callable[[], T], otherwise: T) -> T:

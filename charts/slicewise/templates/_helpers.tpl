@@ -43,7 +43,7 @@ capabilities:
 
 {{/* A CEL list of the pod annotations that only we may write. */}}
 {{- define "slicewise.systemAnnotations" -}}
-{{ list "hami.io/bind-phase" "hami.io/bind-time" "hami.io/vgpu-devices-allocated" "hami.io/vgpu-devices-to-allocate" "hami.io/vgpu-mig-allocations" "hami.io/vgpu-node" "hami.io/vgpu-time" "slicewise.io/retry" | toJson }}
+{{ list "hami.io/bind-phase" "hami.io/bind-time" "hami.io/vgpu-devices-allocated" "hami.io/vgpu-devices-to-allocate" "hami.io/vgpu-mig-allocations" "hami.io/vgpu-node" "hami.io/vgpu-time" "slicewise.io/quota-scope" "slicewise.io/retry" | toJson }}
 {{- end }}
 
 {{/* CEL: all containers of the pod. */}}
@@ -54,4 +54,14 @@ capabilities:
 {{/* CEL: container c has a limit on one of the listed resources. */}}
 {{- define "slicewise.limitsAny" -}}
 c.?resources.?limits.orValue({}).exists(resource, resource in {{ toJson . }})
+{{- end }}
+
+{{/* Takes a list: the root context, and the templates whose change must roll a pod. */}}
+{{- define "slicewise.checksum" -}}
+{{- $root := first . }}
+{{- $text := "" }}
+{{- range rest . }}
+{{- $text = print $text (include (printf "%s/%s" $root.Template.BasePath .) $root) }}
+{{- end -}}
+checksum/config: {{ sha256sum $text }}
 {{- end }}

@@ -2,6 +2,9 @@
 {{- if $plugin.enabled }}
 {{- $id := list . "device-plugin" }}
 {{- $kubeletDir := clean $plugin.pluginPath | dir }}
+{{- $usesCdi := contains "cdi-" $plugin.deviceListStrategy }}
+{{- /* A CDI spec names the driver's files by their paths on the host. */}}
+{{- $driverRoot := $plugin.nvidiaDriverRoot | default ($usesCdi | ternary "/" "") }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -15,8 +18,11 @@ spec:
       labels:
         {{- include "slicewise.selector" $id | nindent 8 }}
         hami.io/webhook: ignore
+      annotations:
+        {{- include "slicewise.checksum" (list . "device-config.yaml") | nindent 8 }}
     spec:
       serviceAccountName: {{ include "slicewise.name" $id }}
+      hostPID: {{ $plugin.hostPID }}
       priorityClassName: {{ $plugin.priorityClassName | quote }}
       {{- with $plugin.runtimeClassName }}
       runtimeClassName: {{ quote . }}
@@ -29,12 +35,15 @@ spec:
           {{- include "slicewise.image" . | nindent 10 }}
           args:
             - device-plugin
-            - --resource-name={{ .Values.resourceName }}
-            - --device-split-count={{ int $plugin.deviceSplitCount }}
-            - --device-memory-scaling={{ $plugin.deviceMemoryScaling }}
-            - --device-cores-scaling={{ $plugin.deviceCoreScaling }}
-            - --disable-core-limit={{ $plugin.disablecorelimit }}
-            - --libcuda-log-level={{ int .Values.devices.nvidia.libCudaLogLevel }}
+            - --config-file=/device-config/device-config.yaml
+            - {{ printf "--device-list-strategy=%s" $plugin.deviceListStrategy | quote }}
+            - --pass-device-specs={{ $plugin.passDeviceSpecsEnabled }}
+            {{- with $plugin.nvidiaDriverRoot }}
+            - {{ printf "--nvidia-driver-root=%s" . | quote }}
+            {{- end }}
+            {{- with $plugin.nvidiaHookPath }}
+            - {{ printf "--nvidia-cdi-hook-path=%s" . | quote }}
+            {{- end }}
             - {{ printf "--hook-path=%s" .Values.global.gpuHookPath | quote }}
             - --state-dir=/state
             {{- with $plugin.emulate }}
@@ -64,7 +73,12 @@ spec:
             - { name: device-plugins, mountPath: /var/lib/kubelet/device-plugins }
             - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
             - { name: state, mountPath: /state }
-            {{- if $plugin.nvidiaDriverRoot }}
+            - { name: device-config, mountPath: /device-config, readOnly: true }
+            - { name: node-config, mountPath: /config, readOnly: true }
+            {{- if $usesCdi }}
+            - { name: cdi, mountPath: /var/run/cdi }
+            {{- end }}
+            {{- if $driverRoot }}
             # A driver container may mount its root after we have started.
             - { name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer }
             {{- end }}
@@ -75,7 +89,17 @@ spec:
           hostPath: { path: {{ printf "%s/pod-resources" $kubeletDir | quote }}, type: DirectoryOrCreate }
         - name: state
           hostPath: { path: {{ printf "%s/slicewise" $kubeletDir | quote }}, type: DirectoryOrCreate }
-        {{- with $plugin.nvidiaDriverRoot }}
+        - name: device-config
+          configMap:
+            name: {{ include "slicewise.name" (list . "scheduler-device") }}
+        - name: node-config
+          configMap:
+            name: {{ $plugin.nodeConfiguration.externalConfigName | default (include "slicewise.name" $id) }}
+        {{- if $usesCdi }}
+        - name: cdi
+          hostPath: { path: /var/run/cdi, type: DirectoryOrCreate }
+        {{- end }}
+        {{- with $driverRoot }}
         - name: driver-root
           hostPath: { path: {{ quote . }}, type: Directory }
         {{- end }}

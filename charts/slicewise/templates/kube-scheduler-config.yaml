@@ -7,7 +7,11 @@ data:
     apiVersion: kubescheduler.config.k8s.io/v1
     kind: KubeSchedulerConfiguration
     leaderElection:
-      leaderElect: true
+      leaderElect: {{ .Values.scheduler.leaderElect }}
+      # A leader that vanishes is replaced within the duration and two retries.
+      leaseDuration: 12s
+      renewDeadline: 9s
+      retryPeriod: 1500ms
       resourceName: {{ .Values.schedulerName | quote }}
       resourceNamespace: {{ .Release.Namespace | quote }}
     clientConnection:
@@ -30,7 +34,13 @@ data:
               defaultConstraints: []
     extenders:
       # No managedResources: a pod whose resources were all missing from such a list would be bound without us.
+      {{- if .Values.scheduler.certManager.enabled }}
+      - urlPrefix: https://127.0.0.1:8080
+        enableHTTPS: true
+        tlsConfig: { insecure: true } # the pod's own loopback, which the certificate does not name
+      {{- else }}
       - urlPrefix: http://127.0.0.1:8080
+      {{- end }}
         filterVerb: filter
         prioritizeVerb: prioritize
         preemptVerb: preempt

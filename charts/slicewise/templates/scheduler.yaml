@@ -4,12 +4,17 @@
 {{- range $key, $value := $scheduler.nodeLabelSelector }}
 {{- $nodeLabels = append $nodeLabels (printf "%s=%v" $key $value) }}
 {{- end }}
+{{- if and (gt (int $scheduler.replicas) 1) (not $scheduler.leaderElect) }}
+{{- fail "several replicas would over-commit cards without scheduler.leaderElect; turn it on, or set scheduler.replicas to 1" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "slicewise.metadata" $id | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ int $scheduler.replicas }}
+  strategy:
+    type: {{ $scheduler.leaderElect | ternary "RollingUpdate" "Recreate" }}
   selector:
     matchLabels:
       {{- include "slicewise.selector" $id | nindent 6 }}
@@ -19,13 +24,22 @@ spec:
         {{- include "slicewise.selector" $id | nindent 8 }}
         hami.io/webhook: ignore
       annotations:
-        checksum/config: {{ include (print .Template.BasePath "/kube-scheduler-config.yaml") . | sha256sum }}
+        {{- include "slicewise.checksum" (list . "kube-scheduler-config.yaml" "device-config.yaml") | nindent 8 }}
     spec:
       serviceAccountName: {{ include "slicewise.name" $id }}
       priorityClassName: {{ $scheduler.priorityClassName | quote }}
       imagePullSecrets: {{ include "slicewise.pullSecrets" . }}
       nodeSelector: {{ toJson $scheduler.nodeSelector }}
       tolerations: {{ toJson $scheduler.tolerations }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "slicewise.selector" $id | nindent 20 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -40,7 +54,15 @@ spec:
             - --http_bind=127.0.0.1:8080
             - --webhook-bind=:8443
             - --metrics-bind-address=:9395
+            {{- if $scheduler.trials.enabled }}
+            - --trial-bind=:8090
+            {{- end }}
+            {{- if $scheduler.certManager.enabled }}
+            - --cert_file=/tls/tls.crt
+            - --key_file=/tls/tls.key
+            {{- else }}
             - --webhook-secret={{ .Release.Namespace }}/{{ include "slicewise.name" (list . "webhook") }}
+            {{- end }}
             - --webhook-configuration={{ include "slicewise.name" (list . "webhook") }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --node-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
@@ -49,20 +71,20 @@ spec:
             - --node-lock-timeout={{ $scheduler.nodeLockExpire }}
             - --force-overwrite-default-scheduler={{ $scheduler.forceOverwriteDefaultScheduler }}
             - --allow-privileged={{ $scheduler.allowPrivileged }}
-            - --overwrite-env={{ $scheduler.overwriteEnv }}
-            - --default-mem={{ int $scheduler.defaultMem }}
-            - --default-cores={{ int $scheduler.defaultCores }}
-            - --default-gpu={{ int $scheduler.defaultGPUNum }}
-            - --gpu-core-policy={{ .Values.devices.nvidia.gpuCorePolicy }}
-            - {{ printf "--runtime-class-name=%s" (.Values.devicePlugin.runtimeClassName | default "") | quote }}
-            - --resource-name={{ .Values.resourceName }}
-            - --resource-mem={{ .Values.resourceMem }}
-            - --resource-mem-percentage={{ .Values.resourceMemPercentage }}
-            - --resource-cores={{ .Values.resourceCores }}
-            - --resource-priority={{ .Values.resourcePriority }}
+            - --release-init-early={{ $scheduler.releaseInitEarly }}
+            - --subtract-foreign-memory={{ $scheduler.subtractForeignMemory }}
+            - --legacy-metrics={{ .Values.legacyMetrics }}
+            - --leader-elect={{ $scheduler.leaderElect }}
+            - --device-config-file=/device-config/device-config.yaml
             {{- range $scheduler.extender.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+            - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+          lifecycle:
+            preStop:
+              sleep: { seconds: 3 } # until the API server has stopped sending pods to this replica
           ports:
             - { name: webhook, containerPort: 8443 }
             - { name: metrics, containerPort: 9395 }
@@ -76,6 +98,10 @@ spec:
             failureThreshold: 6
           volumeMounts:
             - { name: tmp, mountPath: /tmp }
+            - { name: device-config, mountPath: /device-config, readOnly: true }
+            {{- if $scheduler.certManager.enabled }}
+            - { name: tls, mountPath: /tls, readOnly: true }
+            {{- end }}
           resources: {{ toJson $scheduler.extender.resources }}
           securityContext:
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
@@ -88,6 +114,14 @@ spec:
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
           command: [kube-scheduler, --config=/config/config.yaml, --secure-port=0]
+          # This asks the extender. Without one, kube-scheduler is stopped, and so gives up the Lease.
+          livenessProbe:
+            httpGet: { path: /healthz, port: 9395 }
+            initialDelaySeconds: 5
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 3
+            terminationGracePeriodSeconds: 2
           volumeMounts:
             - { name: config, mountPath: /config, readOnly: true }
           resources: {{ toJson $scheduler.kubeScheduler.resources }}
@@ -95,6 +129,14 @@ spec:
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
             readOnlyRootFilesystem: true
       volumes:
+        - name: device-config
+          configMap:
+            name: {{ include "slicewise.name" (list . "scheduler-device") }}
+        {{- if $scheduler.certManager.enabled }}
+        - name: tls
+          secret:
+            secretName: {{ include "slicewise.name" (list . "webhook") }}-tls
+        {{- end }}
         - name: tmp
           emptyDir: { medium: Memory, sizeLimit: 8Mi }
         - name: config
@@ -111,3 +153,19 @@ spec:
   ports:
     - { name: webhook, port: {{ int $scheduler.service.httpPort }}, targetPort: webhook }
     - { name: metrics, port: {{ int $scheduler.service.monitorPort }}, targetPort: metrics }
+    {{- if $scheduler.trials.enabled }}
+    - { name: trials, port: {{ int $scheduler.trials.port }}, targetPort: 8090 }
+    {{- end }}
+{{- if gt (int $scheduler.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "slicewise.metadata" $id | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "slicewise.selector" $id | nindent 6 }}
+{{- end }}

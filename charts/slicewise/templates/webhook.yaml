@@ -31,18 +31,24 @@ namespaceSelector:
     - { key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq . | toJson }} }
     {{- end }}
 {{- end }}
+{{- if not .Values.scheduler.certManager.enabled }}
 # The scheduler writes the certificate here. Rendering the empty Secret spares it the right to create Secrets.
 apiVersion: v1
 kind: Secret
 metadata:
   {{- include "slicewise.metadata" (list . "webhook") | nindent 2 }}
 type: Opaque
+{{- end }}
 ---
-# The scheduler writes each entry's CA bundle.
+# Whoever issues the certificate writes each entry's CA bundle.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "slicewise.clusterMetadata" (list . "webhook") | nindent 2 }}
+  {{- if .Values.scheduler.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "slicewise.name" (list . "webhook") }}
+  {{- end }}
 webhooks:
   - name: vgpu.hami.io
     failurePolicy: {{ $webhook.failurePolicy }}

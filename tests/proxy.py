@@ -9,18 +9,24 @@ import aiohttp
 from aiohttp import web
 
 from lab.processes import free_ports
+from tests.builders import unique
 
 
 class FaultyProxy:
     def __init__(self, plane):
         self.down = False
         self.watches_broken = False
+        self.lagging = set()
+        """Paths whose watches stay open but deliver nothing."""
         self.faults = {}
         """For the next write whose path ends so: "lose answer", "hold", "slow" or a status to refuse it with."""
+        self.choose_fault = lambda: None
+        """Asked for every other write. It may also say "late": held, and delivered seconds later."""
         self.slowed = threading.Event()
         self._plane = plane
         self._held = []
-        self._expired = set()
+        self._expiring = False
+        self._not_expired = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
         [self._port] = free_ports(1)
@@ -37,7 +43,7 @@ class FaultyProxy:
         self._loop.close()
 
     def kubeconfig(self, token):
-        return self._plane.kubeconfig_for(f"proxy-{self._port}", token, url=f"http://127.0.0.1:{self._port}")
+        return self._plane.kubeconfig_for(unique("proxy"), token, url=f"http://127.0.0.1:{self._port}")
 
     def deliver_held(self):
         """Return the API server's status for a request that arrives long after its sender gave up."""
@@ -45,7 +51,7 @@ class FaultyProxy:
 
     def mend_watches(self):
         """Each collection's next watch is told that its version has expired."""
-        self._expired = {"/api/v1/pods", "/api/v1/nodes"}
+        self._expiring, self._not_expired = True, set()
         self.watches_broken = False
 
     def _call(self, coroutine):
@@ -53,7 +59,9 @@ class FaultyProxy:
 
     async def _start(self):
         context = ssl.create_default_context(cafile=self._plane.folder / "ca.crt")
-        self._session = aiohttp.ClientSession(self._plane.client.url, connector=aiohttp.TCPConnector(ssl=context))
+        self._session = aiohttp.ClientSession(
+            self._plane.client.url, connector=aiohttp.TCPConnector(ssl=context, limit=0)
+        )
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
@@ -66,17 +74,35 @@ class FaultyProxy:
         async with self._session.request(**forward) as answer:
             return answer.status
 
+    async def _deliver_late(self, forward):
+        await asyncio.sleep(3)
+        with suppress(aiohttp.ClientError):
+            await self._status_of(forward)
+
     async def _handle(self, request):
+        try:
+            return await self._relay(request)
+        except aiohttp.ClientError as error:
+            return web.Response(status=502, text=repr(error))
+
+    async def _relay(self, request):
         watching = "watch" in request.query
         if self.down or (watching and self.watches_broken):
             return web.Response(status=503, text="the proxy is down")
-        if watching and request.path in self._expired:
-            self._expired.remove(request.path)
+        if (
+            watching
+            and self._expiring
+            and (watch := (request.path, request.query.get("fieldSelector"))) not in self._not_expired
+        ):
+            self._not_expired.add(watch)
             return web.Response(text='{"type":"ERROR","object":{"code":410,"message":"too old"}}\n')
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         forward = {"method": request.method, "url": request.path_qs, "headers": headers, "data": await request.read()}
         suffix = next((each for each in self.faults if request.path.endswith(each) and request.method != "GET"), None)
-        match self.faults.pop(suffix, None):
+        match self.faults.pop(suffix, None) or ((request.method != "GET" and self.choose_fault()) or None):
+            case "late":
+                self._held.append(asyncio.create_task(self._deliver_late(forward)))
+                return web.Response(status=504, text="lost")
             case "lose answer":
                 await self._status_of(forward)
                 return web.Response(status=504, text="lost")
@@ -95,5 +121,6 @@ class FaultyProxy:
                 async for chunk in answer.content.iter_any():
                     if watching and (self.down or self.watches_broken):
                         break
-                    await response.write(chunk)
+                    if not (watching and request.path in self.lagging):
+                        await response.write(chunk)
             return response

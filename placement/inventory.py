@@ -1,6 +1,6 @@
 """From a node's API object to what the ledger needs of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from placement.node import Inventory
 from protocol import keys
@@ -13,12 +13,15 @@ from protocol.objects import Node
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.register import Register, decode_register
+from protocol.reports import decode_foreign, decode_links
 from protocol.text import comma_list
 
 IsAlive = Callable[[Node, Names, Register], bool]
 
 
-def read_inventory(node: Node, families: Families, *, is_alive: IsAlive) -> Inventory:
+def read_inventory(
+    node: Node, families: Families, *, is_alive: IsAlive = lambda *_: True, subtract_foreign: bool = False
+) -> Inventory:
     """Never raises: what cannot be read closes this one node, with the reason."""
     annotations = node.metadata.annotations
     allocatable = {
@@ -28,6 +31,8 @@ def read_inventory(node: Node, families: Families, *, is_alive: IsAlive) -> Inve
     }
     devices: list[Device] = []
     closed: dict[str, Refusal] = {}
+    links: dict[str, Mapping[str, int]] = {}
+    foreign_mib: dict[str, int] = {}
     for family in families.values():
         names = family.names
         if names.register not in annotations:
@@ -39,6 +44,8 @@ def read_inventory(node: Node, families: Families, *, is_alive: IsAlive) -> Inve
             closed[names.family] = Refusal(Reason.NODE_UNREADABLE, detail=detail)
             continue
         devices += register.devices
+        links |= decode_links(annotations.get(names.link_scores))
+        foreign_mib |= decode_foreign(annotations.get(names.foreign_memory))
         if not is_alive(node, names, register):
             detail = "the device plugin has stopped, or does not answer the handshake"
             closed[names.family] = Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
@@ -47,9 +54,9 @@ def read_inventory(node: Node, families: Families, *, is_alive: IsAlive) -> Inve
             closed[names.family] = Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
         elif refusal := _lock_refusal(node):
             closed[names.family] = refusal
-    return Inventory(
-        tuple(devices), allocatable, frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, ""))), closed
-    )
+    cordoned = frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, "")))
+    subtracts = subtract_foreign and bool(foreign_mib)
+    return Inventory(tuple(devices), allocatable, cordoned, closed, links, foreign_mib, subtracts)
 
 
 def _lock_refusal(node: Node) -> Refusal | None:

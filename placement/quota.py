@@ -1,0 +1,109 @@
+"""What each namespace has booked, against its ResourceQuotas."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from protocol.booking import Booking
+from protocol.family import Families
+from protocol.quantity import parse_quantity
+from protocol.quota import Account, ResourceQuota, ScopeRule
+from protocol.refusals import Reason, Refusal
+
+
+class Quota(NamedTuple):
+    namespace: str
+    name: str
+    limits: Mapping[str, int]
+    """By resource, in MiB or cores."""
+    rules: tuple[ScopeRule, ...] = ()
+
+    def covers(self, account: Account) -> bool:
+        return account.namespace == self.namespace and all(rule.covers(account) for rule in self.rules)
+
+
+class Allowance(NamedTuple):
+    quota: str
+    resource: str
+    used: int
+    limit: int
+
+
+def quota_units(families: Families) -> dict[str, int]:
+    """The resources that a quota can limit, and how many MiB or cores one of each stands for."""
+    units: dict[str, int] = {}
+    for family in families.values():
+        units |= {family.names.memory_resource: family.names.memory_unit_mib, family.names.cores_resource: 1}
+    return units
+
+
+def read_quota(quota: ResourceQuota, families: Families) -> Quota:
+    limits = {
+        resource: math.floor(parse_quantity(value) * unit)
+        for resource, unit in quota_units(families).items()
+        if (value := quota.spec.hard.get(f"limits.{resource}")) is not None
+    }
+    return Quota(quota.metadata.namespace, quota.metadata.name, limits, quota.spec.rules)
+
+
+def over_quota(allowances: Sequence[Allowance], usage: Mapping[str, int]) -> Refusal | None:
+    for quota, resource, used, limit in allowances:
+        if (asked := usage.get(resource, 0)) and used + asked > limit:
+            detail = f"quota {quota} limits {resource} to {limit}, and {used} is used"
+            return Refusal(Reason.QUOTA, asked, max(limit - used, 0), detail)
+    return None
+
+
+class QuotaBook:
+    """Usage is kept for every namespace, so a new quota starts from the right figure."""
+
+    def __init__(self, on_change: Callable[[str], None] = lambda namespace: None) -> None:
+        self._on_change = on_change
+        self._quotas: dict[str, dict[str, Quota]] = {}
+        self._usage: dict[str, dict[Account, Counter[str]]] = {}
+
+    def quotas(self) -> Iterator[Quota]:
+        return (quota for named in self._quotas.values() for quota in named.values())
+
+    def set_quota(self, quota: Quota) -> None:
+        """One without limits stands for a quota that is gone."""
+        named = self._quotas.setdefault(quota.namespace, {})
+        before = named.pop(quota.name, quota._replace(limits={}))
+        if quota.limits:
+            named[quota.name] = quota
+        elif not named:
+            del self._quotas[quota.namespace]
+        if before != quota:
+            self._on_change(quota.namespace)
+
+    def add(self, booking: Booking, sign: int = 1) -> None:
+        if not booking.usage:
+            return
+        account = booking.account
+        accounts = self._usage.setdefault(account.namespace, {})
+        usage = accounts.setdefault(account, Counter())
+        usage.update({resource: sign * amount for resource, amount in booking.usage.items()})
+        if not usage.total():
+            del accounts[account]
+        if not accounts:
+            del self._usage[account.namespace]
+        if account.namespace in self._quotas:
+            self._on_change(account.namespace)
+
+    def used(self, quota: Quota, resource: str) -> int:
+        accounts = self._usage.get(quota.namespace, {})
+        return sum(usage[resource] for account, usage in accounts.items() if quota.covers(account))
+
+    def allowances(self, account: Account, *, without: Sequence[Booking] = ()) -> list[Allowance]:
+        return [
+            Allowance(
+                quota.name,
+                resource,
+                self.used(quota, resource) - sum(b.usage.get(resource, 0) for b in without if quota.covers(b.account)),
+                limit,
+            )
+            for quota in self._quotas.get(account.namespace, {}).values()
+            if quota.covers(account)
+            for resource, limit in quota.limits.items()
+        ]

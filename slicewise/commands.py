@@ -1,0 +1,197 @@
+"""Each subcommand's flags."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from protocol.policy import CardRule, NodePolicy
+from protocol.text import INT32_MAX, comma_list, parse_bool, parse_count, parse_duration_s
+from slicewise import flags
+from slicewise.flags import Flags, between, inert, one_of, option, some_of
+from vendors.nvidia.family import CORE_POLICIES, LIST_STRATEGIES, NvidiaSettings
+from vendors.nvidia.sharing import SHARED_MODE
+
+_INERT = "accepted for HAMi's sake, with a warning that they have no effect"
+_NO_MIG = "MIG is not supported"
+
+
+def demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--keep", action="store_true", help="stay up until Ctrl-C, and print a kubeconfig")
+    text = "a manifest or a folder of them, in place of the examples; may be repeated"
+    parser.add_argument("-f", "--filename", action="append", type=Path, default=[], metavar="FILE", help=text)
+
+
+def top(parser: ArgumentParser) -> None:
+    _cluster(parser)
+    _accounting(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+
+def scheduler(parser: ArgumentParser) -> None:
+    _service(parser, "--device-config-file", env="")
+    _listeners(parser.add_argument_group("listeners"))
+    _admission(parser.add_argument_group("admission"))
+    _sharing(parser.add_argument_group("the cards of an autoscaler's template node"))
+
+    group = parser.add_argument_group("placement")
+    option(group, "--scheduler-name", str, "hami-scheduler", "given to pods that ask for devices", shape="NAME")
+    option(group, "--node-scheduler-policy", one_of(*NodePolicy), "binpack", " or ".join(NodePolicy))
+    option(group, "--gpu-scheduler-policy", some_of(*CardRule), "spread", f"a comma list of {', '.join(CardRule)}")
+    option(group, "--node-label-selector", flags.labels, "", "use only these nodes", shape="KEY=VALUE,...")
+    option(
+        group, "--node-lock-timeout", parse_duration_s, "5m", "take over a lock this old", env="HAMI_NODELOCK_EXPIRE"
+    )
+    option(group, "--node-lock-retry-timeout", parse_duration_s, "28s", "the longest that a bind queues")
+    option(group, "--handshake-timeout", parse_duration_s, "50s", "a plugin that is silent this long is down")
+    _accounting(group)
+
+    group = parser.add_argument_group("leadership")
+    option(group, "--leader-elect", parse_bool, "false", "place pods only while our kube-scheduler holds its Lease")
+    option(group, "--leader-elect-resource-name", flags.object_name, None, "the Lease; else the scheduler's name")
+    option(
+        group,
+        "--leader-elect-resource-namespace",
+        flags.object_name,
+        "kube-system",
+        "its namespace",
+        env="POD_NAMESPACE",
+    )
+    option(group, "--leader-elect-identity", str, None, "our kube-scheduler's host name; else our own")
+
+    group = parser.add_argument_group(_INERT)
+    inert(group, "--profiling", parse_bool, "there is no profiling route", False)
+    for name in ("--kube-qps", "--kube-burst"):
+        inert(group, name, str, "requests are limited to 64 at a time, not by rate")
+
+
+def device_plugin(parser: ArgumentParser) -> None:
+    _service(parser, "--device-config-file --config-file", env="CONFIG_FILE")
+    option(parser, "--node-config-file", Path, "/config/config.json", "HAMi's per-node config, if it exists")
+    option(parser, "--node-name", flags.object_name, None, "this node", env="NODE_NAME", shape="NAME")
+    option(parser, "--emulate", str, None, "COUNTxMODEL, such as 2xA100-40GB, or a layout file", shape="CARDS")
+    option(parser, "--mode", one_of(SHARED_MODE), SHARED_MODE, "how cards are shared")
+    option(parser, "--kubelet-dir", Path, "/var/lib/kubelet", "the kubelet's root folder")
+    option(parser, "--kubelet-socket", Path, None, "where plugins register, if not there", env="KUBELET_SOCKET")
+    option(parser, "--state-dir", Path, None, "for the checkpoint; else `slicewise` in --kubelet-dir")
+
+    group = parser.add_argument_group("cards")
+    _sharing(group)
+    option(group, "--filter-devices", comma_list, "", "UUIDs and indexes of cards to leave alone", shape="LIST")
+    text = "MiB of a card whose memory NVML cannot report; 0 leaves it out"
+    option(group, "--preconfigured-device-memory", between(0, 999_999), "0", text, shape="N")
+    option(group, "--nvidia-driver-root", Path, "/", "the driver's root on the host", env="NVIDIA_DRIVER_ROOT")
+    option(
+        group,
+        "--driver-root-ctr-path",
+        Path,
+        "/driver-root",
+        "where that is mounted, if it is",
+        env="DRIVER_ROOT_CTR_PATH",
+    )
+    option(
+        group, "--dev-root", Path, None, "the host's folder above dev/; else the driver's root", env="NVIDIA_DEV_ROOT"
+    )
+    _handover(parser.add_argument_group("what a container gets"))
+
+    group = parser.add_argument_group(_INERT)
+    inert(group, "--mig-strategy", one_of("none", "single", "mixed"), _NO_MIG, "none", env="MIG_STRATEGY")
+    inert(group, "--operating-mode", one_of(SHARED_MODE, "mig", "mps"), "cards are shared by software", SHARED_MODE)
+    inert(group, "--fail-on-init-error", parse_bool, "we wait for the driver", False, env="FAIL_ON_INIT_ERROR")
+    discovery = one_of("auto", "nvml", "tegra")
+    inert(
+        group,
+        "--device-discovery-strategy",
+        discovery,
+        "only NVML is used",
+        "auto",
+        "nvml",
+        env="DEVICE_DISCOVERY_STRATEGY",
+    )
+    inert(group, "--imex-channel-ids", str, "IMEX is not supported", "", env="IMEX_CHANNEL_IDS")
+    inert(group, "--imex-required", parse_bool, "IMEX is not supported", False, env="IMEX_REQUIRED")
+    inert(
+        group,
+        "--enable-topology-score",
+        parse_bool,
+        "link scores are read, not written",
+        False,
+        env="ENABLE_TOPOLOGY_SCORE",
+    )
+    for name in ("--enable-numa-topology", "--enable-get-preferred-allocation"):
+        inert(group, name, parse_bool, "the kubelet's ids are only tokens", False)
+
+
+def _cluster(parser: Flags) -> None:
+    option(parser, "--kubeconfig", str, None, "else $KUBECONFIG, ~/.kube/config or the pod's account", shape="FILE")
+    option(parser, "--kube-timeout", parse_duration_s, "10s", "for one request to the API server")
+    option(parser, "--resource-name", flags.resource_name, NvidiaSettings.count_resource, "the number of cards")
+
+
+def _service(parser: Flags, config_flags: str, *, env: str) -> None:
+    _cluster(parser)
+    option(parser, config_flags, Path, None, "HAMi's device config; flags win over it", env=env)
+    option(parser, "--debug", parse_bool, "false", "log more")
+    option(parser, "-v --v", parse_count, "0", "5 or more is the same as --debug", shape="N")
+
+
+def _accounting(group: Flags) -> None:
+    option(group, "--release-init-early", parse_bool, "false", "free init containers' room once they have succeeded")
+    option(group, "--subtract-foreign-memory", parse_bool, "false", "count memory held outside our pods as taken")
+
+
+def _sharing(group: Flags) -> None:
+    option(group, "--device-split-count", between(1, 500), "10", "the most containers on a card", shape="N")
+    option(group, "--device-memory-scaling", flags.scaling, "1", "registered memory is physical times this")
+    option(group, "--device-cores-scaling", flags.scaling, "1", "registered cores are 100 times this")
+
+
+def _listeners(group: Flags) -> None:
+    option(group, "--http_bind", flags.address, "127.0.0.1:8080", "the extender and the webhook")
+    option(group, "--webhook-bind", flags.address, None, "move the webhook to its own listener")
+    option(group, "--trial-bind", flags.address, None, "also answer an autoscaler's trials here, and nothing else")
+    option(group, "--metrics-bind-address", flags.address, ":9395", "metrics and probes")
+    option(group, "--legacy-metrics", parse_bool, "false", "export HAMi's older metric names too")
+    option(group, "--cert_file", Path, None, "serve all but the metrics over TLS")
+    option(group, "--key_file", Path, None, "the key of --cert_file")
+    text = "make the webhook's certificate, and keep it in this existing Secret"
+    option(group, "--webhook-secret", flags.namespaced_name, None, text, shape="NAMESPACE/NAME")
+    text = "the MutatingWebhookConfiguration whose CA bundle to set, or with --cert_file to check"
+    option(group, "--webhook-configuration", flags.object_name, None, text, shape="NAME")
+
+
+def _admission(group: Flags) -> None:
+    option(group, "--force-overwrite-default-scheduler", parse_bool, "true", "take over default-scheduler's GPU pods")
+    option(group, "--allow-privileged", parse_bool, "false", "admit GPU pods that have a privileged container")
+    option(group, "--overwrite-env", parse_bool, "false", "hide the cards from containers that ask for none")
+    option(group, "--default-mem", between(0, 999_999), "0", "MiB when a container names none; 0 is all", shape="N")
+    option(group, "--default-cores", between(0, 100), "0", "cores when a container names only memory", shape="N")
+    option(group, "--default-gpu", parse_count, "1", "cards when a container names only memory or cores", shape="N")
+    option(group, "--memory-factor", between(1, INT32_MAX), "1", "MiB per unit of the memory resource", shape="N")
+    option(group, "--gpu-core-policy", one_of(*CORE_POLICIES), "default", ", ".join(CORE_POLICIES))
+    option(group, "--runtime-class-name", str, "", "given to GPU pods that have none", shape="NAME")
+    option(group, "--resource-mem", flags.resource_name, NvidiaSettings.memory_resource, "MiB of each card")
+    option(group, "--resource-mem-percentage", flags.resource_name, NvidiaSettings.percentage_resource, "memory share")
+    option(group, "--resource-cores", flags.resource_name, NvidiaSettings.cores_resource, "compute share")
+    option(group, "--resource-priority", flags.resource_name, NvidiaSettings.priority_resource, "0 is high, 1 is low")
+
+
+def _handover(group: Flags) -> None:
+    text = f"a comma list of {', '.join(LIST_STRATEGIES)}"
+    option(group, "--device-list-strategy", some_of(*LIST_STRATEGIES), "envvar", text, env="DEVICE_LIST_STRATEGY")
+    option(group, "--device-id-strategy", one_of("uuid", "index"), "uuid", "uuid or index", env="DEVICE_ID_STRATEGY")
+    option(group, "--pass-device-specs", parse_bool, "false", "also pass the device nodes", env="PASS_DEVICE_SPECS")
+    option(group, "--cdi-annotation-prefix", str, "cdi.k8s.io/", "for cdi-annotations", env="CDI_ANNOTATION_PREFIX")
+    option(group, "--cdi-dir", Path, "/var/run/cdi", "where the CDI spec goes")
+    text = "the toolkit's hook on the host"
+    option(group, "--nvidia-cdi-hook-path", str, "/usr/bin/nvidia-cdi-hook", text, env="NVIDIA_CDI_HOOK_PATH")
+    option(group, "--disable-core-limit", parse_bool, "false", "tell containers that cores are not limited")
+    option(group, "--libcuda-log-level", between(0, 4), "1", "LIBCUDA_LOG_LEVEL for containers", shape="N")
+    option(group, "--hook-path", str, "/usr/local", "the folder above vgpu/", env="HOOK_PATH", shape="PATH")
+    for feature in ("GDRCOPY", "GDS", "MOFED"):
+        option(
+            group,
+            f"--{feature.lower()}-enabled",
+            parse_bool,
+            "false",
+            f"set NVIDIA_{feature}",
+            env=f"{feature}_ENABLED",
+        )

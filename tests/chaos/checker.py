@@ -1,0 +1,180 @@
+"""Judges a cluster from its API objects and the plugins' replies alone. It shares no code with the product."""
+
+import json
+import threading
+import time
+from collections import Counter, defaultdict
+
+import urllib3
+
+from lab.errors import LabError
+
+ASSIGNMENT = "hami.io/vgpu-devices-allocated"
+REPLIES = "lab.slicewise.io/env"
+
+
+def number(quantity):
+    return int(quantity[:-1]) * 1000 if quantity.endswith("k") else int(quantity)
+
+
+def asks(container):
+    """Cards, MiB of each (None for all of it), and cores."""
+    limits = {
+        name.removeprefix("nvidia.com/"): number(value) for name, value in container["resources"]["limits"].items()
+    }
+    return limits["gpu"], limits.get("gpumem"), limits.get("gpucores", 0)
+
+
+def containers(pod):
+    return [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
+
+
+def segments(pod):
+    pieces = pod["metadata"]["annotations"][ASSIGNMENT].split(";")[:-1]
+    return [
+        [(f[0], int(f[2]), int(f[3])) for f in (card.split(",") for card in piece.split(":") if card)]
+        for piece in pieces
+    ]
+
+
+def load(pod):
+    """The soak's pods have at most one init container, and no sidecar."""
+    phases = defaultdict(Counter)
+    for container, cards in zip(containers(pod), segments(pod), strict=True):
+        for card_id, mib, cores in cards:
+            use = {(card_id, "count"): 1, (card_id, "devmem"): mib, (card_id, "devcore"): cores}
+            phases[container in pod["spec"]["containers"]].update(use)
+    return phases[True] | phases[False]
+
+
+class Checker:
+    """Sees every change to every pod, in the order in which the API server made them."""
+
+    def __init__(self, plane):
+        self.violations = set()
+        self.ran = set()
+        self.failures = {}
+        self._plane = plane
+        self._pods = {}
+        self._first_assignments = {}
+        self._mutex = threading.Lock()
+        self._cards = {
+            node["metadata"]["name"]: {
+                c["id"]: c for c in json.loads(node["metadata"]["annotations"]["hami.io/node-nvidia-register"])
+            }
+            for node in plane.client.get("/api/v1/nodes")["items"]
+        }
+        self._stopping = False
+        self._thread = threading.Thread(target=self._follow)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping = True
+        self._thread.join()
+
+    def pods(self):
+        with self._mutex:
+            return list(self._pods.values())
+
+    def unsettled(self):
+        """What must not last once the cluster is left alone."""
+        nodes = self._plane.client.get("/api/v1/nodes")["items"]
+        found = {
+            f"lock left on {n['metadata']['name']}"
+            for n in nodes
+            if "hami.io/mutex.lock" in n["metadata"]["annotations"]
+        }
+        with self._mutex:
+            used = {name: self._used(name) for name in self._cards}
+            for pod in self._pods.values():
+                if pod["status"]["phase"] == "Pending" and "nodeName" in pod["spec"]:
+                    found.add(f"{pod['metadata']['name']} is bound but not served")
+                elif pod["status"]["phase"] == "Pending" and any(self._fits(pod, name, used[name]) for name in used):
+                    found.add(f"{pod['metadata']['name']} waits although it fits")
+        return found
+
+    def _fits(self, pod, node_name, used):
+        def has_room(card, mib, cores):
+            free = {measure: card[measure] - used[card["id"], measure] for measure in ("count", "devmem", "devcore")}
+            idle_enough = cores < 100 or free["count"] == card["count"]
+            return (
+                idle_enough
+                and free["count"] > 0
+                and free["devmem"] >= (mib or card["devmem"])
+                and free["devcore"] >= max(cores, 1)
+            )
+
+        cards = self._cards[node_name].values()
+        return all(
+            sum(has_room(card, mib, cores) for card in cards) >= count
+            for count, mib, cores in map(asks, containers(pod))
+        )
+
+    def _used(self, node_name):
+        here = (pod for pod in self._pods.values() if pod["spec"].get("nodeName") == node_name)
+        return sum((load(pod) for pod in here if pod["status"]["phase"] in ("Pending", "Running")), Counter())
+
+    def _judge(self, pod):
+        name, node_name = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        if node_name is None:
+            return
+        cards, annotations = self._cards[node_name], pod["metadata"]["annotations"]
+        if self._first_assignments.setdefault(name, annotations[ASSIGNMENT]) != annotations[ASSIGNMENT]:
+            self.violations.add(f"the assignment of {name} changed")
+        for container, given in zip(containers(pod), segments(pod), strict=True):
+            count, mib, cores = asks(container)
+            right = {(card_id, mib or card["devmem"], cores) for card_id, card in cards.items()}
+            if len(right & set(given)) != count or len(given) != count:
+                self.violations.add(f"wrong card assigned to {name}")
+            if REPLIES in annotations:
+                env = json.loads(annotations[REPLIES])[container["name"]]
+                ids = enumerate(env["NVIDIA_VISIBLE_DEVICES"].split(","))
+                got = [
+                    (each, int(env[f"CUDA_DEVICE_MEMORY_LIMIT_{i}"][:-1]), int(env["CUDA_DEVICE_SM_LIMIT"]))
+                    for i, each in ids
+                ]
+                self.ran.add(name)
+                if got != given:
+                    self.violations.add(f"wrong card handed to {name}")
+        for (card_id, measure), amount in self._used(node_name).items():
+            if card_id in cards and amount > cards[card_id][measure]:
+                self.violations.add(f"over-commit of {measure} on {node_name}")
+        if pod["status"].get("reason") == "UnexpectedAdmissionError":
+            self.failures[name] = pod["status"]["message"]
+
+    def _follow(self):
+        version = None
+        while not self._stopping:
+            try:
+                version = self._watch(version or self._list())
+            except (LabError, urllib3.exceptions.HTTPError):
+                time.sleep(0.1)  # The API server is down.
+                version = None
+            except Exception as error:
+                self.violations.add(f"the checker broke: {error!r}")
+                raise
+
+    def _list(self):
+        listing = self._plane.client.get("/api/v1/pods")
+        with self._mutex:
+            self._pods = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
+            for pod in listing["items"]:
+                self._judge(pod)
+        return listing["metadata"]["resourceVersion"]
+
+    def _watch(self, version):
+        for event in self._plane.client.stream(f"/api/v1/pods?watch=true&timeoutSeconds=2&resourceVersion={version}"):
+            if event["type"] == "ERROR":
+                return None
+            pod = event["object"]
+            with self._mutex:
+                if event["type"] == "DELETED":
+                    self._pods.pop(pod["metadata"]["uid"], None)
+                else:
+                    self._pods[pod["metadata"]["uid"]] = pod
+                    self._judge(pod)
+            version = pod["metadata"]["resourceVersion"]
+        return version
