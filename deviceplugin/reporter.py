@@ -48,8 +48,9 @@ class Reporter:
                 try:
                     await self._send(*report)
                 except ApiError as error:
-                    log.warning("cannot report on pod %s, and will try again: %s", report.pod.full_name, error)
-                    return
+                    log.warning("cannot report on pod %s: %s", report.pod.full_name, error)
+                    if not error.is_final:
+                        return
                 if self._unsent[uid] is report:
                     del self._unsent[uid]
 
@@ -60,7 +61,7 @@ class Reporter:
         try:
             await self._api.annotate_pod(pod, annotations, labels=labels)
         except ApiError as error:
-            if error.may_have_taken_effect or error.status in (0, 401, 429):
+            if not error.is_final:
                 raise
             log.warning("cannot annotate pod %s: %s", pod.full_name, error)
         if keys.BIND_PHASE in annotations:

@@ -38,6 +38,11 @@ class ApiError(Exception):
     def may_have_taken_effect(self) -> bool:
         return self._sent and not 400 <= self.status < 500
 
+    @property
+    def is_final(self) -> bool:
+        """The request itself was refused, so sending it again will not help."""
+        return 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
 
 class _Status(msgspec.Struct):
     message: str = ""

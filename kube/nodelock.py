@@ -79,11 +79,17 @@ class NodeLocks:
 
     async def fence_unbound_owners(self) -> None:
         """For a new leader: a Binding that its predecessor may have sent is for a pod that has a lock."""
-        for lock in list(self._locks.values()):
+        for name, lock in list(self._locks.items()):
             if lock.value and (owner := owner_of(lock.value)):
                 lock.abandoned_if_unbound = True
-                if (pod := await self._api.find(pod_path(*owner), Pod)) and not pod.spec.node_name:
-                    await fence(self._api, pod)
+                try:
+                    if (pod := await self._api.find(pod_path(*owner), Pod)) and not pod.spec.node_name:
+                        await fence(self._api, pod)
+                except ApiError as error:
+                    if not error.is_final:
+                        raise
+                    # Its lock keeps that node closed. One pod must not keep all the others waiting.
+                    log.warning("node %s stays locked until pod %s can be fenced or is gone: %s", name, owner, error)
 
     async def sweep(self) -> None:
         """Remove abandoned locks that no bind is there to take over. Runs until cancelled."""

@@ -28,7 +28,7 @@ class ControlPlane:
         now = datetime.now(UTC)
         ca = make_ca(now)
         serving = make_serving(ca, [address, API_SERVICE_IP], now)
-        self.admin_token = token = secrets.token_hex(16)
+        token = secrets.token_hex(16)
         self._ca.write_bytes(ca.certificate)
         (folder / "api.crt").write_bytes(serving.certificate)
         (folder / "api.key").write_bytes(serving.key)

@@ -47,6 +47,9 @@ class Release:
 
     def start_scheduler(self, *more_args: str | Path) -> None:
         chart_args = self._deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+        chart_args = [
+            each for each in chart_args if not each.startswith("--kube-scheduler-")
+        ]  # No kubelet restarts ours.
         device_config = self._plane.folder / "device-config.yaml"
         device_config.write_text(self._files[device_config.name])
         local_args = [

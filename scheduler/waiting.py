@@ -76,9 +76,11 @@ class WaitingPods:
             try:
                 await touch(api, pod)
             except ApiError as error:
-                if error.status not in (404, 409, 422):  # Gone, or replaced by a pod of the same name.
+                if not error.is_final:
                     self.add(pod, fitter)
                     raise
+                if error.status not in (404, 409, 422):  # Gone, or replaced by a pod of the same name.
+                    log.warning("cannot wake pod %s: %s", pod.full_name, error)
 
 
 def _fits_any(ledger: Ledger, fitter: Fitter, nodes: Collection[str]) -> bool:

@@ -56,6 +56,10 @@ def scheduler(parser: ArgumentParser) -> None:
         env="POD_NAMESPACE",
     )
     option(group, "--leader-elect-identity", str, None, "our kube-scheduler's host name; else our own")
+    option(
+        group, "--kube-scheduler-config", Path, None, "kube-scheduler's configuration, to hand over once we are ready"
+    )
+    option(group, "--kube-scheduler-pipe", Path, None, "the named pipe from which it reads that")
 
     group = parser.add_argument_group(_INERT)
     inert(group, "--profiling", parse_bool, "there is no profiling route", False)

@@ -15,6 +15,7 @@ from kube.api import Api
 from protocol.errors import InputError
 from protocol.family import Families, by_name
 from protocol.policy import CardRule, NodePolicy, Policy
+from scheduler.gate import Gate
 from scheduler.metrics import metrics_routes
 from scheduler.routes import extender_routes
 from scheduler.service import SchedulerService
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 def run(args: Namespace) -> int:
     if bool(args.cert_file) != bool(args.key_file):
         raise InputError("--cert_file and --key_file go together; give both or neither")
+    if bool(args.kube_scheduler_config) != bool(args.kube_scheduler_pipe):
+        raise InputError("--kube-scheduler-config and --kube-scheduler-pipe go together; give both or neither")
     if args.webhook_secret and not args.webhook_configuration:
         raise InputError("--webhook-secret needs --webhook-configuration, whose CA bundle must match it")
     if args.webhook_configuration and not (args.webhook_secret or args.cert_file):
@@ -144,8 +147,11 @@ async def _serve(args: Namespace) -> None:
     async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout) as api:
         service, security = SchedulerService(_settings(args), api), _Security(args, api)
         listeners = _listeners(args, service, security)
+        jobs = [service.run, *security.jobs]
+        if args.kube_scheduler_pipe:
+            jobs.append(Gate(args.kube_scheduler_config, args.kube_scheduler_pipe, service.why_not_ready).run)
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(job()) for job in (service.run, *security.jobs)]
+            background = [tasks.create_task(job()) for job in jobs]
             serving = [tasks.create_task(listener.serve_until_told()) for listener in listeners]
             await stop.wait()
             for listener in listeners:

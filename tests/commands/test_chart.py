@@ -53,7 +53,15 @@ def test_rendering_is_deterministic_and_has_nothing_that_we_write():
         (
             "Deployment",
             "scheduler",
-            {"webhook_bind", "webhook_secret", "webhook_configuration", "device_config_file", "leader_elect"},
+            {
+                "webhook_bind",
+                "webhook_secret",
+                "webhook_configuration",
+                "device_config_file",
+                "leader_elect",
+                "kube_scheduler_config",
+                "kube_scheduler_pipe",
+            },
         ),
         ("DaemonSet", "device-plugin", {"state_dir", "device_config_file"}),
     ],

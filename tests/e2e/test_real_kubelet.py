@@ -51,10 +51,11 @@ def test_an_image_s_own_variable_shows_no_card_to_a_pod_that_asks_for_none(site)
 
 def test_a_tenant_s_pod_cannot_reach_bind(site):
     address = site.our_pod("scheduler")["status"]["podIP"]
-    tries = "; ".join(f"wget -T 3 -O- --post-data={{}} http://{address}:{port}/bind 2>&1" for port in (8080, 9395))
+    request = r"printf 'POST /bind HTTP/1.0\r\n\r\n'; sleep 1"
+    tries = "; ".join(f"({request}) | nc -w 3 {address} {port} 2>&1" for port in (8080, 9395))
     start(site, pod(container(then=f"{tries}; true"), restartPolicy="Never"))
     log = site.log(site.space.in_phase("p", "Succeeded"), "main")
-    assert ("Connection refused" in log, "404 Not Found" in log) == (True, True)
+    assert ("Connection refused" in log, "404 Not Found" in log) == (True, True), log
 
 
 @pytest.mark.parametrize("fate", ["its extender hangs", "its pod freezes"])

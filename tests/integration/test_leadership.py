@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lab.release import NAME, NAMESPACE
 from tests.builders import LOCK, share
 from tests.cluster import eventually, samples
 from tests.proxy import FaultyProxy
@@ -14,6 +15,11 @@ class Lease:
         self.rig = rig
         self.path = f"/apis/coordination.k8s.io/v1/namespaces/{rig.space.name}/leases"
         rig.space.api.post(self.path, {"metadata": {"name": "lead"}})
+        here = f"--namespace={rig.space.name}"
+        rig.plane.kubectl("create", "role", "lead", here, "--verb=list,watch", "--resource=leases")
+        rig.plane.kubectl(
+            "create", "rolebinding", "lead", here, "--role=lead", f"--serviceaccount={NAMESPACE}:{NAME}-scheduler"
+        )
 
     def start_replica(self, **options):
         flags = f"--leader-elect-resource-namespace={self.rig.space.name} --leader-elect-resource-name=lead"
@@ -33,10 +39,10 @@ def lease(rig):
     return Lease(rig)
 
 
-def test_a_follower_serves_the_webhook_but_places_nothing_and_exports_no_ledger(rig, plane, lease):
+def test_a_follower_serves_the_webhook_but_places_nothing_and_exports_no_ledger(rig, lease):
     name = rig.add_node()
     lease.give_to("pod-ab_1234")
-    lease.start_replica(kubeconfig=plane.kubeconfig)
+    lease.start_replica()
     created = rig.unscheduled(share(1000))
     assert rig.filter(created, name)["Error"] == rig.bind(created, name) == "this replica is not the leader"
     review = {"apiVersion": "admission.k8s.io/v1", "request": {"uid": "u", "object": share(1000)}}
@@ -48,17 +54,17 @@ def test_a_follower_serves_the_webhook_but_places_nothing_and_exports_no_ledger(
     assert (rig.bind(created, name), rig.used_mib(name)) == ("", 1000)
 
 
-def test_leadership_ends_when_the_lease_is_not_renewed(plane, lease):
-    lease.start_replica(kubeconfig=plane.kubeconfig)
+def test_leadership_ends_when_the_lease_is_not_renewed(lease):
+    lease.start_replica()
     lease.give_to("pod-a_1", seconds=3)
     lease.wait_for(leading=True)
     lease.wait_for(leading=False)
 
 
-def test_a_deposed_leader_binds_nothing_that_was_in_its_queue(rig, space, plane, lease):
+def test_a_deposed_leader_binds_nothing_that_was_in_its_queue(rig, space, lease):
     name = rig.add_node()
     lease.give_to("pod-a_1")
-    lease.start_replica(kubeconfig=plane.kubeconfig)
+    lease.start_replica()
     lease.wait_for(leading=True)
     rig.place(share(1000, name="first"), name)
     with ThreadPoolExecutor() as pool:
@@ -75,7 +81,7 @@ def test_a_new_term_fences_and_lists_before_it_places(rig, space, plane, lease):
     name = rig.add_node()
     with FaultyProxy(plane) as proxy:
         lease.give_to("pod-b_1")
-        lease.start_replica(kubeconfig=proxy.kubeconfig(rig.plane.admin_token))
+        lease.start_replica(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
         proxy.lagging.add("/api/v1/pods")  # From here on, only a list shows what the other leader does.
         space.bind_by_hand(share(20000, name="old"), name, "GPU-a,NVIDIA,20000,0:;")
         half_bound = rig.unscheduled(share(1000, name="half-bound"))
@@ -89,3 +95,14 @@ def test_a_new_term_fences_and_lists_before_it_places(rig, space, plane, lease):
         assert "Precondition failed" in space.refusal(
             lambda: space.writer.post(f"{space.pods}/half-bound/binding", late)
         )
+
+
+def test_a_pod_that_cannot_be_fenced_closes_only_its_own_node(rig, space, plane):
+    stuck, other = rig.add_node(), rig.add_node()
+    rig.unscheduled(share(1000, name="half-bound"))
+    space.annotate_node(stuck, {LOCK: f"2025-03-01T10:00:00Z,{space.name},half-bound"})
+    with FaultyProxy(plane) as proxy:
+        proxy.faults["/half-bound"] = 403
+        name = rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
+        rig.place(share(1000), other)
+        assert f"node {stuck} stays locked" in plane.processes.log(name)

@@ -46,6 +46,16 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      initContainers:
+        - name: make-pipe
+          {{- include "slicewise.image" . | nindent 10 }}
+          command: [sh, -c, "rm -f /gate/config.yaml && mkfifo /gate/config.yaml"]
+          volumeMounts:
+            - { name: gate, mountPath: /gate }
+          resources: {{ toJson $scheduler.extender.resources }}
+          securityContext:
+            {{- include "slicewise.noPrivileges" . | nindent 12 }}
+            readOnlyRootFilesystem: true
       containers:
         - name: extender
           {{- include "slicewise.image" . | nindent 10 }}
@@ -75,6 +85,8 @@ spec:
             - --subtract-foreign-memory={{ $scheduler.subtractForeignMemory }}
             - --legacy-metrics={{ .Values.legacyMetrics }}
             - --leader-elect={{ $scheduler.leaderElect }}
+            - --kube-scheduler-config=/config/config.yaml
+            - --kube-scheduler-pipe=/gate/config.yaml
             - --device-config-file=/device-config/device-config.yaml
             {{- range $scheduler.extender.extraArgs }}
             - {{ quote . }}
@@ -98,6 +110,8 @@ spec:
             failureThreshold: 6
           volumeMounts:
             - { name: tmp, mountPath: /tmp }
+            - { name: gate, mountPath: /gate }
+            - { name: config, mountPath: /config, readOnly: true }
             - { name: device-config, mountPath: /device-config, readOnly: true }
             {{- if $scheduler.certManager.enabled }}
             - { name: tls, mountPath: /tls, readOnly: true }
@@ -113,17 +127,18 @@ spec:
           image: {{ printf "%s:%s" (list .registry .repository | compact | join "/") $tag | quote }}
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
-          command: [kube-scheduler, --config=/config/config.yaml, --secure-port=0]
+          # A named pipe, so that it waits here until the extender is ready.
+          command: [kube-scheduler, --config=/gate/config.yaml, --secure-port=0]
           # This asks the extender. Without one, kube-scheduler is stopped, and so gives up the Lease.
           livenessProbe:
             httpGet: { path: /healthz, port: 9395 }
-            initialDelaySeconds: 5
-            periodSeconds: 2
+            initialDelaySeconds: 10
+            periodSeconds: 1
             timeoutSeconds: 2
             failureThreshold: 3
             terminationGracePeriodSeconds: 2
           volumeMounts:
-            - { name: config, mountPath: /config, readOnly: true }
+            - { name: gate, mountPath: /gate, readOnly: true }
           resources: {{ toJson $scheduler.kubeScheduler.resources }}
           securityContext:
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
@@ -137,6 +152,8 @@ spec:
           secret:
             secretName: {{ include "slicewise.name" (list . "webhook") }}-tls
         {{- end }}
+        - name: gate
+          emptyDir: { medium: Memory, sizeLimit: 1Mi }
         - name: tmp
           emptyDir: { medium: Memory, sizeLimit: 8Mi }
         - name: config
