@@ -92,7 +92,7 @@ class RealSite:
             return len(pods) == 2 and ready and samples(self.metrics(), "slicewise_leader") == [1]
 
         eventually(is_well, within_s=120)
-        eventually(lambda: self.space.allocatable(self.node) == "20")
+        eventually(lambda: self.space.allocatable(self.node) == str(10 * len(self.space.cards(self.node))))
         wait_for_webhook(self.plane)
 
     def log(self, pod, container):

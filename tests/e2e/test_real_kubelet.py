@@ -10,9 +10,9 @@ import pytest
 
 from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
-from tests.builders import REGISTER, container, pod, share
+from tests.builders import BIND_PHASE, container, pod, share
 from tests.cluster import booked_mib, eventually
-from tests.e2e.conftest import GREEDY_IMAGE, INSTALL
+from tests.e2e.conftest import GREEDY_IMAGE, INSTALL, RealSite
 from tests.fake_nvml import NvmlMachine
 from tests.kubelet_contract import KubeletContract, runs_as_assigned, start
 
@@ -135,21 +135,58 @@ def test_applying_the_rendered_chart_again_breaks_nothing(site):
     assert site.our_pod("scheduler")["metadata"]["uid"] == before
 
 
-def test_the_chart_s_plugin_finds_the_driver_under_a_driver_root(site):
-    root = site.plane.folder / "driver"
-    values = {
-        "emulate": "",
-        "nvidiaDriverRoot": str(root),
-        "extraEnvs": [{"name": "FAKE_NVML_DIR", "value": "/driver-root"}],
-    }
-    site.plane.helm("upgrade", *INSTALL[:-1], "--values=-", "--wait", stdin=json.dumps({"devicePlugin": values}))
-    eventually(lambda: "Driver Not Loaded" in site.log(site.our_pod("device-plugin"), "device-plugin"), within_s=60)
+class TestOnNvml:
+    """The chart's plugin is switched to the real driver code, with the fake library under a driver root."""
 
-    NvmlMachine(root, root).install("H100-80GB", "H100-80GB")
-    eventually(lambda: "H100" in site.space.node_annotation(site.node, REGISTER))
-    site.wait_until_well()
-    start(site, share(70000))
-    assert runs_as_assigned(site, "p")["main"]["NVIDIA_VISIBLE_DEVICES"].endswith("-1111-2222-3333-444444444444")
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def eight_cards(plane):
+        site, root = RealSite(plane), plane.folder / "driver"
+        fake = {"name": "FAKE_NVML_DIR", "value": "/driver-root"}
+        values = {"devicePlugin": {"emulate": "", "nvidiaDriverRoot": str(root), "extraEnvs": [fake]}}
+        plane.helm("upgrade", *INSTALL[:-1], "--values=-", "--wait", stdin=json.dumps(values))
+        eventually(lambda: "Driver Not Loaded" in site.log(site.our_pod("device-plugin"), "device-plugin"), within_s=60)
+        machine = NvmlMachine(root, root)
+        machine.install(*["H100-80GB"] * 8)
+        eventually(lambda: site.space.allocatable(site.node) == "80")
+        return machine
+
+    def test_a_job_of_fifty_pods_is_served_with_no_failed_bind(self, eight_cards, site):
+        template = share(1000, restartPolicy="Never")
+        job = {"metadata": {"name": "j"}, "spec": {"parallelism": 50, "template": {"spec": template["spec"]}}}
+        jobs = f"/apis/batch/v1/namespaces/{site.space.name}/jobs"
+        began = time.monotonic()
+        site.space.api.post(jobs, job)
+
+        def served():
+            pods = site.space.api.get(site.space.pods)["items"]
+            return [
+                each["metadata"]["name"]
+                for each in pods
+                if each["metadata"].get("annotations", {}).get(BIND_PHASE) == "success"
+            ]
+
+        eventually(lambda: len(served()) == 50, within_s=120)
+        print(f"50 pods were bound and served in {time.monotonic() - began:.1f} s")
+        cards = {runs_as_assigned(site, name)["main"]["NVIDIA_VISIBLE_DEVICES"] for name in served()}
+        assert cards == {card["id"] for card in site.space.cards(site.node)}
+        assert (
+            site.space.api.get(f"/api/v1/namespaces/{site.space.name}/events?fieldSelector=reason=FailedScheduling")[
+                "items"
+            ]
+            == []
+        )
+        site.space.api.delete(f"{jobs}/j?propagationPolicy=Background")
+
+    def test_a_lost_card_is_withdrawn_from_the_kubelet_and_returns(self, eight_cards, site):
+        plugin = site.our_pod("device-plugin")["status"]["containerStatuses"]
+        eight_cards.install(*["H100-80GB"] * 8, failed=[3])
+        eventually(lambda: site.space.allocatable(site.node) == "70")
+        start(site, share(70000, annotations={"nvidia.com/use-gpuuuid": site.space.cards(site.node)[3]["id"]}))
+        site.space.waiting_event("p", "GPU is lost")
+        eight_cards.install(*["H100-80GB"] * 8)
+        runs_as_assigned(site, "p")
+        assert site.our_pod("device-plugin")["status"]["containerStatuses"] == plugin
 
 
 def test_uninstalling_leaves_no_webhook_and_harms_no_pod(site):

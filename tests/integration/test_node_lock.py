@@ -109,3 +109,14 @@ def test_a_card_that_fails_while_a_bind_waits_is_not_given(rig, space, queue):
     space.annotate_node(node, {"hami.io/node-nvidia-register": json.dumps([card(health=False)]), LOCK: None})
     assert "no longer fits" in second.result()
     assert (rig.used_mib(node), owner(space, node)) == (1000, "")
+
+
+def test_on_sigterm_a_queued_bind_is_finished_first(rig, space, plane, queue):
+    node = rig.add_node()
+    scheduler = plane.processes[rig.start_scheduler()]
+    rig.place(share(1000, name="first"), node)
+    second = queue(share(1000), node)
+    scheduler.terminate()
+    assert not wait([second], timeout=1).done
+    space.annotate_node(node, {LOCK: None})
+    assert (second.result(), scheduler.wait(timeout=20)) == ("", 0)

@@ -1,12 +1,14 @@
 """Through the webhook and the stock kube-scheduler."""
 
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.builders import ALLOCATED, HANDSHAKE, LOCK, REGISTER, card, container, pod, share
+from tests.builders import ALLOCATED, HANDSHAKE, LOCK, REGISTER, RESOURCES, card, container, pod, share
 from tests.cluster import booked_mib, eventually
+from tests.integration.injector import write_certificate
 
 
 def test_fifty_pods_at_once_for_one_node_all_bind_at_the_first_try(rig, space):
@@ -160,3 +162,37 @@ def test_preemption_for_cpu_spares_a_node_whose_cards_would_not_fit(rig, space):
     rig.submit(pod(container(mem=8000, limits={"cpu": 8}), priorityClassName=space.name))
     assert eventually(lambda: space.get("p")["status"]["nominatedNodeName"]) == large
     assert "deletionTimestamp" not in space.get("a")["metadata"]
+
+
+def test_hami_s_kube_scheduler_configuration_works(rig, space, plane, tmp_path):
+    write_certificate(tmp_path)
+    rig.start_nodes("1xA30")
+    rig.start_scheduler(f"--cert_file={tmp_path}/crt", f"--key_file={tmp_path}/key")
+    extender = {
+        "urlPrefix": rig.extender.url.replace("http:", "https:"),
+        "enableHTTPS": True,
+        "tlsConfig": {"insecure": True},
+        "filterVerb": "filter",
+        "bindVerb": "bind",
+        "nodeCacheCapable": True,
+        "weight": 1,
+        "httpTimeout": "30s",
+        "managedResources": [{"name": name, "ignoredByScheduler": True} for name in RESOURCES.values()],
+    }
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "leaderElection": {"leaderElect": False},
+        "clientConnection": {"kubeconfig": str(plane.kubeconfig)},
+        "profiles": [{"schedulerName": space.name}],
+        "extenders": [extender],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    plane.processes.start(
+        space.name, [plane.tools / "kube-scheduler", f"--config={tmp_path}/config", "--secure-port=0"]
+    )
+    try:
+        rig.submit(share(3000, cores=30, schedulerName=space.name))
+        assert space.running("p")["metadata"]["annotations"][ALLOCATED].endswith(",NVIDIA,3000,30:;")
+    finally:
+        plane.processes.stop(space.name)
