@@ -62,7 +62,9 @@ def print_report(console: Console, family: Family, raw_nodes: Sequence[Json], ra
         if raw["status"]["phase"] != "Running":
             verb = "failed" if raw["status"]["phase"] == "Failed" else "waits"
             console.print(Text(f"\nWhy {_shown(msgspec.convert(raw, Pod))} {verb}", style="bold"))
-            console.print(Text(why_not_running(raw) or f"{raw['spec']['schedulerName']} has not looked at it"))
+            console.print(
+                Text(why_not_running(raw) or f"{raw['spec']['schedulerName']} has not looked at it"), soft_wrap=True
+            )
 
 
 def _table(*headings: str) -> Table:

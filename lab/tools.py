@@ -48,7 +48,9 @@ async def _install(specs: Sequence[str], prefix: Path, runs_at: str | None) -> N
     try:
         import rattler
     except ImportError:
-        raise LabError("the local cluster needs py-rattler: install this package with its `lab` extra") from None
+        raise LabError(
+            "the local cluster needs py-rattler: run `pip install py-rattler`, or install us with the `lab` extra"
+        ) from None
     try:
         records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=True, alternative_target_prefix=runs_at)

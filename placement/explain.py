@@ -1,23 +1,33 @@
 """Refusals over many nodes, short enough for a pod's event."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from placement.fit import Fitter
 from placement.ledger import Ledger
+from placement.node import NodeState
 from protocol.refusals import Reason, Refusal
 
+MAX_EXPLAINED_CLAIMS = 10_000
 
-def refusal_messages(ledger: Ledger, fitter: Fitter, names: Iterable[str]) -> dict[str, str]:
+
+def refusal_messages(ledger: Ledger, fitter: Fitter, names: Collection[str]) -> dict[str, str]:
     """A message for each node that does not fit.
 
     Nodes with one cause share one message, which has the numbers of the best of them. kube-scheduler counts
-    equal messages, and cuts the event at 1,024 bytes.
+    equal messages, and cuts the event at 1,024 bytes. So that a pod of many containers cannot stall a large cluster,
+    only as many nodes are explained as keep nodes times containers within MAX_EXPLAINED_CLAIMS.
     """
     causes: dict[tuple[Reason, str], list[tuple[str, Refusal]]] = {}
+    most_nodes = MAX_EXPLAINED_CLAIMS // max(len(fitter.demand.claims), 1)
+    with_cards = [name for name in names if name in ledger.nodes]
+    unexplained = set(sorted(with_cards, key=ledger.fullness)[most_nodes:]) if len(with_cards) > most_nodes else set()
+    fitter.start_pass(ledger.quotas.allowances(fitter.account))
     for name in names:
-        if isinstance(outcome := ledger.place(fitter, name), Refusal):
+        if name in unexplained:
+            continue
+        if isinstance(outcome := fitter.place(ledger.nodes.get(name) or NodeState(name)), Refusal):
             causes.setdefault((outcome.reason, outcome.detail), []).append((name, outcome))
-    messages: dict[str, str] = {}
+    messages = dict.fromkeys(unexplained, f"NodeNotExplained: no room either; the {most_nodes} emptiest are explained")
     for (reason, _), refused in causes.items():
         best_name, best = max(refused, key=lambda each: (each[1].nearness, each[0]))
         message = str(best) if reason is Reason.NODE_UNREGISTERED else f"{best} ({best_name})"

@@ -17,13 +17,14 @@ from protocol.refusals import Reason, Refusal
 from protocol.requests import Assignment, Demand, Request
 
 MAX_BACKTRACKS = 256
+MAX_BACKTRACKS_PER_PASS = 2048
 
 
 class Fitter:
     """Fits one demand on any number of nodes, and changes none of them.
 
     Each container takes the cards that its policy likes best. When that leaves no room for a later container,
-    other choices are tried, up to MAX_BACKTRACKS on a node.
+    other choices are tried, up to MAX_BACKTRACKS on a node and MAX_BACKTRACKS_PER_PASS on all the nodes of a pass.
     """
 
     def __init__(self, demand: Demand, policy: Policy, families: Families, account: Account) -> None:
@@ -34,6 +35,7 @@ class Fitter:
         self._offers: dict[tuple[Kind, Request], Sequence[Offer] | Refusal] = {}
         self._card_keys = {flag: card_order(policy, same_numa=flag) for flag in (False, True)}
         self._backtracks_left = 0
+        self._pass_backtracks_left = MAX_BACKTRACKS_PER_PASS
         self._allowances: Sequence[Allowance] = ()
 
     @cached_property
@@ -45,14 +47,19 @@ class Fitter:
             offers = self._offers[kind, request] = self.families[request.family].offers(kind, request)
         return offers
 
-    def place(self, node: NodeState, allowances: Sequence[Allowance] = ()) -> Assignment | Refusal:
-        if allowances and (refusal := over_quota(allowances, self.least_usage)):
+    def start_pass(self, allowances: Sequence[Allowance]) -> None:
+        """Begin one request's walk over nodes, under these quotas."""
+        self._allowances, self._pass_backtracks_left = allowances, MAX_BACKTRACKS_PER_PASS
+
+    def place(self, node: NodeState) -> Assignment | Refusal:
+        if self._allowances and (refusal := over_quota(self._allowances, self.least_usage)):
             return refusal
         for claim in self.demand.claims:
             if refusal := node.closed_to(claim.request.family):
                 return refusal
-        self._backtracks_left, self._allowances = MAX_BACKTRACKS, allowances
+        self._backtracks_left = granted = min(MAX_BACKTRACKS, self._pass_backtracks_left)
         outcome = self._place_rest((), node, {})
+        self._pass_backtracks_left -= granted - self._backtracks_left
         if isinstance(outcome, Refusal):
             return outcome
         for resource, needed in self.demand.counts:

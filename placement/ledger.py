@@ -48,7 +48,7 @@ class Ledger:
     - BINDING never lapses, since a Binding may land at any time. `cancel` ends it once none can.
     - Only what the API server reports leads to `charge` and `release`. Both work from any state.
 
-    Every operation costs the same however large the cluster is.
+    A change to one pod or one node costs the same however large the cluster is.
     """
 
     def __init__(
@@ -94,16 +94,17 @@ class Ledger:
 
     def fits(self, fitter: Fitter, names: Collection[str]) -> Iterator[tuple[str, Assignment]]:
         """The nodes among `names` that fit, best first. Lazy: use it up before the ledger changes."""
-        allowed, allowances = set(names), self.quotas.allowances(fitter.account)
+        allowed = set(names)
+        fitter.start_pass(self.quotas.allowances(fitter.account))
         for name in self._table.candidates(fitter, fullest_first=fitter.policy.node is NodePolicy.BINPACK):
-            if name in allowed and not isinstance(outcome := fitter.place(self._nodes[name], allowances), Refusal):
+            if name in allowed and not isinstance(outcome := fitter.place(self._nodes[name]), Refusal):
                 yield name, outcome
 
     def place(self, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
         node = self._nodes.get(name) or NodeState(name)
         leaving = [self._entries[uid].booking for uid in without if uid in self._entries]
-        allowances = self.quotas.allowances(fitter.account, without=leaving)
-        return fitter.place(node.without(without) if leaving else node, allowances)
+        fitter.start_pass(self.quotas.allowances(fitter.account, without=leaving))
+        return fitter.place(node.without(without) if leaving else node)
 
     def reserve(self, pod: Pod, fitter: Fitter, names: Collection[str]) -> Plan | None:
         """Hold the best place for a pod that is neither BINDING nor BOUND. Its earlier reservation goes first."""

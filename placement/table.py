@@ -7,6 +7,7 @@ from placement.fit import Fitter
 from placement.node import NodeState
 from placement.policies import node_fullness
 from protocol.devices import Kind
+from protocol.objects import Role
 from protocol.refusals import Refusal
 from protocol.requests import Request
 
@@ -51,14 +52,22 @@ class RoomTable:
     def candidates(self, fitter: Fitter, *, fullest_first: bool) -> list[str]:
         """Nodes that may fit, in the policy's order. Necessary, not sufficient: the exact fit has the last word."""
         possible = np.ones(len(self._names), dtype=np.bool_)
-        for request in {claim.request for claim in fitter.demand.claims}:
-            possible &= self._could_serve(fitter, request)
+        least = {claim.request: self._least_costs(fitter, claim.request) for claim in fitter.demand.claims}
+        for costs, devices_needed in least.values():
+            possible &= self._could_serve(costs, devices_needed)
+        together = [claim.request for claim in fitter.demand.claims if claim.role is not Role.INIT]
+        if len(together) > 1 and possible.any():
+            total = sum(each.count * least[each][0][_SLOTS:].min(axis=1) for each in together)
+            cells = self._cells[:, :, : len(self._names)]
+            free = np.where(cells[_KIND] != _NO_DEVICE, cells[_SLOTS:].clip(min=0), 0).sum(axis=1)
+            possible &= np.all(total <= free.T, axis=1)
         columns = np.flatnonzero(possible)
         scores = self._fullness[columns]
         ordered = columns[np.argsort(-scores if fullest_first else scores, kind="stable")]
         return list(filter(None, map(self._names.__getitem__, ordered.tolist())))
 
-    def _could_serve(self, fitter: Fitter, request: Request) -> NDArray[np.bool_]:
+    def _least_costs(self, fitter: Fitter, request: Request) -> tuple[NDArray[np.int64], int]:
+        """What the request takes at least of one device of each kind, and on how many devices."""
         least = np.full((4, len(self._kind_ids) + 1), _IMPOSSIBLE)
         devices_needed = request.count
         for kind, kind_id in self._kind_ids.items():
@@ -67,6 +76,9 @@ class RoomTable:
             least[_SLOTS:, kind_id] = [min(offer.cost[part] for offer in offers) for part in range(3)]
             if any(offer.cost.mask for offer in offers):
                 devices_needed = 1  # One card can serve several partitions.
+        return least, devices_needed
+
+    def _could_serve(self, least: NDArray[np.int64], devices_needed: int) -> NDArray[np.bool_]:
         cells = self._cells[:, :, : len(self._names)]
         kinds = cells[_KIND]
         has_room = cells[_MEMORY] >= least[_MEMORY][kinds]

@@ -1,6 +1,11 @@
+from collections import Counter
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from placement.explain import MAX_EXPLAINED_CLAIMS, refusal_messages
+from placement.fit import MAX_BACKTRACKS_PER_PASS
 from placement.ledger import RESERVATION_LIFETIME_S, State
 from placement.node import Inventory
 from protocol.booking import read_booking
@@ -88,7 +93,7 @@ asks = st.fixed_dictionaries(
 
 
 @given(
-    st.lists(st.lists(cards, max_size=4), max_size=20), st.lists(st.lists(asks, min_size=1, max_size=2), max_size=12)
+    st.lists(st.lists(cards, max_size=4), max_size=20), st.lists(st.lists(asks, min_size=1, max_size=4), max_size=12)
 )
 def test_the_arrays_never_hide_a_node_that_fits(layouts, pods):
     nodes = [node(*(card(f"GPU-{i}", **c) for i, c in enumerate(cs)), name=f"n{n}") for n, cs in enumerate(layouts)]
@@ -100,3 +105,19 @@ def test_the_arrays_never_hide_a_node_that_fits(layouts, pods):
         one_by_one = {name for name in names if not isinstance(ledger.place(fitter, name), Refusal)}
         assert {name for name, _ in ledger.fits(fitter, names)} == one_by_one
         ledger.reserve(as_pod(raw), fitter, names)
+
+
+@pytest.mark.parametrize("asks", [{}, {"mem": 13000}], ids=["too much in all", "enough in all, but not in one piece"])
+def test_a_hopeless_pod_of_many_containers_costs_bounded_work(monkeypatch, asks):
+    names = [f"n{number}" for number in range(1200)]
+    ledger = ledger_of(*(node(*(card(f"GPU-{i}") for i in range(8)), name=name) for name in names))
+    fitter = fitter_for(pod(*(container(f"c{i}", gpu=1, **asks) for i in range(9))))
+    steps, options = [], fitter._options
+    monkeypatch.setattr(fitter, "_options", lambda *args: steps.append(1) or options(*args))
+
+    assert list(ledger.fits(fitter, names)) == []
+    assert len(steps) <= (9 * len(names) + MAX_BACKTRACKS_PER_PASS if asks else 0)
+    steps.clear()
+    causes = Counter(message.partition(":")[0] for message in refusal_messages(ledger, fitter, names).values())
+    assert causes == {"CardInsufficientMemory": 1111, "NodeNotExplained": 89}
+    assert len(steps) <= MAX_EXPLAINED_CLAIMS + MAX_BACKTRACKS_PER_PASS
