@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from placement.fit import Fitter
 from placement.ledger import Ledger
-from placement.node import NodeState
 from protocol.refusals import Reason, Refusal
 
 MAX_EXPLAINED_CLAIMS = 10_000
@@ -21,11 +20,8 @@ def refusal_messages(ledger: Ledger, fitter: Fitter, names: Collection[str]) -> 
     most_nodes = MAX_EXPLAINED_CLAIMS // max(len(fitter.demand.claims), 1)
     with_cards = [name for name in names if name in ledger.nodes]
     unexplained = set(sorted(with_cards, key=ledger.fullness)[most_nodes:]) if len(with_cards) > most_nodes else set()
-    fitter.start_pass(ledger.quotas.allowances(fitter.account))
-    for name in names:
-        if name in unexplained:
-            continue
-        if isinstance(outcome := fitter.place(ledger.nodes.get(name) or NodeState(name)), Refusal):
+    for name, outcome in ledger.place_on_each(fitter, (name for name in names if name not in unexplained)):
+        if isinstance(outcome, Refusal):
             causes.setdefault((outcome.reason, outcome.detail), []).append((name, outcome))
     messages = dict.fromkeys(unexplained, f"NodeNotExplained: no room either; the {most_nodes} emptiest are explained")
     for (reason, _), refused in causes.items():

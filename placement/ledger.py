@@ -1,7 +1,7 @@
 """Who holds what, on every node."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -95,10 +95,16 @@ class Ledger:
     def fits(self, fitter: Fitter, names: Collection[str]) -> Iterator[tuple[str, Assignment]]:
         """The nodes among `names` that fit, best first. Lazy: use it up before the ledger changes."""
         allowed = set(names)
-        fitter.start_pass(self.quotas.allowances(fitter.account))
-        for name in self._table.candidates(fitter, fullest_first=fitter.policy.node is NodePolicy.BINPACK):
-            if name in allowed and not isinstance(outcome := fitter.place(self._nodes[name]), Refusal):
+        candidates = self._table.candidates(fitter, fullest_first=fitter.policy.node is NodePolicy.BINPACK)
+        for name, outcome in self.place_on_each(fitter, (name for name in candidates if name in allowed)):
+            if not isinstance(outcome, Refusal):
                 yield name, outcome
+
+    def place_on_each(self, fitter: Fitter, names: Iterable[str]) -> Iterator[tuple[str, Assignment | Refusal]]:
+        """One pass of the exact fit. Lazy, like `fits`."""
+        fitter.start_pass(self.quotas.allowances(fitter.account))
+        for name in names:
+            yield name, fitter.place(self._nodes.get(name) or NodeState(name))
 
     def place(self, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
         node = self._nodes.get(name) or NodeState(name)

@@ -44,7 +44,7 @@ class NodeState:
         """All that a new pod cannot have."""
         if self.inventory.subtracts_foreign and (foreign_mib := self.inventory.foreign_mib.get(device_id)):
             return self.booked(device_id).plus(Amount(memory_mib=foreign_mib))
-        return self._booked.get(device_id, NOTHING)
+        return self.booked(device_id)
 
     def closed_to(self, family: str) -> Refusal | None:
         if self._problems:

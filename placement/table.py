@@ -52,7 +52,8 @@ class RoomTable:
     def candidates(self, fitter: Fitter, *, fullest_first: bool) -> list[str]:
         """Nodes that may fit, in the policy's order. Necessary, not sufficient: the exact fit has the last word."""
         possible = np.ones(len(self._names), dtype=np.bool_)
-        least = {claim.request: self._least_costs(fitter, claim.request) for claim in fitter.demand.claims}
+        requests = {claim.request for claim in fitter.demand.claims}
+        least = {request: self._least_costs(fitter, request) for request in requests}
         for costs, devices_needed in least.values():
             possible &= self._could_serve(costs, devices_needed)
         together = [claim.request for claim in fitter.demand.claims if claim.role is not Role.INIT]
