@@ -105,12 +105,16 @@ class Space:
     def bound(self, name, **patience):
         return eventually(lambda: (pod := self.get(name))["spec"]["nodeName"] and pod, **patience)
 
+    def events(self, fields):
+        return self.api.get(f"/api/v1/namespaces/{self.name}/events?fieldSelector={fields}")["items"]
+
     def waiting_event(self, name, containing):
         """Wait for kube-scheduler's event about why the pod is not placed."""
-        path = f"/api/v1/namespaces/{self.name}/events?fieldSelector=involvedObject.name={name},reason=FailedScheduling"
 
         def probe():
-            messages = [event["message"] for event in self.api.get(path)["items"]]
+            messages = [
+                event["message"] for event in self.events(f"involvedObject.name={name},reason=FailedScheduling")
+            ]
             assert any(containing in message for message in messages), messages
             return next(message for message in messages if containing in message)
 

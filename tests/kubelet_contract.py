@@ -67,10 +67,7 @@ class KubeletContract:
         limits = {name: runs_as_assigned(site, name)["main"]["CUDA_DEVICE_MEMORY_LIMIT_0"] for name in sizes}
         assert limits == {name: f"{mib}m" for name, mib in sizes.items()}
         assert sum(booked_mib(site.metrics(), site.node).values()) == sum(sizes.values())
-        events = site.space.api.get(
-            f"/api/v1/namespaces/{site.space.name}/events?fieldSelector=reason=FailedScheduling"
-        )
-        assert events["items"] == []
+        assert site.space.events("reason=FailedScheduling") == []
 
     def test_each_container_gets_its_own_share_and_others_get_none(self, site):
         inits = [init("plain"), sidecar(mem=4000), init(mem=10000)]

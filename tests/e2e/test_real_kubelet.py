@@ -170,12 +170,7 @@ class TestOnNvml:
         print(f"50 pods were bound and served in {time.monotonic() - began:.1f} s")
         cards = {runs_as_assigned(site, name)["main"]["NVIDIA_VISIBLE_DEVICES"] for name in served()}
         assert cards == {card["id"] for card in site.space.cards(site.node)}
-        assert (
-            site.space.api.get(f"/api/v1/namespaces/{site.space.name}/events?fieldSelector=reason=FailedScheduling")[
-                "items"
-            ]
-            == []
-        )
+        assert site.space.events("reason=FailedScheduling") == []
         site.space.api.delete(f"{jobs}/j?propagationPolicy=Background")
 
     def test_a_lost_card_is_withdrawn_from_the_kubelet_and_returns(self, eight_cards, site):

@@ -25,7 +25,7 @@ def test_a_copy_of_a_full_node_is_taken_as_empty_and_nothing_is_reserved_or_writ
     created = rig.unscheduled(share(20000))
     assert trial(rig.extender, created, node(card(devmem=100), name="small"), template)["Nodes"]["items"] == [template]
     assert (rig.used_mib(name), space.get("p")) == (20000, created)
-    assert space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=involvedObject.name=p")["items"] == []
+    assert space.events("involvedObject.name=p") == []
 
 
 @pytest.mark.parametrize(

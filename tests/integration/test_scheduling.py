@@ -17,7 +17,7 @@ def test_fifty_pods_at_once_for_one_node_all_bind_at_the_first_try(rig, space):
         list(pool.map(lambda number: rig.submit(share(1000, name=f"p{number}")), range(50)))
     for number in range(50):
         space.running(f"p{number}")
-    assert space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=reason=FailedScheduling")["items"] == []
+    assert space.events("reason=FailedScheduling") == []
     assert sorted(booked_mib(rig.metrics, node).values()) == [6000] * 6 + [7000] * 2
 
 
@@ -36,7 +36,7 @@ def test_a_gang_that_is_released_at_once_binds_at_the_first_try(rig, space):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda name: space.api.patch(f"{space.pods}/{name}", {"spec": {"schedulingGates": None}}), names))
     assert len({space.running(name)["metadata"]["annotations"][ALLOCATED] for name in names}) == 4
-    assert space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=type=Warning")["items"] == []
+    assert space.events("type=Warning") == []
 
 
 @pytest.mark.parametrize(

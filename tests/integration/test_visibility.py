@@ -33,7 +33,7 @@ def test_hami_s_events_are_written_once_each(rig, space):
     rig.bind(waiting, name)
 
     def events():
-        items = space.api.get(f"/api/v1/namespaces/{space.name}/events?fieldSelector=source=hami-scheduler")["items"]
+        items = space.events("source=hami-scheduler")
         return [(e["involvedObject"]["name"], e["type"], e["reason"], e["message"].partition(": ")[0]) for e in items]
 
     eventually(lambda: len(events()) >= 5)
