@@ -3,14 +3,27 @@ SEED ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constraint constraints.txt
 
-.PHONY: demo test chaos lint protos constraints clean
+C_FILES := $(wildcard limiter/*.[ch] tests/*/*.[ch])
+LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
+
+.PHONY: demo test test-gpu bench-limiter chaos lint protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
 	@$(BIN)/slicewise demo $(ARGS)
 
-test: lint
+test: lint $(LIMITER)
 	$(BIN)/pytest $(ARGS)
+
+# On a real driver. It skips, with the reason, what this machine cannot run.
+test-gpu: .venv/.dev $(LIMITER)
+	$(BIN)/pytest tests/gpu --capture=no $(ARGS)
+
+bench-limiter: .venv/.dev $(LIMITER)
+	$(BIN)/python -m benchmarks.limiter
+
+$(LIMITER): $(wildcard limiter/*.[ch]) limiter/build.py | .venv/.dev
+	$(BIN)/python limiter/build.py
 
 # The long soak. `make test` has a short one.
 chaos: .venv/.dev
@@ -19,7 +32,9 @@ chaos: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/mypy
+	$(BIN)/mypy limiter/build.py benchmarks/limiter.py --follow-imports=silent --allow-untyped-calls
 	$(BIN)/lint-imports --no-logo
 
 protos: .venv/.dev

@@ -10,6 +10,7 @@ from deviceplugin.allocator import Allocator
 from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.endpoint import Endpoint
 from deviceplugin.foreign import foreign_memory
+from deviceplugin.monitor import Monitor
 from deviceplugin.publisher import Publisher
 from deviceplugin.reporter import Reporter
 from deviceplugin.rpc import KubeletDir
@@ -37,12 +38,13 @@ class Agent:
         self._api = api
         self._drivers = drivers
         self._kubelet = kubelet
-        for driver in drivers:
-            if len(bytes(socket := self._kubelet.plugins / driver.socket_name)) > _LONGEST_SOCKET_PATH:
+        for name in (name for driver in drivers for name in driver.sockets.values()):
+            if len(bytes(socket := self._kubelet.plugins / name)) > _LONGEST_SOCKET_PATH:
                 raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
         self._view = NodeView(api, node_name, self._kubelet)
         self._reporter = Reporter(api, self._view)
         self._allocator = Allocator(self._view, Checkpoint(state_dir), self._reporter, [d.names for d in drivers])
+        self.monitors = [Monitor(self._view, driver) for driver in drivers]
         self._stopping = False
         self._restarts = 0
         self._nudges = [asyncio.Event() for _ in drivers]
@@ -60,7 +62,7 @@ class Agent:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             helpers = [tasks.create_task(self._view.run()), tasks.create_task(self._reporter.run())]
-            await asyncio.gather(*map(self._run_driver, self._drivers, self._nudges))
+            await asyncio.gather(*map(self._run_driver, self._drivers, self.monitors, self._nudges))
             for helper in helpers:
                 helper.cancel()
 
@@ -68,10 +70,10 @@ class Agent:
         for nudge in self._nudges:
             nudge.set()
 
-    async def _run_driver(self, driver: Driver, nudge: asyncio.Event) -> None:
+    async def _run_driver(self, driver: Driver, monitor: Monitor, nudge: asyncio.Event) -> None:
         try:
             if devices := await self._discover(driver, nudge):
-                await self._serve(driver, devices, nudge)
+                await self._serve(driver, monitor, devices, nudge)
         finally:
             driver.close()
 
@@ -87,37 +89,38 @@ class Agent:
             await wait_for_change(nudge, at_most_s=2 * _POLL_S)
         return ()
 
-    async def _serve(self, driver: Driver, devices: Sequence[Device], nudge: asyncio.Event) -> None:
+    async def _serve(self, driver: Driver, monitor: Monitor, devices: Sequence[Device], nudge: asyncio.Event) -> None:
         _log_changes((), devices)
-        service = PluginService(driver, self._allocator, devices)
-        endpoint = Endpoint(
-            service, self._kubelet, socket_name=driver.socket_name, resource=driver.names.count_resource
-        )
+        services = [PluginService(driver, resource, self._allocator, devices) for resource in driver.sockets]
+        endpoints = [Endpoint(each, self._kubelet, socket_name=driver.sockets[each.resource]) for each in services]
         publisher = Publisher(self._api, self._view, driver.names, devices)
         restarts = self._restarts
         try:
-            await endpoint.maintain()  # The kubelet must know us before the scheduler sends pods.
+            await asyncio.gather(*map(Endpoint.maintain, endpoints))  # The kubelet must know us before pods are sent.
             async with asyncio.TaskGroup() as tasks:
                 publishing = tasks.create_task(publisher.run())
                 while not self._stopping:
-                    if (devices := await asyncio.to_thread(driver.poll)) != service.devices:
-                        _log_changes(service.devices, devices)
-                        service.set_devices(devices)
+                    if (polled := await asyncio.to_thread(driver.poll)) != devices:
+                        _log_changes(devices, polled)
+                        devices = polled
                         publisher.set_devices(devices)
+                        for service in services:
+                            service.set_devices(devices)
                     processes = driver.processes()
                     if self._view.knows_its_pods:
                         loads = self._view.loads_by_pod(driver.names) if any(processes.values()) else {}
                         publisher.set_foreign_memory(foreign_memory(processes, loads))
+                    await monitor.run_round(devices)
                     if restarts != self._restarts:
                         restarts = self._restarts
-                        await endpoint.stop()
-                    await endpoint.maintain()
+                        await asyncio.gather(*map(Endpoint.stop, endpoints))
+                    await asyncio.gather(*map(Endpoint.maintain, endpoints))
                     await wait_for_change(nudge, at_most_s=_POLL_S)
                 publishing.cancel()
             await publisher.sign_off()
             await self._wait_for_last_pod()
         finally:
-            await endpoint.stop()
+            await asyncio.gather(*map(Endpoint.stop, endpoints))
 
     async def _wait_for_last_pod(self) -> None:
         """A held lock means that a pod is on its way to us, and the kubelet would fail it if we left now."""

@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.reporter import Reporter
-from deviceplugin.view import NodeView, Snapshot
+from deviceplugin.view import NodeView, Snapshot, tenants_of
 from kube.api import ApiError
 from protocol import keys
 from protocol.assignment import decode_segments, encode_for_pod
-from protocol.booking import Holder, device_count, holder_loads, read_holders
+from protocol.booking import Holder, asks_for_devices, device_count, holder_loads, read_holders
 from protocol.devices import NOTHING, Amount, Device
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.lock import Owner
 from protocol.objects import Pod
+from vendors.driver import DriverError, Handover, Tenant
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,15 @@ class AllocationError(Exception):
         super().__init__(message)
         self.pod = pod
         self.patience_s = patience_s
+
+
+class Call(NamedTuple):
+    """What the kubelet asks: so many ids of one resource, for each of some containers."""
+
+    names: Names
+    resource: str
+    counts: Sequence[int]
+    devices: Mapping[str, Device]
 
 
 class _Progress(NamedTuple):
@@ -62,11 +72,17 @@ class Allocator:
         self._refused: set[str] = set()
         self._one_at_a_time = asyncio.Lock()
 
-    async def allocate(self, names: Names, counts: Sequence[int], devices: Mapping[str, Device]) -> list[Holder]:
-        """Serve the admitted pod's next containers, which ask for `counts` devices. Raises AllocationError."""
+    async def allocate(self, call: Call, hand_over: Callable[[Tenant], Handover]) -> list[Handover]:
+        """Serve the admitted pod's next containers. Raises AllocationError."""
+        names, counts = call.names, call.counts
         async with self._one_at_a_time:
             try:
-                progress = await self._find_patiently(names, counts, devices)
+                progress = await self._find_patiently(call)
+                tenants = tenants_of(progress.pod, progress.holders)[progress.served :][: len(counts)]
+                try:
+                    handovers = [hand_over(tenant) for tenant in tenants]
+                except DriverError as error:
+                    raise AllocationError(f"pod {progress.pod.full_name}: {error}", pod=progress.pod) from None
             except AllocationError as error:
                 if error.pod:
                     self._refused.add(error.pod.metadata.uid)
@@ -81,11 +97,10 @@ class Allocator:
             if not any(self._progress(pod, each).unserved for each in self._families):
                 annotations[keys.BIND_PHASE] = keys.BindPhase.SUCCESS
             await self._reporter.report(pod, annotations)
-            holders = progress.unserved[: len(counts)]
-            log.info("served pod %s, container %s", pod.full_name, ", ".join(holder.container for holder in holders))
-            return holders
+            log.info("served pod %s, container %s", pod.full_name, ", ".join(tenant.container for tenant in tenants))
+            return handovers
 
-    async def _find_patiently(self, names: Names, counts: Sequence[int], devices: Mapping[str, Device]) -> _Progress:
+    async def _find_patiently(self, call: Call) -> _Progress:
         started = time.monotonic()
         while True:
             waited_s = time.monotonic() - started
@@ -94,9 +109,9 @@ class Allocator:
                 live = {pod.metadata.uid for pod in snapshot.pods}
                 self._checkpoint.keep_only(live.__contains__)
                 self._refused &= live
-                everyone = [self._progress(pod, names) for pod in snapshot.pods]
+                everyone = [self._progress(pod, call.names) for pod in snapshot.pods]
                 progress = await self._identify(everyone, snapshot, waited_s)
-                _check(progress, everyone, counts, devices)
+                _check(progress, everyone, call)
                 return progress
             except AllocationError as error:
                 if waited_s >= error.patience_s:
@@ -133,7 +148,7 @@ class Allocator:
     def _progress(self, pod: Pod, names: Names) -> _Progress:
         annotations = pod.metadata.annotations
         recorded = self._checkpoint.served(pod.metadata.uid, names.family)
-        asking = sum(bool(device_count(container, names.count_resource)) for container, _ in pod.containers())
+        asking = sum(asks_for_devices(container, names) for container, _ in pod.containers())
         if len(recorded) >= asking:
             return _Progress(pod, recorded, len(recorded))
         try:
@@ -149,13 +164,19 @@ class Allocator:
         return _Progress(pod, recorded + holders[len(recorded) :], served)
 
 
-def _check(chosen: _Progress, everyone: list[_Progress], counts: Sequence[int], devices: Mapping[str, Device]) -> None:
+def _check(chosen: _Progress, everyone: list[_Progress], call: Call) -> None:
+    names, resource, counts, devices = call
+
     def refuse(cause: str, patience_s: float = 0.0) -> AllocationError:
         return AllocationError(f"pod {chosen.pod.full_name}: {cause}", pod=chosen.pod, patience_s=patience_s)
 
     if chosen.problem:
         raise refuse(chosen.problem)
-    assigned = [len(holder.grants) for holder in chosen.unserved[: len(counts)]]
+    parts = {each.name: device_count(each, names.fraction_resource) for each, _ in chosen.pod.containers()}
+    assigned = [
+        parts.get(holder.container, 0) if resource == names.fraction_resource else len(holder.grants)
+        for holder in chosen.unserved[: len(counts)]
+    ]
     if assigned != list(counts):
         raise refuse(f"device number not matched: the kubelet asks for {list(counts)}, and {assigned} were assigned")
 

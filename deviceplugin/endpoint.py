@@ -14,11 +14,11 @@ _FINISH_CALLS_S = 22.0  # Longer than an Allocate waits, and shorter than a pod'
 
 
 class Endpoint:
-    def __init__(self, service: PluginService, kubelet: rpc.KubeletDir, *, socket_name: str, resource: str) -> None:
+    def __init__(self, service: PluginService, kubelet: rpc.KubeletDir, *, socket_name: str) -> None:
         self._service = service
         self._kubelet = kubelet
         self._socket = kubelet.plugins / socket_name
-        self._resource = resource
+        self._resource = service.resource
         self._server: grpc.aio.Server | None = None
         self._registered_with: tuple[int, int] | None = None
         self._problem = ""

@@ -1,4 +1,4 @@
-"""The five calls of the kubelet's DevicePlugin service, for one driver."""
+"""The five calls of the kubelet's DevicePlugin service, for one resource of one driver."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ import grpc
 
 from deviceplugin import kubelet_pb2 as pb
 from deviceplugin import rpc
-from deviceplugin.allocator import AllocationError, Allocator
+from deviceplugin.allocator import AllocationError, Allocator, Call
 from protocol.devices import Device
 from vendors.driver import Driver, Handover
 
@@ -16,9 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class PluginService:
-    """Each device is listed once per slot. Those ids are only tokens: the scheduler has already chosen the device."""
+    """A device is listed once per slot, or per part. The ids are only tokens: the scheduler has chosen the device."""
 
-    def __init__(self, driver: Driver, allocator: Allocator, devices: Sequence[Device]) -> None:
+    def __init__(self, driver: Driver, resource: str, allocator: Allocator, devices: Sequence[Device]) -> None:
+        self.resource = resource
         self.devices = devices
         self._driver = driver
         self._allocator = allocator
@@ -49,13 +50,14 @@ class PluginService:
         stream: asyncio.Queue[Sequence[Device] | None] = asyncio.Queue()
         stream.put_nowait(self.devices)
         self._streams.add(stream)
+        by_parts = self.resource == self._driver.names.fraction_resource
         try:
             while (devices := await stream.get()) is not None:
                 yield pb.ListAndWatchResponse(
                     devices=[
                         pb.Device(id=f"{device.id}-{slot}", health=rpc.HEALTHY if device.healthy else rpc.UNHEALTHY)
                         for device in devices
-                        for slot in range(device.kind.capacity.slots)
+                        for slot in range(device.kind.parts if by_parts else device.kind.capacity.slots)
                     ]
                 )
         finally:
@@ -75,13 +77,13 @@ class PluginService:
         counts = [len(container.ids) for container in request.container_requests]
         if not counts or not all(counts):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request names no device ids")
+        call = Call(self._driver.names, self.resource, counts, {device.id: device for device in self.devices})
         try:
-            holders = await self._allocator.allocate(self._driver.names, counts, {d.id: d for d in self.devices})
+            handovers = await self._allocator.allocate(call, self._driver.hand_over)
         except AllocationError as error:
             log.warning("refused Allocate: %s", error)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-        replies = [_reply(self._driver.hand_over(holder.grants)) for holder in holders]
-        return pb.AllocateResponse(container_responses=replies)
+        return pb.AllocateResponse(container_responses=map(_reply, handovers))
 
     async def _pre_start(self, request: pb.DeviceIds, context: rpc.Context) -> pb.Empty:
         return pb.Empty()

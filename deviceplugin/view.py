@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,12 +14,13 @@ from deviceplugin import rpc
 from kube.api import Api, node_path, pod_path
 from kube.watch import Mirror, Watcher
 from protocol import keys
-from protocol.booking import holder_loads, read_holders
+from protocol.booking import Holder, holder_loads, read_holders
 from protocol.devices import Amount
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.lock import Owner, owner_of
 from protocol.objects import Node, Pod
+from vendors.driver import Occupancy, Tenant
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,10 @@ class Snapshot(NamedTuple):
 
 class _PodList(msgspec.Struct):
     items: list[Pod]
+
+
+def tenants_of(pod: Pod, holders: Sequence[Holder]) -> list[Tenant]:
+    return [Tenant(pod, each.container or f"unnamed-{place}", each.grants) for place, each in enumerate(holders)]
 
 
 class NodeView:
@@ -63,6 +68,14 @@ class NodeView:
             with suppress(InputError):
                 loads[uid] = {} if pod.finished else holder_loads(read_holders(pod, names))
         return loads
+
+    def occupancy(self, names: Names) -> Occupancy:
+        live = {uid: pod for uid, pod in self._pods.items.items() if not pod.finished}
+        tenants = []
+        for pod in live.values():
+            with suppress(InputError):
+                tenants += tenants_of(pod, read_holders(pod, names))
+        return Occupancy(tenants, frozenset(live) if self.knows_its_pods else None)
 
     @property
     def knows_its_pods(self) -> bool:

@@ -22,10 +22,13 @@ _PYTHON_BASE = "localhost/python-base:lab"
 _GLIBC_PARTS = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
 
 
-def busybox_image(archive: Path, *, name: str = BUSYBOX, env: Sequence[str] = ()) -> Path:
-    """It also serves as the pods' sandbox image."""
+def busybox_image(archive: Path, *, name: str = BUSYBOX, env: Sequence[str] = (), programs: Path | None = None) -> Path:
+    """It also serves as the pods' sandbox image. `programs` is a folder to put on the PATH, along with glibc."""
     with tempfile.TemporaryDirectory() as root:
         _add_busybox(Path(root))
+        if programs:
+            _add_glibc(Path(root))
+            shutil.copytree(programs, Path(root) / "usr/local/bin")
         return _pack(Path(root), archive, name, env=env, command=["sleep", "2147483647"])
 
 

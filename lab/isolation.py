@@ -74,7 +74,8 @@ def isolate_mounts(folder: Path) -> None:
         target.mkdir(exist_ok=True)
         run(["mount", "-t", kind, "-o", options, kind, target])
 
-    run(["mount", "-t", "tmpfs", "tmpfs", "/run"])
+    for path in ("/run", "/dev/shm"):
+        run(["mount", "-t", "tmpfs", "tmpfs", path])
     for path in ("var/lib/kubelet", "var/lib/containerd", "var/lib/cni", "var/log"):
         for root in (folder, Path("/")):
             (root / path).mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from lab.kubelet import StandInKubelet
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.limits.enforcer import LimitSettings
 
 
 async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, *nodes: str) -> None:
@@ -27,7 +28,8 @@ async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, 
                 tasks.create_task(StandInKubelet(api, name, KubeletDir(root)).run())
             if layout:
                 api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
-                driver = NvidiaDriver(EmulatedCards(layout, node_name=name), Nvidia().names, DriverSettings())
+                settings = DriverSettings(limits=LimitSettings(root / "state/containers"))
+                driver = NvidiaDriver(EmulatedCards(layout, node_name=name), Nvidia().names, settings)
                 tasks.create_task(
                     Agent(api, [driver], node_name=name, kubelet=KubeletDir(root), state_dir=root / "state").run()
                 )

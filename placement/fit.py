@@ -140,7 +140,10 @@ class Fitter:
         elif fitting < request.count:
             refusal = Refusal(Reason.TOO_FEW_FIT, request.count, fitting, others=nearest_miss)
         else:
-            refusal = Refusal(Reason.NUMA, request.count, max(map(len, groups(options, request))))
+            largest = max(map(len, groups(options, request)))
+            refusal = Refusal(Reason.NUMA, request.count, largest)
+            if not request.same_numa:
+                refusal = Refusal(Reason.TOO_FEW_FIT, request.count, largest, "they must all be in one mode")
         whose = f"for container {container}" if len(self.demand.claims) > 1 else ""
         notes = (refusal.detail, whose, self.families[request.family].advice(request, refusal))
         return refusal._replace(detail="; ".join(filter(None, notes)))

@@ -20,13 +20,16 @@ class Option(NamedTuple):
 
 
 def groups(options: Sequence[Option], request: Request) -> list[Sequence[Option]]:
-    """A container's devices all come from one group. Groups and their members keep the policy's order."""
-    if not request.same_numa:
+    """A container's devices all come from one group. Groups and their members keep the policy's order.
+
+    Modes do not mix: a process that is a client of a sharing daemon sees only that daemon's devices.
+    """
+    if request.count == 1 and not request.same_numa:
         return [options]
-    by_numa: dict[int, list[Option]] = {}
+    grouped: dict[tuple[str, int], list[Option]] = {}
     for option in options:
-        by_numa.setdefault(option.device.numa, []).append(option)
-    return list(by_numa.values())
+        grouped.setdefault((option.device.kind.mode, option.device.numa * request.same_numa), []).append(option)
+    return list(grouped.values())
 
 
 def device_sets(options: Sequence[Option], count: int) -> Iterator[tuple[Grant, ...]]:

@@ -65,6 +65,11 @@ def device_count(container: Container, resource: str) -> int:
     return whole_quantity(container.quantity(resource) or "0") or 0
 
 
+def asks_for_devices(container: Container, names: Names) -> bool:
+    """Whether the kubelet calls the family's plugin for it."""
+    return bool(device_count(container, names.count_resource) or device_count(container, names.fraction_resource))
+
+
 def read_demand(pod: Pod, families: Families) -> Demand:
     """Raises InputError."""
     claims = tuple(
@@ -104,7 +109,7 @@ def holder_loads(holders: Iterable[Holder], *, without_init: bool = False) -> di
 
 def read_holders(pod: Pod, names: Names) -> list[Holder]:
     """Pair a pod's assignment with its containers. Raises InputError."""
-    asking = [(each.name, role) for each, role in pod.containers() if device_count(each, names.count_resource)]
+    asking = [(each.name, role) for each, role in pod.containers() if asks_for_devices(each, names)]
     value = pod.metadata.annotations.get(names.allocated)
     if not asking or value is None:
         return []  # No plugin is called for a pod that asks for nothing, whatever its annotations say.
@@ -136,7 +141,7 @@ def read_booking(pod: Pod, families: Families, *, release_init_early: bool = Fal
         family_loads = holder_loads(holders, without_init=release_init_early and pod.initialized)
         loads |= family_loads
         usage |= _usage(family_loads, names)
-        if not holders and pod.started and names.count_resource in dict(counts):
+        if not holders and pod.started and {names.count_resource, names.fraction_resource} & dict(counts).keys():
             problem = f"pod {pod.full_name} runs on a card that another plugin gave it; delete the pod or let it end"
     return Booking(pod.spec.node_name, pod.full_name, loads, counts, account_of(pod), usage, problem)
 
@@ -145,7 +150,8 @@ def is_counted(resource: str, families: Families) -> bool:
     """kube-scheduler ignores a family's whole resource group, so every real resource in it is ours to count."""
     group, slash, _ = resource.partition("/")
     return bool(slash) and any(
-        family.names.count_resource.startswith(group + "/") and resource not in family.names.share_resources
+        resource == family.names.fraction_resource
+        or (family.names.count_resource.startswith(group + "/") and resource not in family.names.share_resources)
         for family in families.values()
     )
 

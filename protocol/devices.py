@@ -39,6 +39,8 @@ class Kind(NamedTuple):
     model: str
     mode: str
     capacity: Amount
+    parts: int = 0
+    """How many equal parts of it the family's fraction resource offers; 0 if none."""
 
 
 @dataclass(frozen=True, slots=True)

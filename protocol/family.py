@@ -29,6 +29,8 @@ class Names(NamedTuple):
     memory_unit_mib: int = 1
     """What 1 of the memory resource stands for."""
     other_system_annotations: frozenset[str] = frozenset()
+    fraction_resource: str = ""
+    """A second resource that the kubelet may see. Any number of it comes from one device."""
 
 
 @dataclass

@@ -108,16 +108,19 @@ class Termination(Record):
 
 class ContainerState(Record):
     terminated: Termination | None = None
+    running: Record | None = None
 
 
 class ContainerStatus(Record):
     name: str = ""
     state: ContainerState = field(default_factory=ContainerState)
+    container_id: str = field(default="", name="containerID")
 
 
 class PodStatus(Record):
     phase: str = ""
     init_container_statuses: list[ContainerStatus] = field(default_factory=list)
+    container_statuses: list[ContainerStatus] = field(default_factory=list)
 
 
 class Role(Enum):

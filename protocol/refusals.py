@@ -13,6 +13,7 @@ class Reason(Enum):
     NODE_TOO_FEW_CARDS = ("NodeInsufficientDevice", "needs {needed} physical cards, the largest node has {available}")
     NODE_RESOURCE = ("NodeInsufficientResource", "needs {needed}, the best node has {available} free")
     CARD_TYPE = ("CardTypeMismatch", "no card has an allowed model and mode")
+    CARD_PARTS = ("CardTooFewShares", "needs {needed} shares, the largest card has {available}")
     CARD_ID = ("CardUuidMismatch", "no card has an allowed id")
     CARD_UNHEALTHY = ("CardNotHealth", "")
     CARD_CORDONED = ("CardCordoned", "an administrator has cordoned the card")

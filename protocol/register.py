@@ -20,6 +20,7 @@ class _Extension(msgspec.Struct):
 
     version: int
     fault: str = ""
+    parts: _Count | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Entry(msgspec.Struct):
@@ -53,7 +54,7 @@ def encode_register(devices: Iterable[Device]) -> str:
             numa=device.numa,
             mode=device.kind.mode,
             health=device.healthy,
-            slicewise=_Extension(FORMAT_VERSION, device.fault),
+            slicewise=_Extension(FORMAT_VERSION, device.fault, device.kind.parts or msgspec.UNSET),
         )
         for device in devices
     ]
@@ -104,4 +105,5 @@ def _device(entry: _Entry, family: str) -> Device:
     capacity = Amount(entry.count, entry.devmem, entry.devcore * MILLI_PER_CORE)
     stated_fault = entry.slicewise.fault if entry.slicewise else ""
     fault = "" if entry.health else stated_fault or "its plugin reports it as unhealthy"
-    return Device(entry.id, Kind(family, entry.type, entry.mode, capacity), entry.index, entry.numa, fault)
+    parts = entry.slicewise.parts or 0 if entry.slicewise else 0
+    return Device(entry.id, Kind(family, entry.type, entry.mode, capacity, parts), entry.index, entry.numa, fault)

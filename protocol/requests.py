@@ -41,6 +41,8 @@ class Request(Struct, frozen=True, cache_hash=True):
     compute_milli: int = 0
     selector: Selector = _ANY_DEVICE
     same_numa: bool = False
+    parts: int = 0
+    """If set, it asks for so many of the device's `parts`, in place of the amounts above."""
 
 
 class Claim(NamedTuple):

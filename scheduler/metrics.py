@@ -1,16 +1,13 @@
 """The ledger as Prometheus gauges, under HAMi's current names and, on request, its older ones."""
 
 import asyncio
-import platform
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from importlib.metadata import version
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
+from kube.gauges import BuildInfo, Gauge, Row, Scrape
 from placement.ledger import Ledger
 from scheduler.service import SchedulerService
 
@@ -21,69 +18,38 @@ _POD = ("namespace", "node", "pod", "container_index", "device_uuid")
 _OLD_CARD = ("nodeid", "deviceuuid", "deviceidx", "devicetype")
 _OLD_POD = ("podnamespace", "nodename", "podname", "containeridx", "deviceuuid")
 
-_Row = Mapping[str, str | float]
-
-
-class _Gauge(NamedTuple):
-    """A gauge shows one field of each row of one table. Old labels stand for the current ones in the same order."""
-
-    name: str
-    text: str
-    table: str
-    field: str
-    labels: tuple[str, ...]
-    old_name: str = ""
-    old_labels: tuple[str, ...] = ()
-
-
 # fmt: off
 _GAUGES = (
-    _Gauge("hami_gpu_memory_limit_bytes", "Memory that the card offers", "cards", "bytes",
-           _CARD, "GPUDeviceMemoryLimit", _OLD_CARD),
-    _Gauge("hami_gpu_core_limit_ratio", "Cores that the card offers", "cards", "device_cores",
-           _CARD, "GPUDeviceCoreLimit", _OLD_CARD),
-    _Gauge("hami_gpu_memory_allocated_bytes", "Memory booked on the card", "cards", "booked_bytes",
-           (*_CARD, "device_cores"), "GPUDeviceMemoryAllocated", (*_OLD_CARD, "devicecores")),
-    _Gauge("hami_gpu_core_allocated_ratio", "Cores booked on the card", "cards", "booked_cores",
-           _CARD, "GPUDeviceCoreAllocated", _OLD_CARD),
-    _Gauge("hami_gpu_shared_count", "Slots booked on the card", "cards", "booked_slots",
-           _CARD, "GPUDeviceSharedNum", _OLD_CARD),
-    _Gauge("hami_node_gpu_overview", "Memory booked on the card", "cards", "booked_bytes",
-           (*_CARD, "device_cores", "device_memory_limit"),
-           "nodeGPUOverview", (*_OLD_CARD, "devicecores", "devicememorylimit")),
-    _Gauge("hami_node_gpu_memory_allocated_ratio", "Booked part of the card's memory", "cards", "booked_part",
-           _CARD, "nodeGPUMemoryPercentage", _OLD_CARD[:3]),
-    _Gauge("slicewise_gpu_foreign_memory_bytes", "Memory held by processes of no pod", "cards", "foreign_bytes", _CARD),
-    _Gauge("hami_vgpu_memory_allocated_bytes", "Memory that the pod holds of the card", "shares", "bytes",
-           _POD, "vGPUMemoryAllocated", _OLD_POD),
-    _Gauge("hami_vgpu_core_allocated_ratio", "Cores that the pod holds of the card", "shares", "cores",
-           _POD, "vGPUCoreAllocated", _OLD_POD),
-    _Gauge("", "Memory that the pod holds of the card", "shares", "bytes",
-           (*_POD, "cores"), "vGPUPodsDeviceAllocated", (*_OLD_POD, "deviceusedcore")),
-    _Gauge("", "The pod's part of the card's memory", "shares", "part", _POD, "vGPUMemoryPercentage", _OLD_POD),
-    _Gauge("", "Cores that the pod holds of the card", "shares", "cores", _POD, "vGPUCorePercentage", _OLD_POD),
-    _Gauge("hami_resource_quota_used", "MiB or cores used of the namespace's tightest quota", "quotas", "used",
-           ("namespace", "quota_name", "limit"), "QuotaUsed", ("quotanamespace", "quotaName", "limit")),
-    _Gauge("hami_resource_quota_limit", "MiB or cores of the namespace's tightest quota", "quotas", "limit",
-           ("namespace", "quota_name")),
+    Gauge("hami_gpu_memory_limit_bytes", "Memory that the card offers", "cards", "bytes",
+          _CARD, "GPUDeviceMemoryLimit", _OLD_CARD),
+    Gauge("hami_gpu_core_limit_ratio", "Cores that the card offers", "cards", "device_cores",
+          _CARD, "GPUDeviceCoreLimit", _OLD_CARD),
+    Gauge("hami_gpu_memory_allocated_bytes", "Memory booked on the card", "cards", "booked_bytes",
+          (*_CARD, "device_cores"), "GPUDeviceMemoryAllocated", (*_OLD_CARD, "devicecores")),
+    Gauge("hami_gpu_core_allocated_ratio", "Cores booked on the card", "cards", "booked_cores",
+          _CARD, "GPUDeviceCoreAllocated", _OLD_CARD),
+    Gauge("hami_gpu_shared_count", "Slots booked on the card", "cards", "booked_slots",
+          _CARD, "GPUDeviceSharedNum", _OLD_CARD),
+    Gauge("hami_node_gpu_overview", "Memory booked on the card", "cards", "booked_bytes",
+          (*_CARD, "device_cores", "device_memory_limit"),
+          "nodeGPUOverview", (*_OLD_CARD, "devicecores", "devicememorylimit")),
+    Gauge("hami_node_gpu_memory_allocated_ratio", "Booked part of the card's memory", "cards", "booked_part",
+          _CARD, "nodeGPUMemoryPercentage", _OLD_CARD[:3]),
+    Gauge("slicewise_gpu_foreign_memory_bytes", "Memory held by processes of no pod", "cards", "foreign_bytes", _CARD),
+    Gauge("hami_vgpu_memory_allocated_bytes", "Memory that the pod holds of the card", "shares", "bytes",
+          _POD, "vGPUMemoryAllocated", _OLD_POD),
+    Gauge("hami_vgpu_core_allocated_ratio", "Cores that the pod holds of the card", "shares", "cores",
+          _POD, "vGPUCoreAllocated", _OLD_POD),
+    Gauge("", "Memory that the pod holds of the card", "shares", "bytes",
+          (*_POD, "cores"), "vGPUPodsDeviceAllocated", (*_OLD_POD, "deviceusedcore")),
+    Gauge("", "The pod's part of the card's memory", "shares", "part", _POD, "vGPUMemoryPercentage", _OLD_POD),
+    Gauge("", "Cores that the pod holds of the card", "shares", "cores", _POD, "vGPUCorePercentage", _OLD_POD),
+    Gauge("hami_resource_quota_used", "MiB or cores used of the namespace's tightest quota", "quotas", "used",
+          ("namespace", "quota_name", "limit"), "QuotaUsed", ("quotanamespace", "quotaName", "limit")),
+    Gauge("hami_resource_quota_limit", "MiB or cores of the namespace's tightest quota", "quotas", "limit",
+          ("namespace", "quota_name")),
 )
 # fmt: on
-
-
-@dataclass(eq=False)
-class _Scrape:
-    tables: Mapping[str, list[_Row]]
-    legacy: bool
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        for gauge in _GAUGES:
-            for name, labels in ((gauge.name, gauge.labels), (gauge.old_name * self.legacy, gauge.old_labels)):
-                if name:
-                    family = GaugeMetricFamily(name, gauge.text, labels=("zone", *labels))
-                    for row in self.tables[gauge.table]:
-                        values = [str(row[label]) for label in gauge.labels[: len(labels)]]
-                        family.add_metric(("vGPU", *values), float(row[gauge.field]))
-                    yield family
 
 
 class _Status:
@@ -91,18 +57,9 @@ class _Status:
 
     def __init__(self, service: SchedulerService) -> None:
         self._service = service
-        self._build = {
-            "version": version("slicewise"),
-            "compiler": f"{platform.python_implementation()} {platform.python_version()}",
-            "platform": f"linux/{platform.machine()}",
-            **dict.fromkeys(("revision", "build_date", "go_version"), ""),
-        }
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
-        build = GaugeMetricFamily("hami_build_info", "The version of Slicewise", labels=list(self._build))
-        build.add_metric(list(self._build.values()), 1)
         return (
-            build,
             GaugeMetricFamily("slicewise_leader", "1 if this replica places pods", not self._service.why_not_placing()),
             GaugeMetricFamily(
                 "slicewise_ledger_age_seconds", "How long a watch has been broken", self._service.ledger_age_s
@@ -112,6 +69,7 @@ class _Status:
 
 def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
     router = APIRouter()
+    service.journal.registry.register(BuildInfo())
     service.journal.registry.register(_Status(service))
 
     @router.get("/metrics")
@@ -119,16 +77,16 @@ def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
         text = generate_latest(service.journal.registry)
         if not service.why_not_placing():  # Sums over replicas would count a follower's ledger twice.
             scrape = CollectorRegistry()
-            scrape.register(_Scrape(await _tables(service.ledger), legacy))
+            scrape.register(Scrape(_GAUGES, await _tables(service.ledger), legacy))
             text += await asyncio.to_thread(generate_latest, scrape)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
 
-async def _tables(ledger: Ledger) -> dict[str, list[_Row]]:
-    cards: list[_Row] = []
-    shares: list[_Row] = []
+async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
+    cards: list[Row] = []
+    shares: list[Row] = []
     for node in list(ledger.nodes.values()):
         await asyncio.sleep(0)  # A large cluster's scrape must not hold up scheduling.
         memory_mib = {}
@@ -153,7 +111,7 @@ async def _tables(ledger: Ledger) -> dict[str, list[_Row]]:
             namespace, _, pod = full_name.partition("/")
             for device_id, load in booking.loads.items():
                 part = load.memory_mib / memory_mib[device_id] if memory_mib.get(device_id) else 0
-                labels: _Row = dict(zip(_POD, (namespace, node.name, pod, "0", device_id), strict=True))
+                labels: Row = dict(zip(_POD, (namespace, node.name, pod, "0", device_id), strict=True))
                 shares.append({**labels, "bytes": load.memory_mib * _MIB, "cores": load.cores, "part": part})
 
     standings = [
@@ -161,7 +119,7 @@ async def _tables(ledger: Ledger) -> dict[str, list[_Row]]:
         for quota in ledger.quotas.quotas()
         for resource, limit in quota.limits.items()
     ]
-    tightest: dict[tuple[str, str], _Row] = {
+    tightest: dict[tuple[str, str], Row] = {
         (namespace, resource): {"namespace": namespace, "quota_name": resource, "used": used, "limit": limit}
         for _, namespace, resource, used, limit in sorted(standings, reverse=True)
     }

@@ -57,6 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("top", commands.top, "show what is free on each card, and who holds the rest"),
         ("scheduler", commands.scheduler, "serve the kube-scheduler extender and the webhook"),
         ("device-plugin", commands.device_plugin, "run the node agent"),
+        ("mps-daemon", commands.mps_daemon, "keep NVIDIA's MPS daemon running for the cards in mode mps"),
     ):
         subparser = subparsers.add_parser(name, help=text, description=text, allow_abbrev=False)
         subparser.set_defaults(options={}, given=frozenset())

@@ -8,7 +8,7 @@ from protocol.text import INT32_MAX, comma_list, parse_bool, parse_count, parse_
 from slicewise import flags
 from slicewise.flags import Flags, between, inert, one_of, option, some_of
 from vendors.nvidia.family import CORE_POLICIES, LIST_STRATEGIES, NvidiaSettings
-from vendors.nvidia.sharing import SHARED_MODE
+from vendors.nvidia.sharing import MAX_MPS_CLIENTS, MODES, SHARED_MODE
 
 _INERT = "accepted for HAMi's sake, with a warning that they have no effect"
 _NO_MIG = "MIG is not supported"
@@ -72,10 +72,20 @@ def device_plugin(parser: ArgumentParser) -> None:
     option(parser, "--node-config-file", Path, "/config/config.json", "HAMi's per-node config, if it exists")
     option(parser, "--node-name", flags.object_name, None, "this node", env="NODE_NAME", shape="NAME")
     option(parser, "--emulate", str, None, "COUNTxMODEL, such as 2xA100-40GB, or a layout file", shape="CARDS")
-    option(parser, "--mode", one_of(SHARED_MODE), SHARED_MODE, "how cards are shared")
     option(parser, "--kubelet-dir", Path, "/var/lib/kubelet", "the kubelet's root folder")
     option(parser, "--kubelet-socket", Path, None, "where plugins register, if not there", env="KUBELET_SOCKET")
     option(parser, "--state-dir", Path, None, "for the checkpoint; else `slicewise` in --kubelet-dir")
+    option(parser, "--metrics-bind-address", flags.address, ":9394", "the monitor's metrics")
+    option(parser, "--legacy-metrics", parse_bool, "false", "export HAMi's older metric names too")
+    _limits(parser.add_argument_group("limits"))
+
+    group = parser.add_argument_group("modes")
+    option(group, "--mode", one_of(*MODES), SHARED_MODE, f"how cards are shared: {' or '.join(MODES)}")
+    option(group, "--card-modes", flags.choices_by_key(*MODES), "", "for single cards", shape="INDEX_OR_UUID=MODE,...")
+    option(group, "--mps-dir", Path, None, "shared with `slicewise mps-daemon`; else `mps` in --state-dir")
+    option(group, "--mps-shm-dir", Path, "/dev/shm/slicewise-mps", "the host's folder that is its /dev/shm")
+    text = f"also serve so many {NvidiaSettings.fraction_resource} of each card"
+    option(group, "--vgpu", between(1, MAX_MPS_CLIENTS), None, text, shape="N")
 
     group = parser.add_argument_group("cards")
     _sharing(group)
@@ -83,14 +93,7 @@ def device_plugin(parser: ArgumentParser) -> None:
     text = "MiB of a card whose memory NVML cannot report; 0 leaves it out"
     option(group, "--preconfigured-device-memory", between(0, 999_999), "0", text, shape="N")
     option(group, "--nvidia-driver-root", Path, "/", "the driver's root on the host", env="NVIDIA_DRIVER_ROOT")
-    option(
-        group,
-        "--driver-root-ctr-path",
-        Path,
-        "/driver-root",
-        "where that is mounted, if it is",
-        env="DRIVER_ROOT_CTR_PATH",
-    )
+    _mounted_driver_root(group)
     option(
         group, "--dev-root", Path, None, "the host's folder above dev/; else the driver's root", env="NVIDIA_DEV_ROOT"
     )
@@ -98,7 +101,7 @@ def device_plugin(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group(_INERT)
     inert(group, "--mig-strategy", one_of("none", "single", "mixed"), _NO_MIG, "none", env="MIG_STRATEGY")
-    inert(group, "--operating-mode", one_of(SHARED_MODE, "mig", "mps"), "cards are shared by software", SHARED_MODE)
+    inert(group, "--operating-mode", one_of(*MODES, "mig"), f"{_NO_MIG}; other values win over --mode", *MODES)
     inert(group, "--fail-on-init-error", parse_bool, "we wait for the driver", False, env="FAIL_ON_INIT_ERROR")
     discovery = one_of("auto", "nvml", "tegra")
     inert(
@@ -124,10 +127,37 @@ def device_plugin(parser: ArgumentParser) -> None:
         inert(group, name, parse_bool, "the kubelet's ids are only tokens", False)
 
 
+def mps_daemon(parser: ArgumentParser) -> None:
+    option(parser, "--mps-dir", Path, "/var/lib/kubelet/slicewise/mps", "shared with the node agent")
+    option(parser, "--shm-dir", Path, None, "where the agent's --mps-shm-dir is mounted, to open it to all users")
+    option(parser, "--multi-user", parse_bool, "false", "serve clients of different users at once, if the driver can")
+    _mounted_driver_root(parser)
+
+
+def _mounted_driver_root(group: Flags) -> None:
+    text = "where the driver's root is mounted, if it is"
+    option(group, "--driver-root-ctr-path", Path, "/driver-root", text, env="DRIVER_ROOT_CTR_PATH")
+
+
+def _limits(group: Flags) -> None:
+    option(
+        group, "--limiter-dir", Path, None, "for containers' files, at the same path on the host; else in --state-dir"
+    )
+    option(group, "--observe-only", parse_bool, "false", "count what would be refused or delayed, and let it pass")
+    option(group, "--gpu-core-policy", one_of(*CORE_POLICIES), "default", ", ".join(CORE_POLICIES))
+    option(group, "--disable-core-limit", parse_bool, "false", "the same as --gpu-core-policy=disable")
+    text = "namespaces, or *, whose pods may switch their limits off"
+    option(group, "--opt-out-namespaces", flags.namespaces, "", text, shape="LIST")
+    option(group, "--cgroup-limits", parse_bool, "true", "also set the driver's own limits, if it has them")
+    option(group, "--cgroup-root", Path, "/sys/fs/cgroup", "where the host's cgroups are mounted")
+
+
 def _cluster(parser: Flags) -> None:
     option(parser, "--kubeconfig", str, None, "else $KUBECONFIG, ~/.kube/config or the pod's account", shape="FILE")
     option(parser, "--kube-timeout", parse_duration_s, "10s", "for one request to the API server")
     option(parser, "--resource-name", flags.resource_name, NvidiaSettings.count_resource, "the number of cards")
+    text = "AWS's shares of a card; blank leaves them to another plugin"
+    option(parser, "--resource-vgpu", flags.resource_name_or_blank, NvidiaSettings.fraction_resource, text)
 
 
 def _service(parser: Flags, config_flags: str, *, env: str) -> None:
@@ -187,9 +217,16 @@ def _handover(group: Flags) -> None:
     option(group, "--cdi-dir", Path, "/var/run/cdi", "where the CDI spec goes")
     text = "the toolkit's hook on the host"
     option(group, "--nvidia-cdi-hook-path", str, "/usr/bin/nvidia-cdi-hook", text, env="NVIDIA_CDI_HOOK_PATH")
-    option(group, "--disable-core-limit", parse_bool, "false", "tell containers that cores are not limited")
     option(group, "--libcuda-log-level", between(0, 4), "1", "LIBCUDA_LOG_LEVEL for containers", shape="N")
-    option(group, "--hook-path", str, "/usr/local", "the folder above vgpu/", env="HOOK_PATH", shape="PATH")
+    option(
+        group,
+        "--hook-path",
+        flags.container_folder,
+        "/usr/local",
+        "the folder above vgpu/ in containers",
+        env="HOOK_PATH",
+        shape="PATH",
+    )
     for feature in ("GDRCOPY", "GDS", "MOFED"):
         option(
             group,

@@ -18,6 +18,8 @@ _PER_NODE_KEYS = {
     "preConfiguredDeviceMemory": "preconfigured_device_memory",
     "enableNumaTopology": "enable_numa_topology",
     "libCudaLogLevel": "libcuda_log_level",
+    "observeOnly": "observe_only",
+    "vgpu": "vgpu",
 }
 _DEVICE_KEYS = {
     **_PER_NODE_KEYS,
@@ -26,6 +28,7 @@ _DEVICE_KEYS = {
     "resourceMemoryPercentageName": "resource_mem_percentage",
     "resourceCoreName": "resource_cores",
     "resourcePriorityName": "resource_priority",
+    "optOutNamespaces": "opt_out_namespaces",
     "overwriteEnv": "overwrite_env",
     "defaultMemory": "default_mem",
     "defaultCores": "default_cores",
@@ -38,6 +41,7 @@ _DEVICE_KEYS = {
 _NODE_KEYS = {
     **_PER_NODE_KEYS,
     "operatingMode": "operating_mode",
+    "cardModes": "card_modes",
     "migStrategy": "mig_strategy",
     "enableGetPreferredAllocation": "enable_get_preferred_allocation",
 }
@@ -97,7 +101,13 @@ def _read_section(
             warnings.append(f"{place}: key {quoted(lowered)} has no effect")
         elif (dest := keys[key]) in options and value != "" and not (dest in _ZERO_IS_UNSET and value == "0"):
             try:
-                values[dest] = options[dest].parse(str(value))
+                values[dest] = options[dest].parse(_as_flag(value))
             except InputError as error:
                 raise InputError(f"{place}: {key}: {error}") from None
     return values, warnings
+
+
+def _as_flag(value: object) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}={item}" for key, item in value.items())
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -129,6 +129,25 @@ def resource_name(text: str) -> str:
     return text
 
 
+def resource_name_or_blank(text: str) -> str:
+    return text and resource_name(text)
+
+
+def container_folder(text: str) -> str:
+    """/etc/ld.so.preload has no way to quote a name."""
+    if not re.fullmatch(r"/[\w./+-]*", text):
+        raise InputError(f"{quoted(text)} is not an absolute path without spaces or colons, such as /usr/local")
+    return text
+
+
+def namespaces(text: str) -> tuple[str, ...]:
+    return tuple(item if item == "*" else object_name(item.lower()) for item in comma_list(text))
+
+
+def choices_by_key(*allowed: str) -> Callable[[str], dict[str, str]]:
+    return lambda text: {key.lower(): one_of(*allowed)(value) for key, value in labels(text).items()}
+
+
 def labels(text: str) -> dict[str, str]:
     pairs = [item.partition("=") for item in comma_list(text)]
     if not all(key.strip() and equals for key, equals, _ in pairs):

@@ -49,6 +49,7 @@ def run(args: Namespace) -> int:
 def _families(args: Namespace) -> Families:
     settings = NvidiaSettings(
         count_resource=args.resource_name,
+        fraction_resource=args.resource_vgpu,
         memory_resource=args.resource_mem,
         percentage_resource=args.resource_mem_percentage,
         cores_resource=args.resource_cores,

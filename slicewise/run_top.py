@@ -25,7 +25,7 @@ _HEADINGS = ("NODE", "CARD", "MODEL", "FREE MIB", "FREE CORES", "FREE SLOTS", "F
 
 
 def run(args: Namespace) -> int:
-    families = by_name(Nvidia(NvidiaSettings(count_resource=args.resource_name)))
+    families = by_name(Nvidia(NvidiaSettings(count_resource=args.resource_name, fraction_resource=args.resource_vgpu)))
     try:
         nodes, pods = asyncio.run(_fetch(args))
     except ApiError as error:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import socket
 import ssl
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from fastapi.responses import PlainTextResponse
 
 from protocol.errors import InputError
 from slicewise.flags import Address
+from slicewise.sockets import listen
 from webhook.certificates import KeyPair
 
 log = logging.getLogger(__name__)
@@ -44,10 +44,7 @@ class Listener(uvicorn.Server):
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         super().__init__(config)
-        try:
-            self._socket = _listen(address)
-        except OSError as error:
-            raise InputError(f"cannot listen on {address}: {error.strerror}; give another {flag}") from None
+        self._socket = listen(address, flag=flag)
 
     async def serve_until_told(self) -> None:
         await self.serve([self._socket])
@@ -98,9 +95,3 @@ class Tls:
                 self.serve_files(certificate, key)
             except InputError as error:
                 log.warning("keeping the certificate in use: %s", error)
-
-
-def _listen(address: Address) -> socket.socket:
-    if not address.host and socket.has_dualstack_ipv6():
-        return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=True)
-    return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)

@@ -24,11 +24,12 @@ RESOURCES = {
     "percent": "nvidia.com/gpumem-percentage",
     "cores": "nvidia.com/gpucores",
     "priority": "nvidia.com/priority",
+    "vgpu": "k8s.amazonaws.com/vgpu",
 }
 
 
 def container(name="main", *, limits=None, then="sleep 3600", **fields):
-    """`gpu`, `mem`, `percent`, `cores` and `priority` become limits. Other keywords are the container's fields."""
+    """The keys of RESOURCES become limits. Other keywords are the container's fields."""
     limits = {**(limits or {}), **{RESOURCES[key]: str(fields.pop(key)) for key in RESOURCES if key in fields}}
     return {
         "name": name,
@@ -63,6 +64,13 @@ def pod(*containers, name="p", inits=(), annotations=None, labels=None, **spec):
 
 def share(mem, *, name="p", gpu=1, cores=0, **fields):
     return pod(container(gpu=gpu, mem=mem, cores=cores), name=name, **fields)
+
+
+def aws_pod(shares, *, name="p"):
+    """As the users of AWS's plugin write it."""
+    mounts = [{"name": "nvidia-mps", "mountPath": "/tmp/nvidia-mps"}]
+    volumes = [{"name": "nvidia-mps", "hostPath": {"path": "/run/nvidia-mps"}}]
+    return pod(container(vgpu=shares, volumeMounts=mounts), name=name, hostIPC=True, volumes=volumes)
 
 
 def card(card_id="GPU-a", **fields):

@@ -1,9 +1,11 @@
 import pytest
 from hypothesis import settings
 
-from tests import fake_nvml
+from tests import fake_cuda, fake_nvml
 
-pytest.register_assert_rewrite("tests.cluster", "tests.kubelet_contract")
+pytest.register_assert_rewrite(
+    "tests.cluster", "tests.kubelet_contract", "tests.fake_cuda.boxes", "tests.memory_contract"
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -12,6 +14,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def fake_nvml_root(tmp_path_factory):
     return fake_nvml.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    return fake_cuda.build_driver(tmp_path_factory.mktemp("cuda"))
 
 
 @pytest.fixture

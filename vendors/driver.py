@@ -1,4 +1,4 @@
-"""The node's half of a device family. Its methods may block, so the agent calls `poll` from a thread."""
+"""The node's half of a device family. `poll` and `supervise` may block, so the agent calls them from a thread."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from protocol.devices import Device, Grant
 from protocol.family import Names
+from protocol.objects import Pod
 
 
 class DriverError(Exception):
@@ -40,12 +41,79 @@ class Process(NamedTuple):
     memory_mib: int
 
 
+class Tenant(NamedTuple):
+    """A container that was given devices."""
+
+    pod: Pod
+    container: str
+    grants: Sequence[Grant]
+    pids: frozenset[int] = frozenset()
+    """Of its processes on any device, in the host's namespace."""
+
+    def __str__(self) -> str:
+        return f"container {self.container} of pod {self.pod.full_name}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.pod.metadata.uid}_{self.container}"
+
+    @property
+    def runtime_id(self) -> str:
+        """The container runtime's name for it, while it runs."""
+        statuses = *self.pod.status.init_container_statuses, *self.pod.status.container_statuses
+        ids = (each.container_id for each in statuses if each.name == self.container and each.state.running)
+        return next(ids, "").rpartition("/")[2]
+
+    def variable(self, name: str) -> str:
+        """As the pod's spec gives it literally."""
+        env = next((each.env for each, _ in self.pod.containers() if each.name == self.container), [])
+        return next((each.value for each in reversed(env) if each.name == name), "")
+
+
+class Occupancy(NamedTuple):
+    tenants: Sequence[Tenant]
+    live_pods: frozenset[str] | None
+    """The UIDs of all the node's unfinished pods. None while we are not sure of them."""
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    """None is what the device does not report."""
+
+    device_type: str = ""
+    memory_bytes: int | None = None
+    busy_percent: int | None = None
+    memory_busy_percent: int | None = None
+    busy_percent_by_pid: Mapping[int, int] = field(default_factory=dict)
+
+
+class ShareUse(NamedTuple):
+    """What a tenant uses of the device at `position` in its grants."""
+
+    tenant: Tenant
+    position: int
+    limit_bytes: int
+    limit_cores: int
+    used_bytes: int
+    context_bytes: int
+    """Part of `used_bytes`."""
+    uncounted_bytes: int
+    """What the device reports beyond those."""
+    busy_percent: int
+    idle_s: float | None
+    is_limited: bool
+    refusals: int
+    delays: int
+    is_paused: bool = False
+
+
 class Driver(Protocol):
     @property
     def names(self) -> Names: ...
 
     @property
-    def socket_name(self) -> str: ...
+    def sockets(self) -> Mapping[str, str]:
+        """The name of the socket for each resource that it serves."""
 
     def poll(self) -> Sequence[Device]:
         """The devices and their health now, opening the driver if need be. Raises DriverError.
@@ -56,6 +124,13 @@ class Driver(Protocol):
     def processes(self) -> Mapping[str, Sequence[Process]]:
         """By device, as of the last poll."""
 
-    def hand_over(self, grants: Sequence[Grant]) -> Handover: ...
+    def uses(self) -> Mapping[str, DeviceUse]:
+        """By device, as of the last poll."""
+
+    def hand_over(self, tenant: Tenant) -> Handover:
+        """Raises DriverError."""
+
+    def supervise(self, occupancy: Occupancy) -> Sequence[ShareUse]:
+        """After each poll: measures the tenants, keeps them to their shares, and clears up after those gone."""
 
     def close(self) -> None: ...

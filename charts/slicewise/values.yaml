@@ -16,10 +16,11 @@ resourceMem: nvidia.com/gpumem
 resourceMemPercentage: nvidia.com/gpumem-percentage
 resourceCores: nvidia.com/gpucores
 resourcePriority: nvidia.com/priority
+resourceVgpu: k8s.amazonaws.com/vgpu # "" leaves its pods to AWS's own plugin
 
 legacyMetrics: false # also export HAMi's older metric names
 prometheus:
-  enabled: false # render a ServiceMonitor
+  enabled: false # render ServiceMonitors
   labels: {}
 
 device-config:
@@ -97,6 +98,18 @@ devicePlugin:
   createRuntimeClass: false
   nvidiaDriverRoot: null # such as /run/nvidia/driver under the GPU Operator
   pluginPath: /var/lib/kubelet/device-plugins
+  libPath: null # a host folder for the limiter, if the kubelet's is mounted noexec
+  mode: hami-core # or mps; the node config can set it per node and per card
+  vgpu: 0 # from 1 to 48: also serve so many k8s.amazonaws.com/vgpu of each card
+  observeOnly: false # count what would be refused or delayed, and let it pass
+  optOutNamespaces: [] # whose pods may switch their limits off; ["*"] is all
+  cgroupLimits: true # also set the driver's own memory limits, which takes CAP_SYS_ADMIN
+  mps:
+    enabled: false # run the daemon's pods even if `mode` is not mps
+    multiUser: false # serve clients of different users at once, if the driver can
+    resources: {}
+  service:
+    httpPort: 31992 # the monitor's metrics
   deviceSplitCount: 10
   deviceMemoryScaling: 1
   deviceCoreScaling: 1

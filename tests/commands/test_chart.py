@@ -63,7 +63,7 @@ def test_rendering_is_deterministic_and_has_nothing_that_we_write():
                 "kube_scheduler_pipe",
             },
         ),
-        ("DaemonSet", "device-plugin", {"state_dir", "device_config_file"}),
+        ("DaemonSet", "device-plugin", {"state_dir", "device_config_file", "cgroup_root"}),
     ],
 )
 def test_the_chart_s_values_are_the_commands_defaults(kind, command, differing):
@@ -100,6 +100,27 @@ def test_the_plugin_reaches_the_driver_as_nvidia_s_own_does():
     assert spec["volumes"][-1]["hostPath"]["path"] == "/run/nvidia/driver"
 
 
+def test_limits_modes_and_shares_reach_the_plugin():
+    plugin = {"mode": "mps", "vgpu": 48, "observeOnly": True, "optOutNamespaces": ["a", "*"], "libPath": "/opt/gpu"}
+    rendered = objects(devicePlugin={**plugin, "cgroupLimits": False, "mps": {"multiUser": True}}, legacyMetrics=True)
+    args, spec = parsed_args(rendered, "DaemonSet"), pod_spec(rendered, "DaemonSet")
+    names = "mode", "vgpu", "observe_only", "opt_out_namespaces", "legacy_metrics", "cgroup_limits"
+    assert [args[name] for name in names] == ["mps", 48, True, ("a", "*"), True, False]
+    assert spec["containers"][0]["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    on_host = {each["name"]: each["hostPath"]["path"] for each in spec["volumes"] if "hostPath" in each}
+    same = {m["mountPath"] for m in spec["containers"][0]["volumeMounts"] if on_host.get(m["name"]) == m["mountPath"]}
+    assert {str(args["limiter_dir"]), str(args["state_dir"])} <= same
+
+    daemon = rendered["DaemonSet", "hami-mps-daemon"]["spec"]
+    assert daemon["updateStrategy"] == {"type": "OnDelete"}
+    assert build_parser().parse_args(daemon["template"]["spec"]["containers"][0]["args"]).multi_user
+    assert ("DaemonSet", "hami-mps-daemon") not in objects()
+
+
+def test_aws_s_shares_can_be_left_to_its_own_plugin():
+    assert ("k8s.amazonaws.com/vgpu" in render(), "k8s.amazonaws.com/vgpu" in render(resourceVgpu="")) == (True, False)
+
+
 def test_two_spread_replicas_with_a_budget_run_without_privileges():
     rendered = objects()
     spec = pod_spec(rendered, "Deployment")
@@ -133,12 +154,10 @@ def test_cert_manager_and_prometheus_are_options():
         None,
     )
 
-    monitor = rendered["ServiceMonitor", "hami-scheduler"]
-    assert monitor["metadata"]["labels"]["release"] == "p"
-    assert (
-        monitor["spec"]["selector"]["matchLabels"].items()
-        <= rendered["Service", "hami-scheduler"]["metadata"]["labels"].items()
-    )
+    for name in ("hami-scheduler", "hami-device-plugin-monitor"):
+        monitor, service = rendered["ServiceMonitor", name], rendered["Service", name]
+        assert monitor["metadata"]["labels"]["release"] == "p"
+        assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
 
 
 def test_kube_scheduler_has_the_cluster_s_version():
@@ -163,6 +182,7 @@ def test_secrets_and_webhooks_are_reached_only_by_name():
     [
         ({"scheduler": {"defaultSchedulerPolicy": {"nodeSchedulerPolicy": "pack"}}}, "nodeSchedulerPolicy"),
         ({"devicePlugin": {"deviceSplitCount": 0}}, "deviceSplitCount"),
+        ({"devicePlugin": {"vgpu": 49}}, "vgpu"),
         ({"scheduler": {"leaderElect": False}}, "scheduler.replicas to 1"),
         ({"device-config": {"content": "nvidia: {resourceCountName: a.b/c}"}}, "set the value resourceName"),
     ],

@@ -57,7 +57,13 @@ def kubeconfig(tmp_path):
         (f"{PLUGIN} --emulate {'x' * 5000}", "neither a layout file nor COUNTxMODEL"),
         (f"{PLUGIN} --device-memory-scaling nan", "not a number from"),
         (f"{PLUGIN} --kubeconfig {{config}} --state-dir {{config}}/state", "give a writable --state-dir"),
-        (f"{PLUGIN} --kubeconfig {{config}} --kubelet-dir /{'x' * 99}", "give a shorter --kubelet-dir"),
+        (f"{PLUGIN} --kubeconfig {{config}} --kubelet-dir {{config}}{'x' * 99}", "give a shorter --kubelet-dir"),
+        (f"{PLUGIN} --vgpu 0", "'0' is not a whole number from 1 to 48"),
+        (f"{PLUGIN} --vgpu 49", "'49' is not a whole number from 1 to 48"),
+        (f"{PLUGIN} --vgpu 4 --resource-vgpu=", "--vgpu has no resource to serve"),
+        (f"{PLUGIN} --card-modes 0=fast", "'fast' is not allowed; use one of hami-core, mps"),
+        (f"{PLUGIN} --hook-path /a:b", "without spaces or colons"),
+        ("mps-daemon --mps-dir {config}/mps", "give a writable --mps-dir"),
         ("top --kubeconfig {config}", "cannot reach the API server at https://127.0.0.1:1"),
         ("demo -f /no/such/file", "/no/such/file does not exist"),
     ],
@@ -95,7 +101,8 @@ def test_help_imports_no_heavy_library():
 
 def test_the_reference_names_every_flag():
     reference = (ROOT / "docs/operations.md").read_text()
-    helps = "".join(slicewise(command, "--help").stdout for command in ("scheduler", "device-plugin", "demo", "top"))
+    commands = "scheduler", "device-plugin", "mps-daemon", "demo", "top"
+    helps = "".join(slicewise(command, "--help").stdout for command in commands)
     flags = {line.split()[0].rstrip(",") for line in helps.splitlines() if line.startswith("  -")} - {"-h"}
     assert len(flags) > 40
     assert [flag for flag in sorted(flags) if f"`{flag}`" not in reference] == []

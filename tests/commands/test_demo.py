@@ -60,6 +60,8 @@ def test_both_names_of_the_command_work_without_the_checkout(installed):
     assert {run([installed / name, "--version"]) for name in ("slicewise", "kubectl-slicewise")} == {
         "slicewise 0.1.0\n"
     }
+    libraries = {path.name for path in installed.parent.glob("lib/*/site-packages/vendors/nvidia/limits/*.so")}
+    assert libraries == {"libvgpu-x86_64.so", "libvgpu-aarch64.so"}
     assert str(installed.parent) in run([installed / "python", "-I", "-c", "import protocol; print(protocol.__file__)"])
 
 

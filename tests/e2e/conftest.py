@@ -20,6 +20,7 @@ from tests.builders import ROOT
 from tests.cluster import Space, eventually, samples
 
 GREEDY_IMAGE = "docker.io/library/greedy:1"
+CUDA_IMAGE = "docker.io/library/fake-cuda:1"
 INSTALL = [
     NAME,
     ROOT / "charts/slicewise",
@@ -30,7 +31,7 @@ INSTALL = [
 
 
 @pytest.fixture(scope="package")
-def plane(fake_nvml_root):
+def plane(fake_nvml_root, fake_driver):
     if reason := why_no_real_node():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     tools = kubernetes_tools()
@@ -41,6 +42,7 @@ def plane(fake_nvml_root):
         archives = [
             images.busybox_image(folder / "busybox.tar"),
             images.busybox_image(folder / "greedy.tar", name=GREEDY_IMAGE, env=["NVIDIA_VISIBLE_DEVICES=all"]),
+            images.busybox_image(folder / "cuda.tar", name=CUDA_IMAGE, programs=fake_driver),
             images.program_image(
                 tools / "kube-scheduler", folder / "stock.tar", f"registry.k8s.io/kube-scheduler:{version}"
             ),
@@ -103,6 +105,9 @@ class RealSite:
 
     def metrics(self):
         return Client(f"http://{self.our_pod('scheduler')['status']['podIP']}:9395")
+
+    def node_metrics(self):
+        return Client(f"http://{self.our_pod('device-plugin')['status']['podIP']}:9394")
 
     def read_env(self, pod, container):
         return dict(line.split("=", 1) for line in eventually(lambda: self.log(pod, container)).splitlines())

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import time
@@ -10,9 +11,9 @@ import pytest
 
 from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
-from tests.builders import BIND_PHASE, container, pod, share
-from tests.cluster import booked_mib, eventually
-from tests.e2e.conftest import GREEDY_IMAGE, INSTALL, RealSite
+from tests.builders import BIND_PHASE, ROOT, aws_pod, container, pod, share
+from tests.cluster import booked_mib, eventually, samples
+from tests.e2e.conftest import CUDA_IMAGE, GREEDY_IMAGE, INSTALL, RealSite
 from tests.fake_nvml import NvmlMachine
 from tests.kubelet_contract import KubeletContract, runs_as_assigned, start
 
@@ -47,6 +48,34 @@ def test_an_image_s_own_variable_shows_no_card_to_a_pod_that_asks_for_none(site)
         site.read_env(site.space.running(name), "main")["NVIDIA_VISIBLE_DEVICES"] for name in ("none", "zero", "exempt")
     ]
     assert seen == ["none", "none", "all"]
+
+
+def test_a_container_is_held_to_its_memory_and_shows_its_use(site):
+    share_bytes = 3000 * 2**20
+    commands = rf"open 0\ninfo\nnvml 0 1\nalloc plain {share_bytes}\nalloc plain {2**20}\n"
+    script = f"""
+        echo "$NVIDIA_VISIBLE_DEVICES 40960 160 ok A100" > /tmp/cards
+        for file in /usr/local/vgpu/limits /usr/local/vgpu/new /etc/ld.so.preload; do touch $file 2>&1; done
+        (printf '{commands}'; sleep 3600) | env -i FAKE_NVML_DIR=/tmp CUDA_DEVICE_MEMORY_LIMIT_0=99g $(which client)
+    """
+    fields = {"mem": 3000, "image": CUDA_IMAGE, "command": ["sh", "-c", script]}
+    opt_out = [{"name": "CUDA_DISABLE_CONTROL", "value": "true"}]
+    start(
+        site,
+        pod(container("root", env=opt_out, **fields), container("user", securityContext={"runAsUser": 1000}, **fields)),
+    )
+    running = site.space.running("p")
+    for name in ("root", "user"):
+        lines = eventually(lambda name=name: (text := site.log(running, name)).count("\n") == 9 and text).splitlines()
+        assert sum(line.endswith("Read-only file system") for line in lines) == 3
+        answers = ["0", f"0 {share_bytes} {share_bytes}", f"0 {share_bytes} {share_bytes} 0", "0 0", "2 1"]
+        assert [line for line in lines if line[0].isdigit()] == answers
+
+    def measured(metric):
+        return samples(site.node_metrics(), metric, namespace=site.space.name, pod="p")
+
+    eventually(lambda: measured("slicewise_container_over_limit_total") == [1, 1])
+    assert measured("hami_vgpu_memory_used_bytes") == measured("hami_vgpu_memory_limit_bytes") == [share_bytes] * 2
 
 
 def test_a_tenant_s_pod_cannot_reach_bind(site):
@@ -136,14 +165,23 @@ def test_applying_the_rendered_chart_again_breaks_nothing(site):
 
 
 class TestOnNvml:
-    """The chart's plugin is switched to the real driver code, with the fake library under a driver root."""
+    """The chart's plugin is switched to the real driver code, with the fake library under a driver root.
+
+    Its last card is in MPS mode, and it serves AWS's shares too.
+    """
 
     @pytest.fixture(scope="class")
     @staticmethod
     def eight_cards(plane):
         site, root = RealSite(plane), plane.folder / "driver"
         fake = {"name": "FAKE_NVML_DIR", "value": "/driver-root"}
-        values = {"devicePlugin": {"emulate": "", "nvidiaDriverRoot": str(root), "extraEnvs": [fake]}}
+        (root / "usr/bin").mkdir()
+        control = Path(shutil.copy(ROOT / "tests/fake_mps/nvidia-cuda-mps-control", root / "usr/bin"))
+        control.write_text(control.read_text().replace("/usr/bin/env", "/bin/env"))
+        (root / "compute-mode-7").symlink_to("/dev/shm/compute-mode")  # Pods cannot write to the driver's root.
+        config = json.dumps({"nodeconfig": [{"name": site.node, "cardModes": {"7": "mps"}}]})
+        modes = {"vgpu": 4, "mps": {"enabled": True}, "nodeConfiguration": {"config": config}}
+        values = {"devicePlugin": {"emulate": "", "nvidiaDriverRoot": str(root), "extraEnvs": [fake], **modes}}
         plane.helm("upgrade", *INSTALL[:-1], "--values=-", "--wait", stdin=json.dumps(values))
         eventually(lambda: "Driver Not Loaded" in site.log(site.our_pod("device-plugin"), "device-plugin"), within_s=60)
         machine = NvmlMachine(root, root)
@@ -173,6 +211,27 @@ class TestOnNvml:
         assert site.space.events("reason=FailedScheduling") == []
         site.space.api.delete(f"{jobs}/j?propagationPolicy=Background")
 
+    def test_an_mps_client_reaches_a_daemon_that_outlives_the_agent(self, eight_cards, site):
+        probe = "ls $CUDA_MPS_PIPE_DIRECTORY/control /dev/shm/compute-mode | sed 's/$/=found/'; sleep 3600"
+        start(site, pod(container(mem=3000, cores=25, then=probe), annotations={"nvidia.com/vgpu-mode": "mps"}))
+        card = runs_as_assigned(site, "p")["main"]["NVIDIA_VISIBLE_DEVICES"]
+        expected = {
+            "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "25",
+            "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": f"{card}=3000M",
+            "/run/slicewise-mps/control": "found",
+            "/dev/shm/compute-mode": "found",
+        }
+        eventually(lambda: expected.items() <= site.read_env(site.space.get("p"), "main").items())
+
+        [daemon] = find_in_node(site.plane, "/driver-root/usr/bin/nvidia-cuda-mps-control", "-f")
+        old = site.our_pod("device-plugin")["metadata"]["name"]
+        site.plane.client.delete(f"/api/v1/namespaces/{NAMESPACE}/pods/{old}")
+        eventually(lambda: site.times_registered() == 2)
+        start(site, aws_pod(1, name="aws"))
+        assert runs_as_assigned(site, "aws")["main"]["CUDA_DEVICE_MEMORY_LIMIT_0"] == f"{81559 // 4}m"
+        assert find_in_node(site.plane, "/driver-root/usr/bin/nvidia-cuda-mps-control", "-f") == [daemon]
+        eventually(lambda: site.space.allocatable(site.node) == "80")
+
     def test_a_lost_card_is_withdrawn_from_the_kubelet_and_returns(self, eight_cards, site):
         plugin = site.our_pod("device-plugin")["status"]["containerStatuses"]
         eight_cards.install(*["H100-80GB"] * 8, failed=[3])
@@ -187,6 +246,8 @@ class TestOnNvml:
 def test_uninstalling_leaves_no_webhook_and_harms_no_pod(site):
     start(site, share(1000))
     runs_as_assigned(site, "p")
+    uid, folders = site.space.get("p")["metadata"]["uid"], site.kubelet_dir / "slicewise/containers"
+    eventually(lambda: [folder.name for folder in folders.iterdir()] == [f"{uid}_main"])
     site.plane.helm("uninstall", NAME, f"--namespace={NAMESPACE}", "--wait")
     assert site.plane.kubectl("get", "mutatingwebhookconfigurations,validatingadmissionpolicies", "--output=name") == ""
     eventually(lambda: not (site.kubelet_dir / "device-plugins/nvidia-gpu.sock").exists())

@@ -12,7 +12,7 @@ from vendors.nvidia.nvml import NvmlCards
 def build(root):
     """Return a driver root that holds the fake library."""
     (root / "usr/lib64").mkdir(parents=True)
-    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-soname,libnvidia-ml.so.1"]
+    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-Bsymbolic,-soname,libnvidia-ml.so.1"]
     source = Path(__file__).with_name("fake_nvml.c")
     subprocess.run(["cc", *flags, "-o", root / "usr/lib64/libnvidia-ml.so.1", source], check=True)
     return root

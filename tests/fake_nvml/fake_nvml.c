@@ -1,36 +1,93 @@
 /* Just enough of NVML for the node agent, with the signatures that pynvml calls.
  *
  * The hardware is a folder, named by $FAKE_NVML_DIR and read at every call:
- *   cards   a line per card: UUID MIB PCI_BUS STATE NAME, where STATE is ok, lost, mig, remap or nomem.
+ *   cards   a line per card: UUID MIB PCI_BUS STATE NAME, where STATE is ok, lost, mig, remap, nomem or
+ *           pascal.
  *           Without this file, the driver is not loaded.
  *   events  a line per Xid: CARD_INDEX XID. Only lines added after the event set was made are delivered.
  *   processes  a line per process: CARD_INDEX PID MIB.
+ *   model   the fake CUDA's processes, which are listed too; with $FAKE_HOST_PIDS, under other ids than their own.
  *   calls   written by us: a line for each init and shutdown.
+ *   mps-clients     a line per client: CARD_INDEX PID.
+ *   compute-mode-N  card N's, if it has been set.
+ *   cgroup-limits   if it exists, the driver has such limits, and we add a line for each: CARD_INDEX PATH SOFT HARD.
  */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, TOO_SMALL = 7, NOT_LOADED = 9, TIMEOUT = 10, LOST = 15 };
+#include "../fake_cuda/model.h"
+
+enum {
+    OK = 0,
+    UNINITIALIZED = 1,
+    INVALID_ARGUMENT = 2,
+    NOT_SUPPORTED = 3,
+    NO_PERMISSION = 4,
+    NOT_FOUND = 6,
+    TOO_SMALL = 7,
+    NOT_LOADED = 9,
+    TIMEOUT = 10,
+    LOST = 15,
+    OPERATING_SYSTEM = 17
+};
 enum { XID_EVENT = 8 };
 
-typedef struct { char uuid[96], state[16], name[96]; unsigned long long mib; unsigned bus; } Card;
-typedef struct { long offset; uint64_t subscribed; } EventSet;
-typedef struct { unsigned long long total, free, used; } Memory;
-typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } PciInfo;
-typedef struct { void *device; unsigned long long type, data; unsigned gpu_instance, compute_instance; } Event;
+typedef struct {
+    char uuid[96], state[16], name[96];
+    unsigned long long mib;
+    unsigned bus;
+} Card;
+typedef struct {
+    long offset;
+    uint64_t subscribed;
+} EventSet;
+typedef struct {
+    unsigned long long total, free, used;
+} Memory;
+typedef struct {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} Memory2;
+typedef struct {
+    unsigned pid;
+    unsigned long long time_us;
+    unsigned sm, memory, encoder, decoder;
+} Sample;
+typedef struct {
+    const char *cgroup;
+    unsigned long long soft, hard;
+} Limits;
+typedef struct {
+    char legacy[16];
+    unsigned domain, bus, device, id, subsystem;
+    char bus_id[32];
+} PciInfo;
+typedef struct {
+    void *device;
+    unsigned long long type, data;
+    unsigned gpu_instance, compute_instance;
+} Event;
 
-typedef struct { unsigned pid; unsigned long long used; unsigned gpu_instance, compute_instance; } Process;
+typedef struct {
+    unsigned pid;
+    unsigned long long used;
+    unsigned gpu_instance, compute_instance;
+} Process;
 
-static int sessions;
+static _Atomic int sessions;
 
-static FILE *open_file(const char *name, const char *mode) {
-    char path[4096];
-    const char *folder = getenv("FAKE_NVML_DIR");
-    snprintf(path, sizeof path, "%s/%s", folder ? folder : "/nonexistent", name);
-    return fopen(path, mode);
+/* Mapped anew at each call, since one test's process sees many machines. */
+static void unmap(struct model **model) {
+    if (*model) munmap(*model, sizeof **model);
 }
+#define WITH_GPU(handle)                                                \
+    __attribute__((cleanup(unmap))) struct model *model = map_model(0); \
+    struct gpu *gpu = model && (uintptr_t)handle <= CARDS ? &model->cards[(uintptr_t)handle - 1] : NULL
+#define EACH_USER(user)                                                                                   \
+    for (struct user *user = gpu ? gpu->users : NULL; gpu && user < gpu->users + gpu->user_count; user++) \
+        if (is_alive(user))
 
 static void note(const char *call) {
     FILE *file = open_file("calls", "a");
@@ -45,7 +102,9 @@ static int scan(size_t wanted, Card *card, unsigned *count) {
     FILE *file = open_file("cards", "r");
     if (!file) return NOT_LOADED;
     Card each;
-    for (*count = 0; fscanf(file, "%95s %llu %u %15s %95[^\n]", each.uuid, &each.mib, &each.bus, each.state, each.name) == 5; ++*count)
+    for (*count = 0;
+         fscanf(file, "%95s %llu %u %15s %95[^\n]", each.uuid, &each.mib, &each.bus, each.state, each.name) == 5;
+         ++*count)
         if (*count == wanted) *card = each;
     fclose(file);
     return OK;
@@ -61,7 +120,12 @@ static int find(void *handle, Card *card) {
     return strcmp(card->state, "lost") ? OK : LOST;
 }
 
-#define FIND(handle) Card card; do { int status = find(handle, &card); if (status) return status; } while (0)
+#define FIND(handle)                      \
+    Card card;                            \
+    do {                                  \
+        int status = find(handle, &card); \
+        if (status) return status;        \
+    } while (0)
 
 int nvmlInitWithFlags(unsigned flags) {
     (void)flags;
@@ -72,6 +136,8 @@ int nvmlInitWithFlags(unsigned flags) {
     note("init");
     return OK;
 }
+
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 int nvmlShutdown(void) {
     if (!sessions) return UNINITIALIZED;
@@ -91,6 +157,14 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) {
     return OK;
 }
 
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle) {
+    Card card;
+    unsigned count = 1;
+    for (size_t index = 0; index < count && !scan(index, &card, &count); index++)
+        if (index < count && !strcmp(card.uuid, uuid)) return nvmlDeviceGetHandleByIndex_v2(index, handle);
+    return NOT_FOUND;
+}
+
 int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) {
     FIND(handle);
     snprintf(out, size, "%s", card.uuid);
@@ -105,8 +179,84 @@ int nvmlDeviceGetName(void *handle, char *out, unsigned size) {
 
 int nvmlDeviceGetMemoryInfo(void *handle, Memory *memory) {
     FIND(handle);
-    *memory = (Memory){.total = card.mib << 20, .free = card.mib << 20};
+    WITH_GPU(handle);
+    unsigned long long used = 0;
+    EACH_USER(user) used += user->bytes;
+    *memory = (Memory){card.mib << 20, (card.mib << 20) - used, used};
     return strcmp(card.state, "nomem") ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory2 *memory) {
+    Memory plain = {0};
+    unsigned long long reserved = 500 << 20;
+    int status = nvmlDeviceGetMemoryInfo(handle, &plain);
+    *memory = (Memory2){memory->version, plain.total, reserved, plain.free - reserved, plain.used};
+    return status;
+}
+
+/* Since the last call, whatever time is asked for. pynvml first asks only for the count. */
+int nvmlDeviceGetProcessUtilization(void *handle, Sample *samples, unsigned *count, unsigned long long since_us) {
+    (void)since_us;
+    WITH_GPU(handle);
+    if (!gpu || gpu->now == gpu->sampled_at) return NOT_FOUND;
+    if (!samples) return *count = USERS, TOO_SMALL;
+    lock_model(model);
+    *count = 0;
+    EACH_USER(user) {
+        unsigned percent = 100.0 * (user->served - user->served_at_sample) / (gpu->now - gpu->sampled_at) + 0.5;
+        if (percent) samples[(*count)++] = (Sample){.pid = user->pid, .time_us = gpu->now / 1000, .sm = percent};
+        user->served_at_sample = user->served;
+    }
+    gpu->sampled_at = gpu->now;
+    pthread_mutex_unlock(&model->lock);
+    return OK;
+}
+
+int nvmlDeviceGetUtilizationRates(void *handle, unsigned rates[2]) {
+    FIND(handle);
+    rates[0] = 37, rates[1] = 11;
+    return OK;
+}
+
+int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
+    FIND(handle);
+    *major = strcmp(card.state, "pascal") ? 8 : 6, *minor = 0;
+    return OK;
+}
+
+static FILE *open_compute_mode(void *handle, const char *mode) {
+    char name[64];
+    snprintf(name, sizeof name, "compute-mode-%d", (int)(uintptr_t)handle - 1);
+    return open_file(name, mode);
+}
+
+int nvmlDeviceGetComputeMode(void *handle, unsigned *mode) {
+    FIND(handle);
+    FILE *file = open_compute_mode(handle, "r");
+    if (!file || fscanf(file, "%u", mode) != 1) *mode = 0;
+    return file ? fclose(file) : OK;
+}
+
+int nvmlDeviceSetComputeMode(void *handle, unsigned mode) {
+    FIND(handle);
+    FILE *file = open_compute_mode(handle, "w");
+    if (!file) return NO_PERMISSION;
+    fprintf(file, "%u", mode);
+    return fclose(file);
+}
+
+int nvmlDeviceSetMemoryLimits_v1(void *handle, Limits *limits) {
+    FIND(handle);
+    FILE *file = open_file("cgroup-limits", "r+");
+    if (!file) return NOT_SUPPORTED;
+    int status = limits->hard != ~0ULL && limits->hard > card.mib << 20 ? INVALID_ARGUMENT
+                 : access(limits->cgroup, F_OK)                         ? OPERATING_SYSTEM
+                                                                        : OK;
+    fseek(file, 0, SEEK_END);
+    if (!status)
+        fprintf(file, "%d %s %llu %llu\n", (int)(uintptr_t)handle - 1, limits->cgroup, limits->soft, limits->hard);
+    fclose(file);
+    return status;
 }
 
 int nvmlDeviceGetPciInfo_v3(void *handle, PciInfo *pci) {
@@ -122,7 +272,8 @@ int nvmlDeviceGetMigMode(void *handle, unsigned *current, unsigned *pending) {
     return strstr(card.name, "T4") ? NOT_SUPPORTED : OK;
 }
 
-int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending,
+                              unsigned *failed) {
     FIND(handle);
     *corrected = *uncorrected = *failed = 0;
     *pending = !strcmp(card.state, "remap");
@@ -146,11 +297,31 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Proce
     unsigned room = *count, index, pid;
     unsigned long long mib;
     *count = 0;
+    WITH_GPU(handle);
+    EACH_USER(user)
+        if (user->bytes && ++*count <= room)
+            out[*count - 1] =
+                (Process){.pid = user->pid + (getenv("FAKE_HOST_PIDS") ? 1 << 23 : 0), .used = user->bytes};
     FILE *file = open_file("processes", "r");
-    if (!file) return OK;
-    while (fscanf(file, "%u %u %llu", &index, &pid, &mib) == 3)
-        if (index + 1 == (uintptr_t)handle && ++*count <= room) out[*count - 1] = (Process){.pid = pid, .used = mib << 20};
-    fclose(file);
+    while (file && fscanf(file, "%u %u %llu", &index, &pid, &mib) == 3)
+        if (index + 1 == (uintptr_t)handle && ++*count <= room)
+            out[*count - 1] = (Process){.pid = pid, .used = mib << 20};
+    if (file) fclose(file);
+    return *count > room ? TOO_SMALL : OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(void *handle, unsigned *count, Process *out) {
+    return nvmlDeviceGetComputeRunningProcesses_v3(handle, count, out);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(void *handle, unsigned *count, Process *out) {
+    FIND(handle);
+    unsigned room = *count, index, pid;
+    *count = 0;
+    FILE *file = open_file("mps-clients", "r");
+    while (file && fscanf(file, "%u %u", &index, &pid) == 2)
+        if (index + 1 == (uintptr_t)handle && ++*count <= room) out[*count - 1] = (Process){.pid = pid};
+    if (file) fclose(file);
     return *count > room ? TOO_SMALL : OK;
 }
 

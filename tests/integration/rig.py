@@ -48,7 +48,8 @@ class Rig:
 
     def start_plugin(self, node_name, *flags, env=None, kubeconfig=None):
         """Return the name under which `plane.processes` knows it."""
-        arguments = [f"--node-name={node_name}", f"--kubelet-dir={self.plane.folder / node_name}", *flags]
+        arguments = [f"--node-name={node_name}", f"--kubelet-dir={self.plane.folder / node_name}"]
+        arguments += ["--metrics-bind-address=127.0.0.1:0", *flags]
         return self._start("device-plugin", kubeconfig or self.release.plugin_kubeconfig, arguments, env)
 
     def start_scheduler(self, *flags, kubeconfig=None, ready=True, env=None):

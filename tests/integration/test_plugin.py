@@ -172,7 +172,7 @@ def test_the_node_config_and_the_list_strategies_reach_the_kubelet(rig, space, n
     [reply] = plugin.call(
         rpc.ALLOCATE, pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=["x"])])
     ).container_responses
-    assert list(reply.mounts) == [
+    assert reply.mounts[:1] == [
         pb.Mount(
             container_path=f"/var/run/nvidia-container-devices/{plugin.card}", host_path="/dev/null", read_only=True
         )

@@ -17,7 +17,8 @@ from protocol.text import parse_duration_s
 ids = st.from_regex(r"GPU-[0-9a-f-]{1,36}", fullmatch=True)
 numbers = st.integers(0, 2**31 - 1)
 cores = st.integers(0, 1000).map(lambda n: n * 10)
-kinds = st.builds(Kind, st.just("NVIDIA"), st.text(), st.text(), st.builds(Amount, numbers, numbers, cores, st.just(0)))
+capacities = st.builds(Amount, numbers, numbers, cores, st.just(0))
+kinds = st.builds(Kind, st.just("NVIDIA"), st.text(), st.text(), capacities, st.integers(0, 48))
 devices = st.builds(Device, ids, kinds, numbers, st.integers(-1, 8), st.text())
 grants = st.builds(Grant, ids, st.builds(Amount, st.just(1), numbers, cores, st.just(0)), st.just(""))
 

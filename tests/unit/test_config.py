@@ -78,6 +78,19 @@ def test_a_flag_wins_over_the_device_config_and_the_node_config_over_both(starte
     assert (args.libcuda_log_level, args.filter_devices, caplog.text) == (3, ("GPU-a", "3"), "")
 
 
+def test_limits_and_modes_can_be_set_per_node_and_per_card(started, caplog):
+    entry = {
+        "name": "n1",
+        "operatingmode": "MPS",
+        "observeOnly": True,
+        "vgpu": 8,
+        "cardModes": {0: "hami-core", "GPU-A": "mps"},
+    }
+    args = started("device-plugin", device="nvidia: {optOutNamespaces: [ml, Ops]}", node=node_config(entry))
+    assert (args.operating_mode, args.observe_only, args.vgpu, caplog.text) == ("mps", True, 8, "")
+    assert (args.card_modes, args.opt_out_namespaces) == ({"0": "hami-core", "gpu-a": "mps"}, ("ml", "ops"))
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

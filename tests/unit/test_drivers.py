@@ -8,7 +8,8 @@ import pytest
 
 from protocol.devices import Amount, Grant, Kind
 from protocol.errors import InputError
-from vendors.driver import DeviceNode, DriverError, Handover, Mount
+from tests.builders import as_pod, share
+from vendors.driver import DeviceNode, DriverError, Handover, Mount, Tenant
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
@@ -86,7 +87,8 @@ def test_all_cards_go_and_come_with_the_driver(machine, open_driver):
 def handed_over(driver):
     """The second card, then the first."""
     first, second = driver.poll()
-    return driver.hand_over([Grant(second.id, Amount(1, 3000, 300)), Grant(first.id, Amount(1, 5000, 300))])
+    grants = [Grant(second.id, Amount(1, 3000, 300)), Grant(first.id, Amount(1, 5000, 300))]
+    return driver.hand_over(Tenant(as_pod(share(3000)), "main", grants))
 
 
 def test_what_a_container_gets(machine, open_driver):

@@ -275,3 +275,32 @@ def test_the_same_fit_serves_a_family_with_hardware_partitions():
     assert ledger.place(asking(2), "n1")[:3] == (Reason.TOO_FEW_FIT, 2, 1)
     assert ledger.reserve(as_pod(pod()), asking(1), ["n1"]).assignment[0][0].cost.mask == 8
     assert ledger.place(asking(1), "n1").reason is Reason.CARD_PLACEMENT
+
+
+def in_parts(parts, **fields):
+    return card(slicewise={"version": 1, "parts": parts}, **fields)
+
+
+@pytest.mark.parametrize(
+    ("shares", "cards", "expected"),
+    [
+        pytest.param(3, [in_parts(10)], [[("GPU-a", 7200, 30)]], id="k of N"),
+        pytest.param(1, [in_parts(48)], [[("GPU-a", 500, 2)]], id="rounded down"),
+        pytest.param(3, [in_parts(3)], [[("GPU-a", 24000, 100)]], id="all of them"),
+        pytest.param(2, [card("GPU-b"), in_parts(4)], [[("GPU-a", 12000, 50)]], id="only where they are served"),
+        pytest.param(1, [card()], "only a plugin with --vgpu serves k8s.amazonaws.com/vgpu", id="nowhere"),
+        pytest.param(
+            5, [in_parts(4), in_parts(4, id="GPU-b")], "needs 5 shares, the largest card has 4", id="one card"
+        ),
+    ],
+)
+def test_what_aws_s_shares_take(shares, cards, expected):
+    ledger = ledger_of(node(*cards, allocatable={"k8s.amazonaws.com/vgpu": "48"}))
+    outcome = placed(ledger, pod(container(vgpu=shares)))
+    assert expected in outcome if isinstance(expected, str) else outcome == expected
+
+
+def test_a_container_s_cards_are_all_in_one_mode():
+    ledger = ledger_of(node(card("GPU-a", mode="mps"), card("GPU-b"), card("GPU-c", mode="mps")))
+    assert sorted(card_id for card_id, _, _ in placed(ledger, share(1000, gpu=2))[0]) == ["GPU-a", "GPU-c"]
+    assert "the best node has 2; they must all be in one mode" in placed(ledger, share(1000, gpu=3))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from protocol.family import by_name
-from tests.builders import ALLOCATED, ASSIGNED_NODE, container, init, pod, share
+from tests.builders import ALLOCATED, ASSIGNED_NODE, aws_pod, container, init, pod, share
 from vendors.nvidia.family import Nvidia, NvidiaSettings
 from webhook.admission import WebhookSettings
 from webhook.routes import review
@@ -242,3 +242,11 @@ operator_settings = st.fixed_dictionaries(
 def test_admitting_an_admitted_pod_changes_nothing(apps, inits, pinned, settings):
     raw = pod(*apps, inits=inits, annotations={ALLOCATED: "x"}, **({"nodeName": "n1"} if pinned else {}))
     assert "patch" not in ask(admitted(raw, **settings), **settings)
+
+
+def test_a_pod_with_aws_s_shares_gets_only_our_scheduler():
+    raw = aws_pod(2)
+    assert admitted(raw, overwrite_env=True) == {**raw, "spec": {**raw["spec"], "schedulerName": "hami-scheduler"}}
+    assert admitted(raw, fraction_resource="") == raw
+    refusal = ask(pod(container(vgpu=2, mem=1000)))
+    assert (refusal["allowed"], "it sizes the share by itself" in refusal["status"]["message"]) == (False, True)

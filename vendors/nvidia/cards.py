@@ -1,10 +1,11 @@
 """The seam between NVIDIA's driver logic and the hardware, real or emulated."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
-from vendors.driver import Process
+from vendors.driver import DeviceUse, Process
 
 LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib")
 
@@ -21,10 +22,17 @@ class Card:
     """Of its device node, if it has one."""
     driver_version: str = ""
     processes: tuple[Process, ...] = ()
+    use: DeviceUse = field(default_factory=DeviceUse)
+    compute_capability: tuple[int, int] = (8, 0)
+    is_exclusive: bool = False
+    """Whether its compute mode admits only one process."""
 
 
 class CardSource(Protocol):
     def read(self) -> Sequence[Card]:
         """The cards that can be seen now. Raises DriverError."""
+
+    def limit_cgroup(self, uuid: str, cgroup: Path, limit_bytes: int | None) -> bool:
+        """None lifts the limit. Returns False if the driver has no such limits. Raises DriverError."""
 
     def close(self) -> None: ...

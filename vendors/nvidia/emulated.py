@@ -3,10 +3,11 @@
 import hashlib
 import uuid
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 
 from protocol.errors import InputError
-from vendors.driver import DriverError, Process
+from vendors.driver import DeviceUse, DriverError, Process
 from vendors.layout import read_layout
 from vendors.nvidia.cards import Card
 
@@ -34,6 +35,9 @@ class EmulatedCards:
         except InputError as error:
             raise DriverError(str(error)) from None
 
+    def limit_cgroup(self, uuid: str, cgroup: Path, limit_bytes: int | None) -> bool:
+        return False
+
     def close(self) -> None:
         pass
 
@@ -49,5 +53,6 @@ class EmulatedCards:
             card_id = f"GPU-{uuid.UUID(bytes=digest[:16])}"
             strangers = (Process(None, group.foreign_mib),) if group.foreign_mib else ()
             memory_mib = group.memory_mib or memory_mib
-            cards.append(Card(card_id, index, name, memory_mib, numa, group.fault, processes=strangers))
+            use = DeviceUse(memory_bytes=group.foreign_mib * 2**20, busy_percent=0, memory_busy_percent=0)
+            cards.append(Card(card_id, index, name, memory_mib, numa, group.fault, processes=strangers, use=use))
         return cards

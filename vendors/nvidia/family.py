@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError, quoted
@@ -13,14 +13,14 @@ from protocol.refusals import Reason, Refusal
 from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
 from protocol.text import INT32_MAX, comma_list, is_true
-from vendors.nvidia.sharing import FAMILY, SHARED_MODE, Sharing
+from vendors.nvidia.sharing import FAMILY, MODES, SHARED_MODE, Sharing
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 CORE_POLICY_VARIABLE = "GPU_CORE_UTILIZATION_POLICY"
+PRIORITY_VARIABLE = "CUDA_TASK_PRIORITY"
 CORE_POLICIES = ("default", "force", "disable")
 LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 
-_SHAREABLE_MODES = (SHARED_MODE, "mps")  # To HAMi's plugin, "mps" is only a label on a shared card.
 _ALL_COMPUTE = 100 * MILLI_PER_CORE
 _BYTES_FROM = 1_000_000  # No card has this many MiB, and no program fits in fewer bytes.
 _SUSPICIOUSLY_FEW_MIB = 100
@@ -42,6 +42,7 @@ class NvidiaSettings:
     runtime_class: str = ""
     sharing: Sharing = field(default_factory=Sharing)
     """What the plugin of a node that does not exist yet will use."""
+    fraction_resource: str = "k8s.amazonaws.com/vgpu"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class _Written:
     memory_was_bytes: bool
     percent: int | None
     cores: int | None
+    parts: int | None
 
     @property
     def sizes_a_share(self) -> bool:
@@ -65,7 +67,10 @@ class _Written:
 
 class Nvidia:
     def __init__(self, settings: NvidiaSettings | None = None) -> None:
-        self._settings = settings = settings or NvidiaSettings()
+        settings = settings or NvidiaSettings()
+        if settings.fraction_resource == settings.count_resource:
+            settings = replace(settings, fraction_resource="")
+        self._settings = settings
         shares = (settings.memory_resource, settings.percentage_resource, settings.cores_resource)
         self.names = Names(
             family=FAMILY,
@@ -81,6 +86,7 @@ class Nvidia:
             allocated="hami.io/vgpu-devices-allocated",
             to_allocate="hami.io/vgpu-devices-to-allocate",
             other_system_annotations=frozenset({"hami.io/vgpu-mig-allocations"}),
+            fraction_resource=settings.fraction_resource,
         )
 
     def complete(self, container: Container) -> Completion:
@@ -88,7 +94,7 @@ class Nvidia:
         written = self._read(container)
         completion = Completion(warnings=self._warnings(container, written))
         if (priority := self._whole(container, settings.priority_resource)) is not None:
-            completion.env["CUDA_TASK_PRIORITY"] = str(priority)
+            completion.env[PRIORITY_VARIABLE] = str(priority)
         if settings.core_policy != "default":
             completion.env[CORE_POLICY_VARIABLE] = settings.core_policy
         if written.memory_was_bytes and written.memory:
@@ -97,25 +103,35 @@ class Nvidia:
         count = written.count
         if count is None and written.sizes_a_share and settings.default_count:
             count = completion.resources[settings.count_resource] = settings.default_count
-        if count is not None:
+        if count is not None or written.parts:
             completion.needs_scheduler = True
             completion.runtime_class = settings.runtime_class
         if count and written.implies_all_cores:
             completion.resources[settings.cores_resource] = 100
 
-        if count and any(variable.name == VISIBLE_DEVICES for variable in container.env):
+        gets_cards = count or written.parts
+        if gets_cards and any(variable.name == VISIBLE_DEVICES for variable in container.env):
             # The kubelet lets the pod's own variable override the plugin's.
             completion.env[VISIBLE_DEVICES] = None
             completion.warnings.append(f"removed {VISIBLE_DEVICES}, which would override the chosen cards")
-        elif not count and settings.overwrite_env:
+        elif not gets_cards and settings.overwrite_env:
             completion.env[VISIBLE_DEVICES] = "none"
         return completion
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
         settings = self._settings
         written = self._read(container)
-        if not written.count:
+        if not written.count and not written.parts:
             return None
+        selector = Selector(
+            models=comma_list(annotations.get("nvidia.com/use-gputype", "")),
+            not_models=comma_list(annotations.get("nvidia.com/nouse-gputype", "")),
+            ids=frozenset(comma_list(annotations.get("nvidia.com/use-gpuuuid", ""))),
+            not_ids=frozenset(comma_list(annotations.get("nvidia.com/nouse-gpuuuid", ""))),
+            modes=annotations.get("nvidia.com/vgpu-mode", "").strip(),
+        )
+        if not written.count:
+            return Request(FAMILY, count=1, selector=selector, parts=written.parts or 0)
         memory_mib = (written.memory or 0) * settings.memory_factor
         if not memory_mib and not written.percent:
             memory_mib = settings.default_memory_mib
@@ -127,13 +143,7 @@ class Nvidia:
             memory_mib=memory_mib,
             memory_percent=0 if memory_mib else written.percent or 100,
             compute_milli=min(cores, 100) * MILLI_PER_CORE,
-            selector=Selector(
-                models=comma_list(annotations.get("nvidia.com/use-gputype", "")),
-                not_models=comma_list(annotations.get("nvidia.com/nouse-gputype", "")),
-                ids=frozenset(comma_list(annotations.get("nvidia.com/use-gpuuuid", ""))),
-                not_ids=frozenset(comma_list(annotations.get("nvidia.com/nouse-gpuuuid", ""))),
-                modes=annotations.get("nvidia.com/vgpu-mode", "").strip(),
-            ),
+            selector=selector,
             same_numa=is_true(annotations.get("nvidia.com/numa-bind", "")),
         )
 
@@ -143,8 +153,11 @@ class Nvidia:
         allowed = selector.allows_model(kind.model) and (not selector.modes or mode in selector.modes)
         if not allowed or FAMILY not in kind.model.upper():
             return Refusal(Reason.CARD_TYPE)
-        if mode not in _SHAREABLE_MODES:
+        if mode not in MODES:
             return Refusal(Reason.CARD_TYPE, detail=f"cards in mode {quoted(mode)} are not supported")
+
+        if request.parts:
+            return self._offer_parts(kind, request.parts)
 
         capacity = kind.capacity
         # At least 1: a limit of 0 MiB means "no limit" to the programs that read it.
@@ -170,16 +183,33 @@ class Nvidia:
             return f"leaving out {self._settings.memory_resource} asks for a whole card"
         return ""
 
+    def _offer_parts(self, kind: Kind, parts: int) -> Sequence[Offer] | Refusal:
+        resource, capacity = self._settings.fraction_resource, kind.capacity
+        if not kind.parts:
+            return Refusal(Reason.CARD_TYPE, detail=f"only a plugin with --vgpu serves {resource}")
+        if parts > kind.parts:
+            return Refusal(
+                Reason.CARD_PARTS, parts, kind.parts, detail=f"all of a container's {resource} are of one card"
+            )
+        cores = min(capacity.cores * parts // kind.parts, 100)  # Assignments hold whole cores.
+        cost = Amount(1, max(capacity.memory_mib * parts // kind.parts, 1), cores * MILLI_PER_CORE)
+        return (Offer(cost, needs_idle=parts == kind.parts),)
+
     def _read(self, container: Container) -> _Written:
         settings = self._settings
         memory, was_bytes = self._memory(container)
-        return _Written(
+        written = _Written(
             count=self._whole(container, settings.count_resource),
             memory=memory,
             memory_was_bytes=was_bytes,
             percent=self._whole(container, settings.percentage_resource, most=100),
             cores=self._whole(container, settings.cores_resource),
+            parts=self._whole(container, settings.fraction_resource),
         )
+        if written.parts and (written.count or written.sizes_a_share):
+            rule = f"it sizes the share by itself, so leave out {settings.count_resource} and its memory and cores"
+            raise _invalid(container, settings.fraction_resource, rule)
+        return written
 
     def _memory(self, container: Container) -> tuple[int | None, bool]:
         resource, factor = self._settings.memory_resource, self._settings.memory_factor

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from vendors.driver import DriverError, Process
+from vendors.driver import DeviceUse, DriverError, Process
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.health import Quarantine, XidRules
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _LIBRARY = "libnvidia-ml.so.1"
 _REOPEN_INTERVAL_S = 10.0
 _EVENTS_PER_READ = 1000
+_NO_LIMIT = 2**64 - 1
 
 
 class NvmlCards:
@@ -48,6 +50,7 @@ class NvmlCards:
         self._subscribed: set[str] = set()
         self._last_seen: dict[int, Card] = {}
         self._complaints: set[str] = set()
+        self._sampled_until_us: dict[str, int] = {}
 
     def read(self) -> Sequence[Card]:
         # Handles go stale when a card leaves the bus or the driver is reloaded; only a new session sees it return.
@@ -64,6 +67,15 @@ class NvmlCards:
                 "and check the runtime class and the driver root"
             ) from None
 
+    def limit_cgroup(self, uuid: str, cgroup: Path, limit_bytes: int | None) -> bool:
+        # No soft limit: it would have to be taken back before the cgroup goes, and the ledger keeps the room anyway.
+        limits = pynvml.c_nvmlSetMemoryLimits_v1_t(bytes(cgroup), 0, _NO_LIMIT if limit_bytes is None else limit_bytes)
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            return _if_supported(lambda: pynvml.nvmlDeviceSetMemoryLimits_v1(handle, limits) is None, False)
+        except pynvml.NVMLError as error:
+            raise DriverError(f"NVML refuses the cgroup's: {error}; it needs root and CAP_SYS_ADMIN") from None
+
     def close(self) -> None:
         if self._events is not None:
             with suppress(pynvml.NVMLError):
@@ -77,21 +89,12 @@ class NvmlCards:
     def _ensure_open(self) -> None:
         if self._open:
             return
-        self._load_from_driver_root()
+        load_library(self._driver_root)
         pynvml.nvmlInit()
         self._open = True
         self._driver_version = _if_supported(pynvml.nvmlSystemGetDriverVersion, "")
         if not self._rules.off:
             self._events = _if_supported(pynvml.nvmlEventSetCreate, None)
-
-    def _load_from_driver_root(self) -> None:
-        """pynvml asks for the library by its bare name, which the loader then matches to the copy loaded here."""
-        paths = [self._driver_root / folder / _LIBRARY for folder in LIBRARY_FOLDERS if self._driver_root]
-        if path := next((path for path in paths if os.access(path, os.F_OK)), None):
-            try:
-                ctypes.CDLL(str(path))
-            except OSError as error:
-                raise DriverError(f"cannot load {path}: {error}; check the driver root") from None
 
     def _card(self, index: int) -> Card | None:
         try:
@@ -116,6 +119,10 @@ class NvmlCards:
                 minor=_if_supported(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None),
                 driver_version=self._driver_version,
                 processes=_processes(handle),
+                use=self._use(uuid, handle),
+                compute_capability=_if_told(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle), (0, 0)),
+                is_exclusive=_if_told(lambda: pynvml.nvmlDeviceGetComputeMode(handle), None)
+                == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
             )
         except pynvml.NVMLError as error:
             self._reopen_soon()
@@ -124,6 +131,22 @@ class NvmlCards:
             return known and replace(known, fault=f"NVML cannot read it: {error}")
         self._last_seen = {i: each for i, each in self._last_seen.items() if each.uuid != uuid} | {index: card}
         return card
+
+    def _use(self, uuid: str, handle: Any) -> DeviceUse:
+        since_us = self._sampled_until_us.get(uuid, 0)
+        samples: list[Any] = _if_told(lambda: pynvml.nvmlDeviceGetProcessUtilization(handle, since_us), [])
+        self._sampled_until_us[uuid] = max((sample.timeStamp for sample in samples), default=since_us)
+        percents = defaultdict(list)
+        for sample in samples:
+            if sample.pid and sample.smUtil <= 100:  # The driver pads the list with empty samples.
+                percents[sample.pid].append(sample.smUtil)
+        rates = _if_told(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle), None)
+        return DeviceUse(
+            memory_bytes=_if_told(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used, None),
+            busy_percent=rates and rates.gpu,
+            memory_busy_percent=rates and rates.memory,
+            busy_percent_by_pid={pid: mean for pid, each in percents.items() if (mean := round(sum(each) / len(each)))},
+        )
 
     def _fault(self, uuid: str, handle: Any) -> str:
         if _if_supported(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0], 0) == pynvml.NVML_DEVICE_MIG_ENABLE:
@@ -171,6 +194,16 @@ class NvmlCards:
             log.warning("%s", message)
 
 
+def load_library(driver_root: Path | None) -> None:
+    """pynvml asks for the library by its bare name, which the loader then matches to the copy loaded here."""
+    paths = [driver_root / folder / _LIBRARY for folder in LIBRARY_FOLDERS if driver_root]
+    if path := next((path for path in paths if os.access(path, os.F_OK)), None):
+        try:
+            ctypes.CDLL(str(path))
+        except OSError as error:
+            raise DriverError(f"cannot load {path}: {error}; check the driver root") from None
+
+
 def _processes(handle: Any) -> tuple[Process, ...]:
     """A card whose processes cannot be listed still works."""
     memory_mib: dict[int, int] = {}
@@ -178,6 +211,14 @@ def _processes(handle: Any) -> tuple[Process, ...]:
         with suppress(pynvml.NVMLError):
             memory_mib |= {process.pid: (process.usedGpuMemory or 0) // 2**20 for process in ask(handle)}
     return tuple(map(Process._make, memory_mib.items()))
+
+
+def _if_told(call: Callable[[], T], otherwise: T) -> T:
+    """For figures without which a card still works."""
+    try:
+        return call()
+    except pynvml.NVMLError:
+        return otherwise
 
 
 def _if_supported(call: Callable[[], T], otherwise: T) -> T:

@@ -6,6 +6,9 @@ from protocol.devices import MILLI_PER_CORE, Amount, Kind
 
 FAMILY = "NVIDIA"
 SHARED_MODE = "hami-core"
+MPS_MODE = "mps"
+MODES = (SHARED_MODE, MPS_MODE)
+MAX_MPS_CLIENTS = 48
 
 
 @dataclass(frozen=True)
@@ -13,11 +16,14 @@ class Sharing:
     split_count: int = 10
     memory_scaling: float = 1.0
     core_scaling: float = 1.0
+    parts: int = 0
+    """How many of AWS's shares a card has."""
 
-    def kind(self, name: str, memory_mib: int) -> Kind:
+    def kind(self, name: str, memory_mib: int, *, mode: str = SHARED_MODE, most_slots: int | None = None) -> Kind:
+        slots = max(self.split_count, self.parts)  # Each share may be a container of its own.
         compute_milli = _scaled(100, self.core_scaling) * MILLI_PER_CORE
-        capacity = Amount(self.split_count, _scaled(memory_mib, self.memory_scaling), compute_milli)
-        return Kind(FAMILY, name if name.startswith(FAMILY) else f"{FAMILY}-{name}", SHARED_MODE, capacity)
+        capacity = Amount(min(slots, most_slots or slots), _scaled(memory_mib, self.memory_scaling), compute_milli)
+        return Kind(FAMILY, name if name.startswith(FAMILY) else f"{FAMILY}-{name}", mode, capacity, self.parts)
 
 
 def _scaled(amount: int, factor: float) -> int:

@@ -1,6 +1,6 @@
 {{/* Takes a list: the root context, and the component. */}}
 {{- define "slicewise.name" -}}
-{{ printf "%s-%s" ((first .).Release.Name | trunc 45 | trimSuffix "-") (last .) }}
+{{ printf "%s-%s" ((first .).Release.Name | trunc 41 | trimSuffix "-") (last .) }}
 {{- end }}
 
 {{- define "slicewise.selector" -}}
@@ -64,4 +64,28 @@ c.?resources.?limits.orValue({}).exists(resource, resource in {{ toJson . }})
 {{- $text = print $text (include (printf "%s/%s" $root.Template.BasePath .) $root) }}
 {{- end -}}
 checksum/config: {{ sha256sum $text }}
+{{- end }}
+
+{{/* The node agent's folder on the host. */}}
+{{- define "slicewise.stateDir" -}}
+{{ clean .Values.devicePlugin.pluginPath | dir }}/slicewise
+{{- end }}
+
+{{/* These make NVIDIA's container runtime add the driver's files and every card. */}}
+{{- define "slicewise.driverVariables" -}}
+- { name: NVIDIA_VISIBLE_DEVICES, value: all }
+- { name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility" }
+{{- end }}
+
+{{/* The part of a pod's spec that puts it on the GPU nodes. */}}
+{{- define "slicewise.onGpuNodes" -}}
+{{- with .Values.devicePlugin -}}
+priorityClassName: {{ .priorityClassName | quote }}
+{{- with .runtimeClassName }}
+runtimeClassName: {{ quote . }}
+{{- end }}
+nodeSelector: {{ toJson .nvidiaNodeSelector }}
+tolerations: {{ toJson .tolerations }}
+{{- end }}
+imagePullSecrets: {{ include "slicewise.pullSecrets" . }}
 {{- end }}

@@ -2,6 +2,8 @@
 {{- if $plugin.enabled }}
 {{- $id := list . "device-plugin" }}
 {{- $kubeletDir := clean $plugin.pluginPath | dir }}
+{{- $stateDir := include "slicewise.stateDir" . }}
+{{- $setsCgroups := and $plugin.cgroupLimits (not $plugin.emulate) }}
 {{- $usesCdi := contains "cdi-" $plugin.deviceListStrategy }}
 {{- /* A CDI spec names the driver's files by their paths on the host. */}}
 {{- $driverRoot := $plugin.nvidiaDriverRoot | default ($usesCdi | ternary "/" "") }}
@@ -23,13 +25,7 @@ spec:
     spec:
       serviceAccountName: {{ include "slicewise.name" $id }}
       hostPID: {{ $plugin.hostPID }}
-      priorityClassName: {{ $plugin.priorityClassName | quote }}
-      {{- with $plugin.runtimeClassName }}
-      runtimeClassName: {{ quote . }}
-      {{- end }}
-      imagePullSecrets: {{ include "slicewise.pullSecrets" . }}
-      nodeSelector: {{ toJson $plugin.nvidiaNodeSelector }}
-      tolerations: {{ toJson $plugin.tolerations }}
+      {{- include "slicewise.onGpuNodes" . | nindent 6 }}
       containers:
         - name: device-plugin
           {{- include "slicewise.image" . | nindent 10 }}
@@ -45,7 +41,24 @@ spec:
             - {{ printf "--nvidia-cdi-hook-path=%s" . | quote }}
             {{- end }}
             - {{ printf "--hook-path=%s" .Values.global.gpuHookPath | quote }}
-            - --state-dir=/state
+            - {{ printf "--state-dir=%s" $stateDir | quote }}
+            {{- with $plugin.libPath }}
+            - {{ printf "--limiter-dir=%s/slicewise" . | quote }}
+            {{- end }}
+            - {{ printf "--resource-vgpu=%s" .Values.resourceVgpu | quote }}
+            - --mode={{ $plugin.mode }}
+            {{- with $plugin.vgpu }}
+            - --vgpu={{ int . }}
+            {{- end }}
+            {{- if eq (toString $plugin.observeOnly) "true" }}
+            - --observe-only
+            {{- end }}
+            {{- with $plugin.optOutNamespaces }}
+            - {{ printf "--opt-out-namespaces=%s" (join "," .) | quote }}
+            {{- end }}
+            - --cgroup-limits={{ $plugin.cgroupLimits }}
+            - --cgroup-root=/host/cgroup
+            - --legacy-metrics={{ .Values.legacyMetrics }}
             {{- with $plugin.emulate }}
             - {{ printf "--emulate=%s" . | quote }}
             {{- end }}
@@ -58,21 +71,32 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
             {{- if not $plugin.emulate }}
-            # These make NVIDIA's container runtime add the driver's libraries and every card.
-            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
-            - { name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility" }
+            {{- include "slicewise.driverVariables" . | nindent 12 }}
             {{- end }}
             {{- range $plugin.extraEnvs }}
             - {{ toJson . }}
             {{- end }}
           resources: {{ toJson $plugin.resources }}
+          ports:
+            - { name: metrics, containerPort: 9394 }
           securityContext:
+            {{- if $setsCgroups }}
+            capabilities: { drop: [ALL], add: [SYS_ADMIN] } # NVML's test for an administrator
+            {{- else }}
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
+            {{- end }}
             runAsUser: 0 # the kubelet's folders are root's
           volumeMounts:
             - { name: device-plugins, mountPath: /var/lib/kubelet/device-plugins }
             - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
-            - { name: state, mountPath: /state }
+            # At their paths on the host, by which the kubelet is told to mount files from them.
+            - { name: state, mountPath: {{ quote $stateDir }} }
+            {{- with $plugin.libPath }}
+            - { name: limiter, mountPath: {{ printf "%s/slicewise" . | quote }} }
+            {{- end }}
+            {{- if $setsCgroups }}
+            - { name: cgroups, mountPath: /host/cgroup, readOnly: true }
+            {{- end }}
             - { name: device-config, mountPath: /device-config, readOnly: true }
             - { name: node-config, mountPath: /config, readOnly: true }
             {{- if $usesCdi }}
@@ -88,7 +112,15 @@ spec:
         - name: pod-resources
           hostPath: { path: {{ printf "%s/pod-resources" $kubeletDir | quote }}, type: DirectoryOrCreate }
         - name: state
-          hostPath: { path: {{ printf "%s/slicewise" $kubeletDir | quote }}, type: DirectoryOrCreate }
+          hostPath: { path: {{ quote $stateDir }}, type: DirectoryOrCreate }
+        {{- with $plugin.libPath }}
+        - name: limiter
+          hostPath: { path: {{ printf "%s/slicewise" . | quote }}, type: DirectoryOrCreate }
+        {{- end }}
+        {{- if $setsCgroups }}
+        - name: cgroups
+          hostPath: { path: /sys/fs/cgroup, type: Directory }
+        {{- end }}
         - name: device-config
           configMap:
             name: {{ include "slicewise.name" (list . "scheduler-device") }}
@@ -103,6 +135,16 @@ spec:
         - name: driver-root
           hostPath: { path: {{ quote . }}, type: Directory }
         {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "slicewise.metadata" (list . "device-plugin-monitor") | nindent 2 }}
+spec:
+  selector:
+    {{- include "slicewise.selector" $id | nindent 4 }}
+  ports:
+    - { name: metrics, port: {{ int $plugin.service.httpPort }}, targetPort: metrics }
 {{- if and $plugin.createRuntimeClass $plugin.runtimeClassName }}
 ---
 apiVersion: node.k8s.io/v1

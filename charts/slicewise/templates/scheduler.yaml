@@ -61,6 +61,7 @@ spec:
           {{- include "slicewise.image" . | nindent 10 }}
           args:
             - scheduler
+            - {{ printf "--resource-vgpu=%s" .Values.resourceVgpu | quote }}
             - --http_bind=127.0.0.1:8080
             - --webhook-bind=:8443
             - --metrics-bind-address=:9395

@@ -1,10 +1,12 @@
 {{- if .Values.prometheus.enabled }}
-{{- $id := list . "scheduler" }}
+{{- range $component := list "scheduler" (.Values.devicePlugin.enabled | ternary "device-plugin-monitor" "") | compact }}
+{{- $id := list $ $component }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   {{- include "slicewise.metadata" $id | nindent 2 }}
-    {{- with .Values.prometheus.labels }}
+    {{- with $.Values.prometheus.labels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
@@ -13,5 +15,6 @@ spec:
       {{- include "slicewise.selector" $id | nindent 6 }}
   endpoints:
     - port: metrics
-      honorLabels: true # our `namespace` and `pod` are the workload's, not the scheduler's
+      honorLabels: true # our `namespace` and `pod` are the workload's, not those of our own pod
+{{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- $webhook := .Values.scheduler.admissionWebhook }}
 {{- define "slicewise.concernsUs" -}}
-{{- $resources := list .Values.resourceName .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority -}}
+{{- $resources := list .Values.resourceName .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority .Values.resourceVgpu | compact -}}
 object.metadata.?annotations.orValue({}).exists(key, key in {{ include "slicewise.systemAnnotations" . }}) || {{ include "slicewise.containers" . }}.exists(c, {{ include "slicewise.limitsAny" $resources }})
 {{- end }}
 {{- define "slicewise.webhookEntry" -}}

@@ -1,0 +1,1 @@
+"""Measurements, which are reported and never asserted."""
