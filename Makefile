@@ -3,7 +3,6 @@ SEED ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constraint constraints.txt
 
-C_FILES := $(wildcard limiter/*.[ch] tests/*/*.[ch])
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 
 .PHONY: demo test test-gpu bench-limiter chaos lint protos constraints clean
@@ -12,8 +11,9 @@ LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 demo: .venv/.lab
 	@$(BIN)/slicewise demo $(ARGS)
 
+# A whole run has two workers: one for the clusters, one at a time, and one for all else.
 test: lint $(LIMITER)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses=2 --dist=loadgroup)
 
 # On a real driver. It skips, with the reason, what this machine cannot run.
 test-gpu: .venv/.dev $(LIMITER)
@@ -32,7 +32,7 @@ chaos: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/clang-format --dry-run --Werror limiter/*.[ch] tests/*/*.[ch]
 	$(BIN)/mypy
 	$(BIN)/mypy limiter/build.py benchmarks/limiter.py --follow-imports=silent --allow-untyped-calls
 	$(BIN)/lint-imports --no-logo

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests import fake_cuda, fake_nvml
 from tests.fake_cuda.boxes import Box, Node, plain_env
 
-_TRIES = 5
+_TRIES = 20
 _SECONDS = 30
 _LOADS = {
     "0.5 ms kernels, 20 at a time": ("kernel", 500, 20),

@@ -28,7 +28,7 @@ def busybox_image(archive: Path, *, name: str = BUSYBOX, env: Sequence[str] = ()
         _add_busybox(Path(root))
         if programs:
             _add_glibc(Path(root))
-            shutil.copytree(programs, Path(root) / "usr/local/bin")
+            shutil.copytree(programs, Path(root) / "usr/local/bin").chmod(0o755)
         return _pack(Path(root), archive, name, env=env, command=["sleep", "2147483647"])
 
 

@@ -142,6 +142,7 @@ void budget_credit(int card, uint64_t bytes) {
 
 void budget_note_contexts(int card, int64_t bytes) {
     pthread_mutex_lock(&lock);
+    if (slot == NO_SLOT) check_slot(true); /* Even for no bytes: the node knows our processes by their slots. */
     held_by_contexts[card] += bytes;
     publish(card);
     pthread_mutex_unlock(&lock);

@@ -29,9 +29,10 @@ struct card_limits {
     word cores;
     word turn; /* where in the period this container's time is renewed, in percent */
     word command;
-    word cost_permille; /* how much of the time that we measure was really ours */
-    word expires_ns;    /* of the two above */
-    word spare[2];
+    word cost_permille;  /* how much of the time that we measure was really ours */
+    word expires_ns;     /* of the two above */
+    word seen_launch_ns; /* the last_launch_ns that the node has read */
+    word spare;
 };
 
 /* "limits": only the node writes it, in place. */

@@ -5,10 +5,18 @@
 #define WHILE_RUNNING_NS (1 * MS)
 #define WHILE_IDLE_NS (10 * MS)
 
-/* The coarse clock is a read of memory, and the word changes only at its ticks. */
-static inline void note_activity(int card) {
-    uint64_t now = clock_ns(CLOCK_MONOTONIC_COARSE);
-    if (PEEK(usage_of(card)->last_launch_ns) != now) POKE(usage_of(card)->last_launch_ns, now);
+/* A launch reads the clock only once the node has seen the last time that was noted, so about once a second. */
+static inline bool must_note_activity(int card) {
+    return PEEK(usage_of(card)->last_launch_ns) == PEEK(limits_of(card)->seen_launch_ns);
+}
+
+static void note_activity(int card) {
+    if (must_note_activity(card)) POKE(usage_of(card)->last_launch_ns, clock_ns(CLOCK_MONOTONIC));
+}
+
+static inline bool needs_attention(int card) {
+    return PEEK(limits_of(card)->command) != COMMAND_RUN || PEEK(share.limits->core_policy) == POLICY_FORCE ||
+           must_note_activity(card);
 }
 
 /* Returns whether the launch is to be measured. */
@@ -30,8 +38,9 @@ static bool wait_for_turn(int card, struct meter *meter) {
 }
 
 static __attribute__((noinline)) struct span *hold(int card, CUstream stream) {
+    note_activity(card);
     if (pace_command(card, clock_ns(CLOCK_MONOTONIC_COARSE)) == COMMAND_RUN) return NULL;
-    if (card != card_of_device(current_device()) || is_capturing(stream)) return NULL;
+    if (is_capturing(stream)) return NULL;
     struct meter *meter = meter_open(card);
     if (!meter) return NULL;
     CUstreamCaptureMode mode = relax_capture();
@@ -41,22 +50,29 @@ static __attribute__((noinline)) struct span *hold(int card, CUstream stream) {
 }
 
 static inline struct span *before_launch(CUstream stream) {
-    if (share_state() != SHARE_OPEN) return NULL;
-    int card = share.card_count == 1 ? 0 : card_of_device(current_device());
-    if (card == NO_CARD) return NULL;
-    note_activity(card);
-    bool is_free = PEEK(limits_of(card)->command) == COMMAND_RUN && PEEK(share.limits->core_policy) != POLICY_FORCE;
-    return is_free ? NULL : hold(card, stream);
+    int card = card_of_device(current_device());
+    return card != NO_CARD && needs_attention(card) ? hold(card, stream) : NULL;
 }
 
-#define LAUNCH(stream, call)                         \
-    ({                                               \
-        CUstream stream_ = (stream);                 \
-        struct span *span_ = before_launch(stream_); \
-        CUresult status_ = (call);                   \
-        if (span_) meter_end(span_, stream_);        \
-        status_;                                     \
-    })
+static inline bool may_go_straight(void) {
+    return atomic_load_explicit(&share.state, memory_order_acquire) == SHARE_OPEN && share.card_count == 1 &&
+           !needs_attention(0);
+}
+
+/* The usual launch reads a few words and jumps to the driver. All else is apart, so that it saves no registers. */
+#define DEFINE_LAUNCH(symbol, parameters, arguments, on_stream, has_graph_memory, preparation)                      \
+    static __attribute__((noinline)) CUresult attend_##symbol parameters {                                          \
+        CUresult status = (preparation);                                                                            \
+        if (status) return status;                                                                                  \
+        struct span *span = before_launch(on_stream);                                                               \
+        status = REAL(symbol) arguments;                                                                            \
+        if (span) meter_end(span, on_stream);                                                                       \
+        return status;                                                                                              \
+    }                                                                                                               \
+    CUresult symbol parameters {                                                                                    \
+        __typeof__(&symbol) drivers = (__typeof__(&symbol))driver_functions[ENTRY_##symbol];                        \
+        return drivers && !(has_graph_memory) && may_go_straight() ? drivers arguments : attend_##symbol arguments; \
+    }
 
 #define SHAPE                                                                                        \
     CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, \
@@ -70,28 +86,22 @@ static CUresult after_waiting(CUresult status) {
     return status;
 }
 
-#define DEFINE_FOR_STREAMS(suffix, meaning_of)                                                           \
-    CUresult cuLaunchKernel##suffix(SHAPE, void **extra) {                                               \
-        return LAUNCH(meaning_of(stream), REAL(cuLaunchKernel##suffix)(PASSED, extra));                  \
-    }                                                                                                    \
-    CUresult cuLaunchCooperativeKernel##suffix(SHAPE) {                                                  \
-        return LAUNCH(meaning_of(stream), REAL(cuLaunchCooperativeKernel##suffix)(PASSED));              \
-    }                                                                                                    \
-    CUresult cuLaunchKernelEx##suffix(const CUlaunchConfig *config, CUfunction kernel, void **arguments, \
-                                      void **extra) {                                                    \
-        CUstream stream = meaning_of(config ? config->hStream : NULL);                                   \
-        return LAUNCH(stream, REAL(cuLaunchKernelEx##suffix)(config, kernel, arguments, extra));         \
-    }                                                                                                    \
-    CUresult cuGraphLaunch##suffix(CUgraphExec graph, CUstream stream) {                                 \
-        return prepare_graph(graph, meaning_of(stream))                                                  \
-                   ?: LAUNCH(meaning_of(stream), REAL(cuGraphLaunch##suffix)(graph, stream));            \
-    }                                                                                                    \
-    CUresult cuStreamSynchronize##suffix(CUstream stream) {                                              \
-        return after_waiting(REAL(cuStreamSynchronize##suffix)(stream));                                 \
+// clang-format off
+#define DEFINE_FOR_STREAMS(suffix, meaning_of) \
+    DEFINE_LAUNCH(cuLaunchKernel##suffix, (SHAPE, void **extra), (PASSED, extra), meaning_of(stream), false, 0) \
+    DEFINE_LAUNCH(cuLaunchCooperativeKernel##suffix, (SHAPE), (PASSED), meaning_of(stream), false, 0) \
+    DEFINE_LAUNCH(cuLaunchKernelEx##suffix, \
+                  (const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra), \
+                  (config, kernel, arguments, extra), meaning_of(config ? config->hStream : NULL), false, 0) \
+    DEFINE_LAUNCH(cuGraphLaunch##suffix, (CUgraphExec graph, CUstream stream), (graph, stream), meaning_of(stream), \
+                  PEEK(graphs_allocate), prepare_graph(graph, meaning_of(stream))) \
+    CUresult cuStreamSynchronize##suffix(CUstream stream) { \
+        return after_waiting(REAL(cuStreamSynchronize##suffix)(stream)); \
     }
 
 DEFINE_FOR_STREAMS(, (CUstream))
 DEFINE_FOR_STREAMS(_ptsz, own_if_null)
+// clang-format on
 
 CUresult cuEventSynchronize(CUevent event) { return after_waiting(REAL(cuEventSynchronize)(event)); }
 CUresult cuCtxSynchronize(void) { return after_waiting(REAL(cuCtxSynchronize)()); }

@@ -16,9 +16,6 @@ struct share share;
 /* Of the process that is opening the share. Unlike a mutex, a child can tell that this is not its own. */
 static _Atomic pid_t opener;
 
-/* Ordinals depend on each process's CUDA_VISIBLE_DEVICES. 0 is "not asked yet", and the rest is the card plus 2. */
-static _Atomic unsigned char cards_by_device[MAX_CARDS];
-
 /* What pthread_atfork calls. Before glibc 2.34, that name would bring libpthread into every process. */
 int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void), void *library);
 
@@ -55,7 +52,7 @@ static void *map_file(int file, const char *magic, size_t head_size, size_t card
 }
 
 static void start_over(void) {
-    for (int device = 0; device < MAX_CARDS; device++) cards_by_device[device] = 0;
+    for (int device = 0; device < MAX_CARDS; device++) share.cards_by_device[device] = 0;
     budget_start_over();
     records_start_over();
     caches_start_over();
@@ -93,22 +90,16 @@ int card_of_uuid(const char *uuid) {
     return NO_CARD;
 }
 
-int card_of_device(CUdevice device) {
+int ask_card_of_device(CUdevice device) {
+    CUuuid id;
     if (device < 0 || device >= MAX_CARDS || share_state() != SHARE_OPEN) return NO_CARD;
-    if (!PEEK(cards_by_device[device])) {
-        CUuuid id;
-        if (REAL(cuDeviceGetUuid_v2)(&id, device) && REAL(cuDeviceGetUuid)(&id, device)) return NO_CARD;
-        char text[48] = "GPU", *end = text + strlen(text);
-        for (int i = 0; i < 16; i++)
-            end += sprintf(end, i % 2 || i == 2 || i > 10 ? "%02x" : "-%02x", (unsigned char)id.bytes[i]);
-        POKE(cards_by_device[device], card_of_uuid(text) + 2);
-    }
-    return PEEK(cards_by_device[device]) - 2;
-}
-
-CUdevice current_device(void) {
-    CUdevice device;
-    return REAL(cuCtxGetDevice)(&device) ? NO_DEVICE : device;
+    if (REAL(cuDeviceGetUuid_v2)(&id, device) && REAL(cuDeviceGetUuid)(&id, device)) return NO_CARD;
+    char text[48] = "GPU", *end = text + strlen(text);
+    for (int i = 0; i < 16; i++)
+        end += sprintf(end, i % 2 || i == 2 || i > 10 ? "%02x" : "-%02x", (unsigned char)id.bytes[i]);
+    int card = card_of_uuid(text);
+    share.cards_by_device[device] = card + 2;
+    return card;
 }
 
 CUdevice device_of_stream(CUstream stream) {

@@ -20,6 +20,8 @@ extern struct share {
     unsigned card_count;
     struct limits *limits;
     struct usage *usage;
+    /* Ordinals depend on each process's CUDA_VISIBLE_DEVICES. 0 is "not asked yet", and the rest is the card plus 2. */
+    _Atomic unsigned char cards_by_device[MAX_CARDS];
 } share;
 
 enum share_state share_open(void);
@@ -36,8 +38,18 @@ static inline struct card_usage *usage_of(int card) { return &share.usage->cards
 int share_open_usage(void);
 
 int card_of_uuid(const char *uuid);
-int card_of_device(CUdevice device);
-CUdevice current_device(void);
+int ask_card_of_device(CUdevice device);
+
+static inline int card_of_device(CUdevice device) {
+    int known = device >= 0 && device < MAX_CARDS ? share.cards_by_device[device] : 0;
+    return known ? known - 2 : ask_card_of_device(device);
+}
+
+static inline CUdevice current_device(void) {
+    CUdevice device;
+    return REAL(cuCtxGetDevice)(&device) ? NO_DEVICE : device;
+}
+
 CUdevice device_of_stream(CUstream stream);
 CUdevice device_of_location(const CUmemLocation *location);
 

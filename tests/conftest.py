@@ -11,6 +11,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needs_cluster = item.path.parent.name in ("integration", "chaos", "e2e") or item.path.name == "test_demo.py"
+        item.add_marker(pytest.mark.xdist_group("clusters" if needs_cluster else "others"))
+
+
 @pytest.fixture(scope="session")
 def fake_nvml_root(tmp_path_factory):
     return fake_nvml.build(tmp_path_factory.mktemp("driver"))

@@ -65,11 +65,15 @@ def test_a_container_is_held_to_its_memory_and_shows_its_use(site):
         pod(container("root", env=opt_out, **fields), container("user", securityContext={"runAsUser": 1000}, **fields)),
     )
     running = site.space.running("p")
-    for name in ("root", "user"):
-        lines = eventually(lambda name=name: (text := site.log(running, name)).count("\n") == 9 and text).splitlines()
-        assert sum(line.endswith("Read-only file system") for line in lines) == 3
+
+    def was_held(name):
+        log = site.log(running, name)
         answers = ["0", f"0 {share_bytes} {share_bytes}", f"0 {share_bytes} {share_bytes} 0", "0 0", "2 1"]
-        assert [line for line in lines if line[0].isdigit()] == answers
+        assert [line for line in log.splitlines() if line[0].isdigit()] == answers, log
+        assert log.count("Read-only file system") == 3, log
+        return True
+
+    eventually(lambda: was_held("root") and was_held("user"))
 
     def measured(metric):
         return samples(site.node_metrics(), metric, namespace=site.space.name, pod="p")

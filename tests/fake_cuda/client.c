@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -256,6 +257,26 @@ static void *churn_in_thread(void *argument) {
     return us->status = churn(us->seed, us->rounds), NULL;
 }
 
+static void *release_in_thread(void *thing) { return release(thing), NULL; }
+
+/* Two processes keep asking for `bytes`. Says how often both held them. */
+static CUresult race(size_t bytes, int rounds) {
+    _Atomic int *holders = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+                *clashes = holders + 1;
+    pid_t child = fork();
+    CUdeviceptr pointer;
+    MUST(cuInit(0) ?: F(cuDevicePrimaryCtxRetain)(&contexts[0], 0) ?: use(0));
+    for (int round = 0; round < rounds; round++) {
+        if (F2(cuMemAlloc)(&pointer, bytes)) continue;
+        *clashes += ++*holders > 1;
+        sched_yield();
+        --*holders;
+        MUST(F2(cuMemFree)(pointer));
+    }
+    if (!child) _exit(0);
+    return waitpid(child, NULL, 0), say(*clashes), CUDA_SUCCESS;
+}
+
 /* Says the picoseconds of one launch, or of one allocation and its free: the best of many tries. */
 static CUresult measure(const char *what, long long repeats) {
     struct job job;
@@ -322,6 +343,14 @@ static int obey(const char *command, const char *word, long long *n) {
     if (IS(command, "fill"))
         return say(thing_count++), F2(cuMemGetInfo)(&free, &total) ?: allocate(fresh, "plain", free);
     if (IS(command, "free")) return release(thing);
+    if (IS(command, "race")) return race(n[0], n[1]);
+    if (IS(command, "replace")) { /* Allocates while another thread is still in its free. */
+        pthread_t thread;
+        pthread_create(&thread, NULL, release_in_thread, thing);
+        usleep(30000);
+        CUresult status = allocate(&things[thing_count++], "plain", n[1]);
+        return pthread_join(thread, NULL), status;
+    }
     if (IS(command, "free-plain")) return F2(cuMemFree)(thing->pointer);
     if (IS(command, "free-async")) return TWIN(cuMemFreeAsync)(thing->pointer, NULL);
     if (IS(command, "unseen")) { /* Through libc's own dlsym, past the limiter. */

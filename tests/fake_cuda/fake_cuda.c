@@ -2,6 +2,8 @@
  *
  * A kernel takes as many nanoseconds as its first argument says. Handles and addresses are reused at once.
  *   $FAKE_CONTEXT_MIB  what a context costs; 0 if unset
+ *   $FAKE_SLOW_FREE    cuMemFree takes 100 ms to return, once the address is free again
+ *   $FAKE_NO_IDS       contexts have no ids, as before CUDA 12
  *   $FAKE_THUNKS       cuGetProcAddress gives other addresses than dlsym does
  */
 #define __CUDA_API_VERSION_INTERNAL
@@ -39,6 +41,7 @@ static struct device {
 
 static struct object objects[OBJECTS], *spare;
 static int device_count, object_count, global_captures, captures_broken;
+static int frees_slowly, has_no_ids;
 static uint64_t last_id;
 static struct model *model;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -125,6 +128,7 @@ static void forget_everything(void) {
 CUresult cuInit(unsigned flags) {
     LOCKED;
     if (device_count) return OK;
+    frees_slowly = !!getenv("FAKE_SLOW_FREE"), has_no_ids = !!getenv("FAKE_NO_IDS");
     FILE *file = open_file("cards", "r");
     if (!file || (!model && (pthread_atfork(NULL, NULL, forget_everything) || !(model = map_model(1)))))
         return CUDA_ERROR_NO_DEVICE;
@@ -235,7 +239,10 @@ CUresult cuCtxSetCurrent(CUcontext context) { return current = (struct object *)
 CUresult cuCtxPushCurrent_v2(CUcontext context) { return pushed = current, cuCtxSetCurrent(context); }
 CUresult cuCtxPopCurrent_v2(CUcontext *context) { return *context = (CUcontext)current, current = pushed, OK; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)current, OK; }
-CUresult cuCtxGetId(CUcontext context, unsigned long long *id) { return *id = ((struct object *)context)->id, OK; }
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+    if (has_no_ids) return CUDA_ERROR_NOT_SUPPORTED;
+    return *id = ((struct object *)context)->id, OK;
+}
 CUresult cuCtxGetDevice(CUdevice *device) {
     return current && current->type == CONTEXT ? *device = current->card, OK : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -279,8 +286,11 @@ static CUresult release(CUdeviceptr pointer, int is_ordered) {
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer) {
-    LOCKED;
-    return pointer ? release(pointer, 0) : OK;
+    pthread_mutex_lock(&lock);
+    CUresult status = pointer ? release(pointer, 0) : OK;
+    pthread_mutex_unlock(&lock);
+    if (frees_slowly) usleep(100000);
+    return status;
 }
 
 CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape) {

@@ -132,15 +132,20 @@ def test_a_capture_is_neither_held_nor_broken(node):
 
 def test_activity_is_recorded_on_the_right_card_while_nothing_is_throttled(node):
     box = node.box(1000, 1000)
-    box.start(opened=(0, 1)).do("launch", 10)
-    assert [box.usage(position).last_launch_ns > 0 for position in (0, 1)] == [False, True]
+    client = box.start(opened=(0, 1))
+    for _ in range(2):
+        before_ns = time.monotonic_ns()
+        client.do("launch", 10), client.do("launch", 10)
+        assert [box.usage(position).last_launch_ns > before_ns for position in (0, 1)] == [False, True]
+        node.supervise()
     assert box.usage(1).measured_ns == 0
 
 
-def test_throttled_threads_survive_contexts_that_come_and_go(node):
+@pytest.mark.parametrize("driver", [{}, {"FAKE_NO_IDS": "1"}], ids=["CUDA 12", "CUDA 11"])
+def test_throttled_threads_survive_contexts_that_come_and_go(node, driver):
     node.configure(core_policy=CorePolicy.FORCE)
     box = node.box(900, cores=90)
-    client = box.start(opened=())
+    client = box.start(opened=(), **driver)
     for seed in range(3):
         client.do("open", 0), client.do("churn", 4, 200, seed), client.do("launch", 10), client.do("close", 0)
     assert (box.usage().held_bytes, box.usage().measured_ns > 0) == (0, True)

@@ -210,6 +210,7 @@ def test_a_forked_child_has_its_own_slot_and_leaves_its_parent_s_alone(node):
     client.ask("free", inherited)
     assert box.usage().held_bytes >= (2 * CONTEXT + 500) * MIB
     client.do("exit")
+    assert box.usage().held_bytes == (CONTEXT + 500) * MIB
     assert client.free_mib() == 2000 - CONTEXT - 500
 
 
@@ -246,6 +247,18 @@ def test_racing_processes_fill_the_budget_exactly(node):
     for client in clients:
         client.send("\n".join([f"alloc plain {MIB}"] * 400))
     assert sum(client.answer()[0] == OK for client in clients for _ in range(400)) == 500
+
+
+def test_two_processes_never_both_get_the_last_room(node):
+    box = node.box(2 * CONTEXT + 700)
+    client = box.start(opened=(), LIBCUDA_LOG_LEVEL="0")
+    assert (client.do("race", 400 * MIB, 100_000), box.usage().refusals > 0) == ([0], True)
+
+
+def test_an_address_that_is_reused_during_its_free_stays_charged(node):
+    client = node.box(1000).start(FAKE_SLOW_FREE="1")
+    client.do("replace", client.alloc(100), 200 * MIB)
+    assert client.free_mib() == 1000 - CONTEXT - 200
 
 
 def test_two_hundred_processes_start_together_while_busy_ones_are_killed_or_stopped(node):

@@ -289,7 +289,7 @@ def test_an_older_driver_is_no_cause_for_complaint_but_a_missing_cgroup_is(shipp
 
 WORDS = st.integers(0, 2**64 - 1)
 CARDS = st.builds(
-    CardLimits, st.uuids().map("GPU-{}".format), WORDS, WORDS, WORDS, st.sampled_from(Command), WORDS, WORDS
+    CardLimits, st.uuids().map("GPU-{}".format), WORDS, WORDS, WORDS, st.sampled_from(Command), WORDS, WORDS, WORDS
 )
 
 

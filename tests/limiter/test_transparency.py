@@ -51,7 +51,7 @@ def test_a_library_that_only_shares_a_name_with_the_loaded_driver_keeps_its_func
 
 def test_a_program_without_a_gpu_opens_no_file_of_ours(shipped):
     box = shipped.box(1000)
-    script = ["sh", "-c", "ls /proc/$$/fd; grep -E '^(Sig[BIC]|Umask|Threads)' /proc/$$/status; exit 7"]
+    script = ["sh", "-c", "ls /proc/self/fd; grep -E '^(Sig[BIC]|Umask|Threads)' /proc/self/status; exit 7"]
     assert output(script, box.env) == output(script, shipped.env)
     maps = output(["cat", "/proc/self/maps"], box.env)[1]
     assert [name for name in ("libvgpu.so", "/limits\n", "/usage\n", "libcuda", "libpthread") if name in maps] == [

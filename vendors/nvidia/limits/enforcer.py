@@ -137,14 +137,9 @@ class Enforcer:
         self, card: Card, readings: Sequence[_Reading], now_ns: int, orders: dict[tuple[str, str], CardLimits]
     ) -> list[ShareUse]:
         uses = [_use(reading, card, now_ns) for reading in readings]
-        # What NVML shows counts too: a container may have no library, one long kernel, or a file that lies.
         contenders = [
-            Contender(
-                _priority(use.tenant),
-                use.limit_cores,
-                bool(use.busy_percent) or (use.idle_s is not None and use.idle_s < ACTIVE_FOR_S),
-            )
-            for use in uses
+            Contender(_priority(use.tenant), use.limit_cores, _is_active(reading, use, card))
+            for reading, use in zip(readings, uses, strict=True)
         ]
         for index, (command, turn) in enumerate(arbitrate(contenders)):
             tenant, limits, usage, _ = readings[index]
@@ -155,7 +150,7 @@ class Enforcer:
             calibration = self._calibrations[key] = calibration.advanced(now_ns, measured_ns, uses[index].busy_percent)
             cost = calibration.cost_permille(len(card.use.busy_percent_by_pid))
             expires_ns = 0 if (command, cost) == (Command.RUN, 1000) else now_ns + COMMANDS_LAST_S * _NS
-            orders[key] = order._replace(turn=turn, command=command, cost_permille=cost, expires_ns=expires_ns)
+            orders[key] = CardLimits(*order[:3], turn, command, cost, expires_ns, usage[card.uuid].last_launch_ns)
             uses[index] = uses[index]._replace(is_paused=command is Command.PAUSE and not self._settings.observe_only)
         return uses
 
@@ -180,6 +175,13 @@ class Enforcer:
 
 def _limits_on(card: Card, limits: Limits) -> CardLimits | None:
     return next((each for each in limits.cards if each.uuid == card.uuid), None)
+
+
+def _is_active(reading: _Reading, use: ShareUse, card: Card) -> bool:
+    """What NVML shows counts too: a container may have no library, one long kernel, or a file that lies."""
+    told = reading.limits and _limits_on(card, reading.limits)
+    has_launched = bool(told and told.seen_launch_ns != reading.usage[card.uuid].last_launch_ns)
+    return has_launched or bool(use.busy_percent) or (use.idle_s is not None and use.idle_s < ACTIVE_FOR_S)
 
 
 def _priority(tenant: Tenant) -> int:

@@ -16,7 +16,7 @@ MAX_PROCESSES = 1024
 
 _LIMITS_MAGIC, _USAGE_MAGIC = b"SWLIMITS", b"SWUSAGE\0"
 _HEADER = struct.Struct("<8sIIQQ32x")
-_CARD_LIMITS = struct.Struct("<64s6Q16x")
+_CARD_LIMITS = struct.Struct("<64s7Q8x")
 _CARD_USAGE = struct.Struct("<6Q16x")
 _WORD = 8
 _SLOTS_BYTES = MAX_PROCESSES * _WORD
@@ -47,6 +47,8 @@ class CardLimits(NamedTuple):
     cost_permille: int = 1000
     expires_ns: int = 0
     """When the two fields above lapse, on the monotonic clock."""
+    seen_launch_ns: int = 0
+    """Once this is the usage file's `last_launch_ns`, the next launch notes a new one."""
 
 
 class Limits(NamedTuple):
@@ -85,8 +87,8 @@ def read_limits(path: Path) -> Limits:
     _, observe_only, policy = _read_header(data, _LIMITS_MAGIC, _CARD_LIMITS.size)
     try:
         cards = tuple(
-            CardLimits(uuid.rstrip(b"\0").decode(), memory, cores, turn, Command(command), cost, expires)
-            for uuid, memory, cores, turn, command, cost, expires in _CARD_LIMITS.iter_unpack(data[_HEADER.size :])
+            CardLimits(uuid.rstrip(b"\0").decode(), memory, cores, turn, Command(command), *rest)
+            for uuid, memory, cores, turn, command, *rest in _CARD_LIMITS.iter_unpack(data[_HEADER.size :])
         )
         return Limits(cards, bool(observe_only), CorePolicy(policy))
     except ValueError as error:
