@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constr
 
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 
-.PHONY: demo test test-gpu bench-limiter chaos lint protos constraints clean
+.PHONY: demo test test-gpu bench-limiter bench-mig chaos lint protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
@@ -22,6 +22,9 @@ test-gpu: .venv/.dev $(LIMITER)
 bench-limiter: .venv/.dev $(LIMITER)
 	$(BIN)/python -m benchmarks.limiter
 
+bench-mig: .venv/.dev
+	$(BIN)/python -m benchmarks.mig
+
 $(LIMITER): $(wildcard limiter/*.[ch]) limiter/build.py | .venv/.dev
 	$(BIN)/python limiter/build.py
 
@@ -34,7 +37,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror limiter/*.[ch] tests/*/*.[ch]
 	$(BIN)/mypy
-	$(BIN)/mypy limiter/build.py benchmarks/limiter.py --follow-imports=silent --allow-untyped-calls
+	$(BIN)/mypy limiter/build.py benchmarks/*.py --follow-imports=silent --allow-untyped-calls
 	$(BIN)/lint-imports --no-logo
 
 protos: .venv/.dev

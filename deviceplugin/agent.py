@@ -10,6 +10,8 @@ from deviceplugin.allocator import Allocator
 from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.endpoint import Endpoint
 from deviceplugin.foreign import foreign_memory
+from deviceplugin.instances import Instances
+from deviceplugin.lifecycle import LifeCycle
 from deviceplugin.monitor import Monitor
 from deviceplugin.publisher import Publisher
 from deviceplugin.reporter import Reporter
@@ -25,6 +27,7 @@ from vendors.driver import Driver, DriverError
 
 log = logging.getLogger(__name__)
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _POLL_S = 1.0
 _REMINDER_S = 60.0
 _LAST_POD_S = 2.0
@@ -38,6 +41,7 @@ class Agent:
         self._api = api
         self._drivers = drivers
         self._kubelet = kubelet
+        self._state_dir = state_dir
         for name in (name for driver in drivers for name in driver.sockets.values()):
             if len(bytes(socket := self._kubelet.plugins / name)) > _LONGEST_SOCKET_PATH:
                 raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
@@ -91,11 +95,17 @@ class Agent:
 
     async def _serve(self, driver: Driver, monitor: Monitor, devices: Sequence[Device], nudge: asyncio.Event) -> None:
         _log_changes((), devices)
-        services = [PluginService(driver, resource, self._allocator, devices) for resource in driver.sockets]
+        life_cycle = self._life_cycle(driver)
+        services = [
+            PluginService(driver, resource, self._allocator, life_cycle, devices) for resource in driver.sockets
+        ]
         endpoints = [Endpoint(each, self._kubelet, socket_name=driver.sockets[each.resource]) for each in services]
         publisher = Publisher(self._api, self._view, driver.names, devices)
         restarts = self._restarts
         try:
+            if life_cycle:
+                life_cycle.on_survey = publisher.set_instances
+                await life_cycle.tidy()  # Our first word must not be that every place is free.
             await asyncio.gather(*map(Endpoint.maintain, endpoints))  # The kubelet must know us before pods are sent.
             async with asyncio.TaskGroup() as tasks:
                 publishing = tasks.create_task(publisher.run())
@@ -111,6 +121,8 @@ class Agent:
                         loads = self._view.loads_by_pod(driver.names) if any(processes.values()) else {}
                         publisher.set_foreign_memory(foreign_memory(processes, loads))
                     await monitor.run_round(devices)
+                    if life_cycle:
+                        await life_cycle.tidy()
                     if restarts != self._restarts:
                         restarts = self._restarts
                         await asyncio.gather(*map(Endpoint.stop, endpoints))
@@ -121,6 +133,13 @@ class Agent:
             await self._wait_for_last_pod()
         finally:
             await asyncio.gather(*map(Endpoint.stop, endpoints))
+
+    def _life_cycle(self, driver: Driver) -> LifeCycle | None:
+        if driver.partitioner is None:
+            return None
+        path = self._state_dir / f"instances-{driver.names.family.lower()}.json"
+        instances = Instances(driver.partitioner, path, boot_id=_BOOT_ID.read_text().strip())
+        return LifeCycle(instances, self._view, self._reporter, driver.names)
 
     async def _wait_for_last_pod(self) -> None:
         """A held lock means that a pod is on its way to us, and the kubelet would fail it if we left now."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from deviceplugin.checkpoint import Checkpoint
@@ -72,7 +72,7 @@ class Allocator:
         self._refused: set[str] = set()
         self._one_at_a_time = asyncio.Lock()
 
-    async def allocate(self, call: Call, hand_over: Callable[[Tenant], Handover]) -> list[Handover]:
+    async def allocate(self, call: Call, hand_over: Callable[[Tenant], Awaitable[Handover]]) -> list[Handover]:
         """Serve the admitted pod's next containers. Raises AllocationError."""
         names, counts = call.names, call.counts
         async with self._one_at_a_time:
@@ -80,7 +80,7 @@ class Allocator:
                 progress = await self._find_patiently(call)
                 tenants = tenants_of(progress.pod, progress.holders)[progress.served :][: len(counts)]
                 try:
-                    handovers = [hand_over(tenant) for tenant in tenants]
+                    handovers = [await hand_over(tenant) for tenant in tenants]
                 except DriverError as error:
                     raise AllocationError(f"pod {progress.pod.full_name}: {error}", pod=progress.pod) from None
             except AllocationError as error:
@@ -191,6 +191,8 @@ def _check(chosen: _Progress, everyone: list[_Progress], call: Call) -> None:
             raise refuse(f"it was assigned {device_id}, which this node does not have")
         if device.fault:
             raise refuse(f"its card {device_id} is unhealthy: {device.fault}")
+        if any(load.mask & other.get(device_id, NOTHING).mask for other in others):
+            raise refuse(f"it would over-commit {device_id}, where another pod's slice is in its place", _WATCH_LAG_S)
         for other in others:
             load = load.plus(other.get(device_id, NOTHING))
         if not load.within(device.kind.capacity):

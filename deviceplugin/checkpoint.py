@@ -20,10 +20,12 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-class _Share(msgspec.Struct):
+class _Share(msgspec.Struct, omit_defaults=True):
     id: str
     memory_mib: int
     compute_milli: int
+    mask: int = 0
+    profile: str = ""
 
 
 class _Container(msgspec.Struct):
@@ -60,7 +62,9 @@ class Checkpoint:
         containers = entry.containers if (entry := self._pods.get(uid)) else []
         return [
             Holder(
-                each.name, each.role, tuple(Grant(d.id, Amount(1, d.memory_mib, d.compute_milli)) for d in each.devices)
+                each.name,
+                each.role,
+                tuple(Grant(d.id, Amount(1, d.memory_mib, d.compute_milli, d.mask), d.profile) for d in each.devices),
             )
             for each in containers
             if each.family == family
@@ -68,8 +72,8 @@ class Checkpoint:
 
     def record(self, pod: Pod, family: str, holders: list[Holder]) -> None:
         entry = self._pods.setdefault(pod.metadata.uid, _Entry(pod.metadata.namespace, pod.metadata.name, []))
-        for name, role, grants in holders:
-            shares = [_Share(grant.device_id, grant.cost.memory_mib, grant.cost.compute_milli) for grant in grants]
+        for name, role, grants, _ in holders:
+            shares = [_Share(grant.device_id, *grant.cost[1:], grant.profile) for grant in grants]
             entry.containers.append(_Container(name, role, family, shares))
         self._save()
 

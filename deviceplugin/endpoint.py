@@ -55,6 +55,6 @@ class Endpoint:
             version=rpc.API_VERSION,
             endpoint=self._socket.name,
             resource_name=self._resource,
-            options=pb.DevicePluginOptions(),
+            options=self._service.options,
         )
         await rpc.REGISTER.call(self._kubelet.registration_socket, request, timeout_s=15)

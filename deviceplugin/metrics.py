@@ -36,6 +36,10 @@ _GAUGES = (
           "busy_percent", _SHARE, "Device_utilization_desc_of_container", _OLD_SHARE),
     Gauge("hami_container_last_kernel_elapsed_seconds", "Time since the container's last launch", "shares", "idle_s",
           _SHARE, "Device_last_kernel_of_container", _OLD_SHARE),
+    Gauge("hami_mig_device_info", "A container's slice", "slices", "one",
+          (*_SHARE, "mig_uuid", "profile", "gpu_instance_id", "compute_instance_id")),
+    Gauge("", "A container's slice", "slices", "one",
+          (*_SHARE, "gpu_instance_id"), "MigInfo", (*_OLD_SHARE, "instanceid")),
     Gauge("slicewise_container_limited", "1 if the container has the limiter", "shares", "is_limited", _SHARE),
     Gauge("slicewise_container_paused", "1 while it yields to a higher priority", "shares", "is_paused", _SHARE),
     Gauge("slicewise_container_over_limit_total", "Allocations past the limit: refused, unless the node only observes",
@@ -59,6 +63,7 @@ def render(node: str, measurements: Sequence[Measurements], *, legacy: bool) -> 
     ]
     # By labels, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.
     shares: dict[object, Row] = {}
+    slices: dict[object, Row] = {}
     for use in (use for each in measurements for use in each.shares):
         pod, device_id = use.tenant.pod.metadata, use.tenant.grants[use.position].device_id
         labels = pod.namespace, pod.name, use.tenant.container, use.position, device_id
@@ -71,8 +76,20 @@ def render(node: str, measurements: Sequence[Measurements], *, legacy: bool) -> 
             "data": use.used_bytes - use.context_bytes,
             "offset": 0,
         }
+        for position, each in enumerate(use.tenant.partitions):
+            if each.uuid:
+                own = *labels[:3], position, each.device_id
+                slices[own] = {
+                    **dict(zip(_SHARE, own, strict=True)),
+                    "mig_uuid": each.uuid,
+                    "profile": each.profile,
+                    "one": 1,
+                    "gpu_instance_id": each.outer_id,
+                    "compute_instance_id": each.inner_id,
+                }
     registry = CollectorRegistry()
-    registry.register(Scrape(_GAUGES, {"cards": cards, "shares": list(shares.values())}, legacy))
+    tables = {"cards": cards, "shares": list(shares.values()), "slices": list(slices.values())}
+    registry.register(Scrape(_GAUGES, tables, legacy))
     return generate_latest(registry)
 
 

@@ -1,4 +1,4 @@
-"""The node's annotations: its devices, foreign memory and the handshake. Nothing is written while they are right."""
+"""The node's annotations for devices, instances, foreign memory and the handshake. They are written only when wrong."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from kube.waiting import wait_for_change
 from protocol.devices import Device
 from protocol.family import Names
 from protocol.handshake import Handshake, decode_handshake, encode_handshake
+from protocol.partitions import Partition, encode_existing
 from protocol.register import encode_register
 from protocol.reports import encode_foreign
 
@@ -31,12 +32,18 @@ class Publisher:
         self._register = encode_register(devices)
         self._foreign_mib: Mapping[str, int] = {}
         self._next_foreign_report = 0.0
+        self._instances: Sequence[Partition] = ()
         self._changed = asyncio.Event()
         view.node_changed.append(self._changed)
 
     def set_devices(self, devices: Sequence[Device]) -> None:
         self._register = encode_register(devices)
         self._changed.set()
+
+    def set_instances(self, instances: Sequence[Partition]) -> None:
+        if instances != self._instances:
+            self._instances = instances
+            self._changed.set()
 
     def set_foreign_memory(self, measured_mib: Mapping[str, int]) -> None:
         if time.monotonic() >= self._next_foreign_report and worth_reporting(self._foreign_mib, measured_mib):
@@ -73,7 +80,10 @@ class Publisher:
 
     def _facts(self) -> dict[str, str | None]:
         foreign = encode_foreign(self._foreign_mib) if self._foreign_mib else None
-        return {self._names.register: self._register, self._names.foreign_memory: foreign}
+        facts = {self._names.register: self._register, self._names.foreign_memory: foreign}
+        if self._names.existing_partitions:
+            facts[self._names.existing_partitions] = encode_existing(self._instances) if self._instances else None
+        return facts
 
     async def _write(self, state: Handshake) -> None:
         handshake = encode_handshake(state, datetime.now(UTC))

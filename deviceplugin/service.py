@@ -9,8 +9,9 @@ import grpc
 from deviceplugin import kubelet_pb2 as pb
 from deviceplugin import rpc
 from deviceplugin.allocator import AllocationError, Allocator, Call
+from deviceplugin.lifecycle import LifeCycle
 from protocol.devices import Device
-from vendors.driver import Driver, Handover
+from vendors.driver import Driver, DriverError, Handover, Tenant
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,18 @@ log = logging.getLogger(__name__)
 class PluginService:
     """A device is listed once per slot, or per part. The ids are only tokens: the scheduler has chosen the device."""
 
-    def __init__(self, driver: Driver, resource: str, allocator: Allocator, devices: Sequence[Device]) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        resource: str,
+        allocator: Allocator,
+        life_cycle: LifeCycle | None,
+        devices: Sequence[Device],
+    ) -> None:
+        self.options = pb.DevicePluginOptions(
+            pre_start_required=bool(driver.partitioner and driver.partitioner.is_wanted)
+        )
+        self._life_cycle = life_cycle
         self.resource = resource
         self.devices = devices
         self._driver = driver
@@ -44,7 +56,7 @@ class PluginService:
             stream.put_nowait(None)
 
     async def _get_options(self, request: pb.Empty, context: rpc.Context) -> pb.DevicePluginOptions:
-        return pb.DevicePluginOptions()
+        return self.options
 
     async def _list_and_watch(self, request: pb.Empty, context: rpc.Context) -> AsyncIterator[pb.ListAndWatchResponse]:
         stream: asyncio.Queue[Sequence[Device] | None] = asyncio.Queue()
@@ -78,14 +90,27 @@ class PluginService:
         if not counts or not all(counts):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request names no device ids")
         call = Call(self._driver.names, self.resource, counts, {device.id: device for device in self.devices})
+        tokens = iter(container.ids for container in request.container_requests)
+
+        async def hand_over(tenant: Tenant) -> Handover:
+            if self._life_cycle:
+                tenant = await self._life_cycle.provide(tenant, list(next(tokens)))
+            return self._driver.hand_over(tenant)
+
         try:
-            handovers = await self._allocator.allocate(call, self._driver.hand_over)
+            handovers = await self._allocator.allocate(call, hand_over)
         except AllocationError as error:
             log.warning("refused Allocate: %s", error)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return pb.AllocateResponse(container_responses=map(_reply, handovers))
 
     async def _pre_start(self, request: pb.DeviceIds, context: rpc.Context) -> pb.Empty:
+        try:
+            if self._life_cycle:
+                await self._life_cycle.restore(list(request.ids))
+        except DriverError as error:
+            log.warning("refused PreStartContainer: %s", error)
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return pb.Empty()
 
 

@@ -40,7 +40,10 @@ class _PodList(msgspec.Struct):
 
 
 def tenants_of(pod: Pod, holders: Sequence[Holder]) -> list[Tenant]:
-    return [Tenant(pod, each.container or f"unnamed-{place}", each.grants) for place, each in enumerate(holders)]
+    return [
+        Tenant(pod, each.container or f"unnamed-{place}", each.grants, partitions=each.partitions)
+        for place, each in enumerate(holders)
+    ]
 
 
 class NodeView:
@@ -80,6 +83,11 @@ class NodeView:
     @property
     def knows_its_pods(self) -> bool:
         return not self._pod_watcher.problem
+
+    async def has_ended(self, namespace: str, name: str, uid: str) -> bool:
+        """Raises ApiError."""
+        pod = await self._api.find(pod_path(namespace, name), Pod)
+        return pod is None or pod.metadata.uid != uid or pod.finished
 
     async def fresh_node(self) -> Node:
         return await self._api.get(node_path(self.name), Node)

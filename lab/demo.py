@@ -21,7 +21,7 @@ from lab.report import Json, print_report, why_not_running
 from lab.tools import kubernetes_tools
 from vendors.nvidia.family import Nvidia
 
-_NODES = (("node-a", "2xA100-40GB"), ("node-b", "2xT4"), ("node-c", "1xA30"))
+_NODES = (("node-a", "2xA100-40GB"), ("node-b", "2xT4"), ("node-c", "1xA30"), ("node-d", "1xA30@mig"))
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
 _LONGEST_TEMP_DIR = 40  # Leaves room for the sockets' paths.

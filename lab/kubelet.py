@@ -43,6 +43,7 @@ class StandInKubelet:
         self._tasks = asyncio.TaskGroup()
         self._plugins: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._devices: dict[str, dict[str, bool]] = {}
+        self._wants_pre_start: dict[str, bool] = {}
         self._reported: dict[str, Any] = {}
         self._admitted: dict[str, tuple[Pod, set[str]]] = {}
         self._verdicts: dict[str, dict[str, Any] | None] = {}
@@ -87,7 +88,8 @@ class StandInKubelet:
     async def _register(self, request: pb.RegisterRequest, context: rpc.Context) -> pb.Empty:
         if request.version != rpc.API_VERSION:
             await context.abort(grpc.StatusCode.UNKNOWN, f"API version {request.version!r} is not supported")
-        await rpc.GET_OPTIONS.call(self._folder.plugins / request.endpoint, pb.Empty(), timeout_s=10)
+        options = await rpc.GET_OPTIONS.call(self._folder.plugins / request.endpoint, pb.Empty(), timeout_s=10)
+        self._wants_pre_start[request.resource_name] = options.pre_start_required
         if earlier := self._plugins.get(request.resource_name):
             earlier[1].cancel()
         follower = self._tasks.create_task(self._follow(request.resource_name, request.endpoint))
@@ -176,7 +178,10 @@ class StandInKubelet:
             raise _RejectedError(f"requested number of devices unavailable for {resource}")
         request = pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=ids)])
         try:
-            reply = await rpc.ALLOCATE.call(self._folder.plugins / self._plugins[resource][0], request, timeout_s=None)
+            socket = self._folder.plugins / self._plugins[resource][0]
+            reply = await rpc.ALLOCATE.call(socket, request, timeout_s=None)
+            if self._wants_pre_start[resource]:
+                await rpc.PRE_START.call(socket, pb.DeviceIds(ids=ids), timeout_s=30)
         except grpc.aio.AioRpcError as error:
             raise _RejectedError(f"rpc error: {error.details()}") from None
         return ids, reply.container_responses[0]

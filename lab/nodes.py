@@ -1,6 +1,6 @@
 """Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`.
 
-An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin.
+An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin. A LAYOUT may end in @MODE.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
 from vendors.nvidia.limits.enforcer import LimitSettings
+from vendors.nvidia.mig.emulated import EmulatedMig
 
 
 async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, *nodes: str) -> None:
@@ -28,8 +29,14 @@ async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, 
                 tasks.create_task(StandInKubelet(api, name, KubeletDir(root)).run())
             if layout:
                 api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
-                settings = DriverSettings(limits=LimitSettings(root / "state/containers"))
-                driver = NvidiaDriver(EmulatedCards(layout, node_name=name), Nvidia().names, settings)
+                layout, _, mode = layout.partition("@")
+                cards = EmulatedCards(layout, node_name=name)
+                settings = DriverSettings(
+                    mode=mode or DriverSettings.mode,
+                    limits=LimitSettings(root / "state/containers"),
+                    mig=EmulatedMig(cards, root / "state/emulated-mig.json"),
+                )
+                driver = NvidiaDriver(cards, Nvidia().names, settings)
                 tasks.create_task(
                     Agent(api, [driver], node_name=name, kubelet=KubeletDir(root), state_dir=root / "state").run()
                 )

@@ -41,9 +41,10 @@ def print_report(console: Console, family: Family, raw_nodes: Sequence[Json], ra
         if not pod.started:
             continue
         holders = read_holders(pod, names)
-        for container, _, grants in holders:
-            for card_id, cost, _ in grants:
-                _add(placed, _shown(pod), container, pod.spec.node_name, card_id[:12], cost.memory_mib, cost.cores)
+        for holder in holders:
+            for card_id, cost, profile in holder.grants:
+                card = f"{card_id[:12]} {profile}".rstrip()
+                _add(placed, _shown(pod), holder.container, pod.spec.node_name, card, cost.memory_mib, cost.cores)
         if not holders:
             _add(placed, _shown(pod), "", pod.spec.node_name, "none", "", "")
         booking = read_booking(pod, by_name(family))

@@ -1,14 +1,15 @@
 """The one exact fit: a pod on a node, all or nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from placement.node import NodeState
+from placement.packing import partition_sets
 from placement.policies import card_order
 from placement.quota import Allowance, over_quota
 from placement.sets import Option, best_linked_first, device_sets, groups
 from protocol.booking import least_usage, usage_of, with_grants
-from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Device, Kind, Offer
+from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Device, Grant, Kind, Offer
 from protocol.family import Families
 from protocol.objects import Role
 from protocol.policy import CardRule, Policy
@@ -76,12 +77,9 @@ class Fitter:
             return over_quota(self._allowances, usage) or chosen
         _, role, request = self.demand.claims[position]
         options, nearest_miss = self._options(node, request, running)
-        links = node.inventory.links if CardRule.TOPOLOGY in self.policy.card else None
         later_refusal = None
         for group in groups(options, request):
-            for grants in (
-                best_linked_first(group, request.count, links) if links else device_sets(group, request.count)
-            ):
+            for grants in self._sets(group, request, chosen, node):
                 beside = running if role is Role.INIT else with_grants(running, grants)
                 outcome = self._place_rest((*chosen, grants), node, beside)
                 if not isinstance(outcome, Refusal):
@@ -89,9 +87,23 @@ class Fitter:
                 later_refusal = later_refusal or outcome
                 self._backtracks_left -= 1
                 # No later container runs beside an init container, so another choice for one makes no room.
-                if (role is Role.INIT and outcome.reason is not Reason.QUOTA) or self._backtracks_left <= 0:
+                is_moot = role is Role.INIT and outcome.reason is not Reason.QUOTA and not grants[0].cost.mask
+                if is_moot or self._backtracks_left <= 0:
                     return later_refusal
         return later_refusal or self._refuse(position, node, options, nearest_miss)
+
+    def _sets(
+        self, group: Sequence[Option], request: Request, chosen: Assignment, node: NodeState
+    ) -> Iterable[tuple[Grant, ...]]:
+        if group and group[0].offer.cost.mask:
+            if request.count > len(group):
+                return ()
+            served = zip(self.demand.claims, chosen, strict=False)
+            of_inits = [grant for claim, grants in served if claim.role is Role.INIT for grant in grants]
+            return partition_sets(group, request.profiles or [""] * request.count, of_inits)
+        if CardRule.TOPOLOGY in self.policy.card and node.inventory.links:
+            return best_linked_first(group, request.count, node.inventory.links)
+        return device_sets(group, request.count)
 
     def _options(
         self, node: NodeState, request: Request, running: Mapping[str, Amount]
@@ -121,7 +133,8 @@ class Fitter:
             return Refusal(Reason.CARD_UNHEALTHY, detail=device.fault)
         if device.id in node.inventory.cordoned:
             return Refusal(Reason.CARD_CORDONED)
-        if used.slots and CardRule.MUTEX in self.policy.card:
+        has_other_mode_s_pods = used.slots and bool(used.mask) != bool(offers[0].cost.mask)
+        if has_other_mode_s_pods or (used.slots and CardRule.MUTEX in self.policy.card):
             return Refusal(Reason.CARD_NOT_IDLE)
         misses = [shortfall(device.kind.capacity, used, offer) for offer in offers]
         fitting = [offer for offer, miss in zip(offers, misses, strict=True) if miss is None]
@@ -133,7 +146,11 @@ class Fitter:
         fitting = len({option.device.id for option in options})
         if not cards:
             return Refusal(Reason.NODE_UNREGISTERED)
-        if cards < request.count and not any(option.offer.cost.mask for option in options):
+        if any(option.offer.cost.mask for option in options):
+            refusal = self._refuse_partitions(node, request)
+        elif (
+            cards < request.count and not request.profiles and not any(d.kind.profiles for d in node.inventory.devices)
+        ):
             refusal = Refusal(Reason.NODE_TOO_FEW_CARDS, request.count, cards)
         elif nearest_miss and not fitting:
             refusal = nearest_miss
@@ -148,9 +165,17 @@ class Fitter:
         notes = (refusal.detail, whose, self.families[request.family].advice(request, refusal))
         return refusal._replace(detail="; ".join(filter(None, notes)))
 
+    def _refuse_partitions(self, node: NodeState, request: Request) -> Refusal:
+        known = dict.fromkeys(profile.name for device in node.inventory.devices for profile in device.kind.profiles)
+        if unknown := next((name for name in request.profiles if name not in known), None):
+            return Refusal(Reason.CARD_PROFILE, detail=f"it asks for {unknown}, and they have {', '.join(known)}")
+        return Refusal(Reason.CARD_PLACEMENT, detail="there are some, but not for all of the pod's slices")
+
 
 def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
     cost = offer.cost
+    if cost.mask:
+        return Refusal(Reason.CARD_PLACEMENT, detail=f"it needs {offer.profile}") if cost.mask & used.mask else None
     if (free := capacity.slots - used.slots) < cost.slots:
         return Refusal(Reason.CARD_SLOTS, cost.slots, max(free, 0))
     if (free := capacity.memory_mib - used.memory_mib) < cost.memory_mib:
@@ -161,6 +186,4 @@ def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
         return Refusal(Reason.CARD_NOT_IDLE)
     if capacity.compute_milli and not free:
         return Refusal(Reason.CARD_COMPUTE_TAKEN)  # This is what keeps others off a card that one pod has to itself.
-    if cost.mask & used.mask:
-        return Refusal(Reason.CARD_PLACEMENT)
     return None

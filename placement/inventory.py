@@ -10,6 +10,7 @@ from protocol.errors import InputError
 from protocol.family import Families, Names
 from protocol.lock import decode_lock
 from protocol.objects import Node
+from protocol.partitions import Partition, decode_existing
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.register import Register, decode_register
@@ -33,14 +34,17 @@ def read_inventory(
     closed: dict[str, Refusal] = {}
     links: dict[str, Mapping[str, int]] = {}
     foreign_mib: dict[str, int] = {}
+    instances: list[Partition] = []
     for family in families.values():
         names = family.names
         if names.register not in annotations:
             continue
+        key = names.register
         try:
-            register = decode_register(annotations[names.register], family=names.family)
+            register = decode_register(annotations[key], family=names.family)
+            instances += decode_existing(annotations.get(key := names.existing_partitions))
         except InputError as error:
-            detail = f"annotation {names.register} is corrupt: {error}; restart the node's device plugin"
+            detail = f"annotation {key} is corrupt: {error}; restart the node's device plugin"
             closed[names.family] = Refusal(Reason.NODE_UNREADABLE, detail=detail)
             continue
         devices += register.devices
@@ -56,7 +60,7 @@ def read_inventory(
             closed[names.family] = refusal
     cordoned = frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, "")))
     subtracts = subtract_foreign and bool(foreign_mib)
-    return Inventory(tuple(devices), allocatable, cordoned, closed, links, foreign_mib, subtracts)
+    return Inventory(tuple(devices), allocatable, cordoned, closed, links, foreign_mib, subtracts, tuple(instances))
 
 
 def _lock_refusal(node: Node) -> Refusal | None:

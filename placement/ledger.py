@@ -184,8 +184,13 @@ class Ledger:
             for device in inventory.devices
             if device.healthy and node.used(device.id).within(device.kind.capacity)
         }
+        rest = node.without([plan.pod.metadata.uid]) if booking.partitions else node
         return (
-            booking.loads.keys() <= sound - inventory.cordoned
+            not any(
+                each.mask & (rest.booked(each.device_id).mask | inventory.taken.get(each.device_id, 0))
+                for each in booking.partitions
+            )
+            and booking.loads.keys() <= sound - inventory.cordoned
             and not any(node.closed_to(claim.request.family) for claim in plan.fitter.demand.claims)
             and not over_quota(self.quotas.allowances(booking.account, without=[booking]), booking.usage)
             and all(node.counted[name] <= inventory.allocatable.get(name, 0) for name, _ in booking.counts)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 
 from protocol.booking import Booking
 from protocol.devices import NOTHING, Amount, Device
+from protocol.partitions import Partition
 from protocol.refusals import Reason, Refusal
 from protocol.reports import Links
 
@@ -23,6 +24,15 @@ class Inventory:
     links: Links = field(default_factory=dict)
     foreign_mib: Mapping[str, int] = field(default_factory=dict)
     subtracts_foreign: bool = False
+    instances: tuple[Partition, ...] = ()
+    """The partitions that exist, whether or not a pod still holds them."""
+
+    @cached_property
+    def taken(self) -> Mapping[str, int]:
+        masks: dict[str, int] = {}
+        for each in self.instances:
+            masks[each.device_id] = masks.get(each.device_id, 0) | each.mask
+        return masks
 
 
 class NodeState:
@@ -42,9 +52,17 @@ class NodeState:
 
     def used(self, device_id: str) -> Amount:
         """All that a new pod cannot have."""
+        if self.inventory.instances and (mask := self.inventory.taken.get(device_id)):
+            return self.booked(device_id).plus(Amount(mask=mask))
         if self.inventory.subtracts_foreign and (foreign_mib := self.inventory.foreign_mib.get(device_id)):
             return self.booked(device_id).plus(Amount(memory_mib=foreign_mib))
         return self.booked(device_id)
+
+    def partitions(self) -> list[tuple[Partition, str]]:
+        """Each with the pod that holds it; or else as the node lists it, with none."""
+        holders = {each.place: (each, "") for each in self.inventory.instances}
+        holders |= {each.place: (each, held.pod) for held in self.bookings.values() for each in held.partitions}
+        return list(holders.values())
 
     def closed_to(self, family: str) -> Refusal | None:
         if self._problems:
@@ -74,7 +92,9 @@ class NodeState:
 
     def without(self, uids: Collection[str]) -> "NodeState":
         """This node as it would be once those pods have gone."""
-        rest = NodeState(self.name, self.inventory)
+        theirs = {each.place for uid in uids if uid in self.bookings for each in self.bookings[uid].partitions}
+        instances = tuple(each for each in self.inventory.instances if each.place not in theirs)
+        rest = NodeState(self.name, replace(self.inventory, instances=instances))
         for uid, booking in self.bookings.items():
             if uid not in uids:
                 rest.add(uid, booking)

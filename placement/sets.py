@@ -1,7 +1,7 @@
 """Which sets of devices can serve one container. Rules about how devices lie to each other belong here."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from protocol.devices import Amount, Device, Grant, Offer
@@ -24,8 +24,6 @@ def groups(options: Sequence[Option], request: Request) -> list[Sequence[Option]
 
     Modes do not mix: a process that is a client of a sharing daemon sees only that daemon's devices.
     """
-    if request.count == 1 and not request.same_numa:
-        return [options]
     grouped: dict[tuple[str, int], list[Option]] = {}
     for option in options:
         grouped.setdefault((option.device.kind.mode, option.device.numa * request.same_numa), []).append(option)
@@ -33,20 +31,8 @@ def groups(options: Sequence[Option], request: Request) -> list[Sequence[Option]
 
 
 def device_sets(options: Sequence[Option], count: int) -> Iterator[tuple[Grant, ...]]:
-    """Every way to take `count` options, best first. Only disjoint hardware partitions can share a device."""
-    if count == 0:
-        yield ()
-        return
-    for position in range(len(options) - count + 1):
-        device, used, offer = options[position]
-        used = used.plus(offer.cost)
-        rest = [
-            other if other.device is not device else other._replace(used=used)
-            for other in options[position + 1 :]
-            if other.device is not device or (offer.cost.mask and _stacks(device, used, other.offer.cost))
-        ]
-        for tail in device_sets(rest, count - 1):
-            yield Grant(device.id, offer.cost, offer.profile), *tail
+    """Every way to take `count` options, best first."""
+    return combinations([Grant(device.id, offer.cost, offer.profile) for device, _, offer in options], count)
 
 
 def best_linked_first(options: Sequence[Option], count: int, links: Links) -> list[tuple[Grant, ...]]:
@@ -60,7 +46,3 @@ def best_linked_first(options: Sequence[Option], count: int, links: Links) -> li
         return strength(ids, [option.device.id for option in options]) if count == 1 else -strength(ids, ids)
 
     return sorted(islice(device_sets(options, count), MAX_RANKED_SETS), key=key)
-
-
-def _stacks(device: Device, used: Amount, cost: Amount) -> bool:
-    return bool(cost.mask) and not cost.mask & used.mask and used.plus(cost).within(device.kind.capacity)

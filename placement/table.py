@@ -13,6 +13,7 @@ from protocol.requests import Request
 
 _KIND, _SLOTS, _MEMORY, _COMPUTE = range(4)
 _NO_DEVICE = 0
+_ANY_COMPUTE = 2**31
 _IMPOSSIBLE = np.iinfo(np.int64).max
 
 
@@ -34,7 +35,10 @@ class RoomTable:
         for device in devices:
             kind_id = self._kind_ids.setdefault(device.kind, len(self._kind_ids) + 1) if device.healthy else _NO_DEVICE
             capacity, used = device.kind.capacity, node.used(device.id)
-            cells.append((kind_id, capacity[0] - used[0], capacity[1] - used[1], capacity[2] - used[2]))
+            free = capacity[0] - used[0], capacity[1] - used[1], capacity[2] - used[2]
+            cells.append(
+                (kind_id, *_room_of_partitioned(device.kind, used.mask)) if device.kind.profiles else (kind_id, *free)
+            )
         self._cells[_KIND, :, column] = _NO_DEVICE
         if cells:
             self._cells[:, : len(cells), column] = np.array(cells).T
@@ -101,3 +105,11 @@ class RoomTable:
             self._cells = np.pad(self._cells, ((0, 0), (0, more_depth), (0, more_width)))
             self._fullness = np.pad(self._fullness, (0, more_width))
         return column
+
+
+def _room_of_partitioned(kind: Kind, taken: int) -> tuple[int, int, int]:
+    """An upper bound: it counts as idle until no profile fits. Cores are rounded up, so they bound nothing."""
+    fitting = [profile for profile in kind.profiles if any(not mask & taken for mask in profile.masks)]
+    if not fitting:
+        return 0, 0, 0
+    return kind.capacity.slots, kind.capacity.memory_mib, _ANY_COMPUTE

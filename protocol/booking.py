@@ -9,6 +9,7 @@ from protocol.devices import NOTHING, Amount, Grant
 from protocol.errors import InputError, quoted
 from protocol.family import Families, Names
 from protocol.objects import Container, Pod, Role
+from protocol.partitions import Partition, State, decode_partitions, plan_partitions
 from protocol.quantity import whole_quantity
 from protocol.quota import Account, account_of
 from protocol.requests import Assignment, Claim, Counts, Demand
@@ -28,6 +29,7 @@ class Booking(NamedTuple):
     """What quotas count: MiB and cores over all devices, by resource."""
     problem: str = ""
     """Set when the pod may hold more than `loads` shows."""
+    partitions: tuple[Partition, ...] = ()
 
 
 class Holder(NamedTuple):
@@ -36,6 +38,7 @@ class Holder(NamedTuple):
     container: str
     role: Role
     grants: Segment
+    partitions: tuple[Partition, ...] = ()
 
 
 def with_grants(loads: Mapping[str, Amount], grants: Iterable[Grant]) -> dict[str, Amount]:
@@ -48,17 +51,24 @@ def with_grants(loads: Mapping[str, Amount], grants: Iterable[Grant]) -> dict[st
 def peak_loads(containers: Iterable[tuple[Role, Iterable[Grant]]]) -> dict[str, Amount]:
     """The most that a pod ever uses of each device, given its containers in start order.
 
-    An init container's peak never lapses: it runs again whenever the pod's sandbox is rebuilt.
+    An init container's peak never lapses: it runs again whenever the pod's sandbox is rebuilt. Partitions all exist
+    at once, so each counts, once.
     """
     running: dict[str, Amount] = {}
     peak: dict[str, Amount] = {}
+    partitions: set[Grant] = set()
     for role, grants in containers:
-        moment = with_grants(running, grants)
+        moment = dict(running)
+        for grant in grants:
+            if grant.cost.mask:
+                partitions.add(grant)
+            else:
+                moment[grant.device_id] = moment.get(grant.device_id, NOTHING).plus(grant.cost)
         for device_id, load in moment.items():
             peak[device_id] = peak.get(device_id, NOTHING).peak(load)
         if role is not Role.INIT:
             running = moment
-    return peak
+    return with_grants(peak, partitions) if partitions else peak
 
 
 def device_count(container: Container, resource: str) -> int:
@@ -100,11 +110,14 @@ def least_usage(demand: Demand, families: Families) -> dict[str, int]:
 
 def plan_booking(pod: Pod, node: str, demand: Demand, assignment: Assignment, families: Families) -> Booking:
     loads = peak_loads((claim.role, grants) for claim, grants in zip(demand.claims, assignment, strict=True))
-    return Booking(node, pod.full_name, loads, demand.counts, account_of(pod), usage_of(demand, assignment, families))
+    usage, partitions = usage_of(demand, assignment, families), plan_partitions(assignment, State.STAGED)
+    return Booking(node, pod.full_name, loads, demand.counts, account_of(pod), usage, partitions=partitions)
 
 
 def holder_loads(holders: Iterable[Holder], *, without_init: bool = False) -> dict[str, Amount]:
-    return peak_loads((role, grants) for _, role, grants in holders if not (without_init and role is Role.INIT))
+    return peak_loads(
+        (each.role, each.grants) for each in holders if each.partitions or not (without_init and each.role is Role.INIT)
+    )
 
 
 def read_holders(pod: Pod, names: Names) -> list[Holder]:
@@ -120,7 +133,23 @@ def read_holders(pod: Pod, names: Names) -> list[Holder]:
         asking = [(name, role) for name, role in asking if role is Role.APP]  # Placed by HAMi before v2.9.
     if len(segments) != len(asking):
         asking = [("", Role.APP)] * len(segments)
-    return [Holder(name, role, grants) for (name, role), grants in zip(asking, segments, strict=True)]
+    holders = [Holder(name, role, grants) for (name, role), grants in zip(asking, segments, strict=True)]
+    if partitions := decode_partitions(pod.metadata.annotations.get(names.partitions)):
+        holders = [_with_partitions(holder, partitions) for holder in holders]
+        if partitions:
+            raise InputError(f"{names.partitions} names {quoted(partitions[0].device_id)}, which it does not")
+    return holders
+
+
+def _with_partitions(holder: Holder, unpaired: list[Partition]) -> Holder:
+    """Takes the holder's own from the front of the list. A device that is partitioned has no other kind of grant."""
+    grants, own = [], []
+    for grant in holder.grants:
+        if unpaired and unpaired[0].device_id == grant.device_id:
+            own.append(unpaired.pop(0))
+            grant = Grant(grant.device_id, grant.cost._replace(mask=own[-1].mask), own[-1].profile)
+        grants.append(grant)
+    return holder._replace(grants=tuple(grants), partitions=tuple(own))
 
 
 def read_booking(pod: Pod, families: Families, *, release_init_early: bool = False) -> Booking | None:
@@ -131,6 +160,7 @@ def read_booking(pod: Pod, families: Families, *, release_init_early: bool = Fal
     loads: dict[str, Amount] = {}
     usage: dict[str, int] = {}
     problem = ""
+    partitions: list[Partition] = []
     for family in families.values():
         names = family.names
         try:
@@ -140,10 +170,11 @@ def read_booking(pod: Pod, families: Families, *, release_init_early: bool = Fal
             continue
         family_loads = holder_loads(holders, without_init=release_init_early and pod.initialized)
         loads |= family_loads
+        partitions += [each for holder in holders for each in holder.partitions]
         usage |= _usage(family_loads, names)
         if not holders and pod.started and {names.count_resource, names.fraction_resource} & dict(counts).keys():
             problem = f"pod {pod.full_name} runs on a card that another plugin gave it; delete the pod or let it end"
-    return Booking(pod.spec.node_name, pod.full_name, loads, counts, account_of(pod), usage, problem)
+    return Booking(pod.spec.node_name, pod.full_name, loads, counts, account_of(pod), usage, problem, tuple(partitions))
 
 
 def is_counted(resource: str, families: Families) -> bool:
@@ -151,7 +182,11 @@ def is_counted(resource: str, families: Families) -> bool:
     group, slash, _ = resource.partition("/")
     return bool(slash) and any(
         resource == family.names.fraction_resource
-        or (family.names.count_resource.startswith(group + "/") and resource not in family.names.share_resources)
+        or (
+            family.names.count_resource.startswith(group + "/")
+            and resource not in family.names.share_resources
+            and not resource.startswith(family.names.profile_prefixes)
+        )
         for family in families.values()
     )
 

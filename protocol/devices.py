@@ -5,6 +5,19 @@ from typing import NamedTuple
 
 MILLI_PER_CORE = 10  # Users and annotations count compute in percent of a card, and call that "cores".
 
+MAX_PLACES = 16
+_EXCLUSIVE = 1 << MAX_PLACES
+
+
+def mask_of(start: int, size: int, *, exclusive: bool = False) -> int:
+    """A bit for each place that a partition takes, and one for what only one of a device's partitions can have."""
+    return ((1 << size) - 1 << start) & (_EXCLUSIVE - 1) | _EXCLUSIVE * exclusive
+
+
+def place_of(mask: int) -> tuple[int, int, bool]:
+    """The start and size of one partition, and whether it is exclusive."""
+    return (mask & -mask).bit_length() - 1, (mask & (_EXCLUSIVE - 1)).bit_count(), mask >= _EXCLUSIVE
+
 
 class Amount(NamedTuple):
     """A capacity, a cost or a sum of costs on one device."""
@@ -22,7 +35,8 @@ class Amount(NamedTuple):
         return Amount(max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]), self[3] | other[3])
 
     def within(self, capacity: "Amount") -> bool:
-        return self[0] <= capacity[0] and self[1] <= capacity[1] and self[2] <= capacity[2]
+        """Partitions fit if they do not overlap. Their cores are rounded up, and may add up to more than all."""
+        return bool(self[3]) or (self[0] <= capacity[0] and self[1] <= capacity[1] and self[2] <= capacity[2])
 
     @property
     def cores(self) -> int:
@@ -30,6 +44,22 @@ class Amount(NamedTuple):
 
 
 NOTHING = Amount()
+
+
+class Profile(NamedTuple):
+    """A size of hardware partition."""
+
+    name: str
+    memory_mib: int
+    cores: int
+    slice_count: int
+    placements: tuple[tuple[int, int], ...]
+    """Each is a start and a size."""
+    exclusive: bool = False
+
+    @property
+    def masks(self) -> list[int]:
+        return [mask_of(start, size, exclusive=self.exclusive) for start, size in self.placements]
 
 
 class Kind(NamedTuple):
@@ -41,6 +71,7 @@ class Kind(NamedTuple):
     capacity: Amount
     parts: int = 0
     """How many equal parts of it the family's fraction resource offers; 0 if none."""
+    profiles: tuple[Profile, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

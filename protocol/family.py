@@ -31,6 +31,10 @@ class Names(NamedTuple):
     other_system_annotations: frozenset[str] = frozenset()
     fraction_resource: str = ""
     """A second resource that the kubelet may see. Any number of it comes from one device."""
+    profile_prefixes: tuple[str, ...] = ()
+    """Of resources that name a partition's profile. Like the share resources, no node advertises them."""
+    partitions: str = ""
+    existing_partitions: str = ""
 
 
 @dataclass

@@ -14,6 +14,7 @@ class Reason(Enum):
     NODE_RESOURCE = ("NodeInsufficientResource", "needs {needed}, the best node has {available} free")
     CARD_TYPE = ("CardTypeMismatch", "no card has an allowed model and mode")
     CARD_PARTS = ("CardTooFewShares", "needs {needed} shares, the largest card has {available}")
+    CARD_PROFILE = ("CardMigProfileUnknown", "no card has the profile")
     CARD_ID = ("CardUuidMismatch", "no card has an allowed id")
     CARD_UNHEALTHY = ("CardNotHealth", "")
     CARD_CORDONED = ("CardCordoned", "an administrator has cordoned the card")

@@ -5,8 +5,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
+from protocol.devices import MAX_PLACES, MILLI_PER_CORE, Amount, Device, Kind, Profile
 from protocol.errors import InputError, quoted
+from protocol.partitions import Placement
 from protocol.text import INT32_MAX, decode_json, parse_bool, parse_count
 
 MAX_DEVICES = 128
@@ -23,6 +24,15 @@ class _Extension(msgspec.Struct):
     parts: _Count | msgspec.UnsetType = msgspec.UNSET
 
 
+class _Profile(msgspec.Struct, rename="camel", omit_defaults=True):
+    name: str
+    memory_mib: _Count = msgspec.field(name="memoryMB")
+    core: _Count
+    slice_count: _Count
+    placements: Annotated[list[Placement], msgspec.Meta(max_length=MAX_PLACES)]
+    exclusive: bool = False
+
+
 class _Entry(msgspec.Struct):
     id: str
     index: _Count = 0
@@ -34,6 +44,9 @@ class _Entry(msgspec.Struct):
     mode: str = ""
     health: bool = False
     slicewise: _Extension | None = None
+    profiles: Annotated[list[_Profile], msgspec.Meta(max_length=64)] | msgspec.UnsetType | None = msgspec.field(
+        default=msgspec.UNSET, name="migProfiles"
+    )
 
 
 class Register(NamedTuple):
@@ -55,6 +68,11 @@ def encode_register(devices: Iterable[Device]) -> str:
             mode=device.kind.mode,
             health=device.healthy,
             slicewise=_Extension(FORMAT_VERSION, device.fault, device.kind.parts or msgspec.UNSET),
+            profiles=[
+                _Profile(*each[:4], [Placement(*place) for place in each.placements], each.exclusive)
+                for each in device.kind.profiles
+            ]
+            or msgspec.UNSET,
         )
         for device in devices
     ]
@@ -106,4 +124,13 @@ def _device(entry: _Entry, family: str) -> Device:
     stated_fault = entry.slicewise.fault if entry.slicewise else ""
     fault = "" if entry.health else stated_fault or "its plugin reports it as unhealthy"
     parts = entry.slicewise.parts or 0 if entry.slicewise else 0
-    return Device(entry.id, Kind(family, entry.type, entry.mode, capacity, parts), entry.index, entry.numa, fault)
+    profiles = tuple(
+        Profile(
+            p.name, p.memory_mib, p.core, p.slice_count, tuple((e.start, e.size) for e in p.placements), p.exclusive
+        )
+        for p in entry.profiles or ()
+        if p.placements
+    )
+    return Device(
+        entry.id, Kind(family, entry.type, entry.mode, capacity, parts, profiles), entry.index, entry.numa, fault
+    )

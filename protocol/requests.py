@@ -43,6 +43,8 @@ class Request(Struct, frozen=True, cache_hash=True):
     same_numa: bool = False
     parts: int = 0
     """If set, it asks for so many of the device's `parts`, in place of the amounts above."""
+    profiles: tuple[str, ...] = ()
+    """If set, it asks for a partition of each, largest first, in place of the amounts."""
 
 
 class Claim(NamedTuple):

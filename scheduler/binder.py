@@ -16,6 +16,8 @@ from protocol.assignment import encode_for_pod
 from protocol.errors import InputError
 from protocol.lock import Owner
 from protocol.objects import Node, Pod
+from protocol.partitions import State as PartitionState
+from protocol.partitions import encode_partitions, plan_partitions
 from protocol.quota import deadline_scope
 from protocol.refusals import Refusal
 from scheduler.journal import Journal
@@ -228,6 +230,9 @@ class Binder:
             if grants := {claim.container: granted for claim, granted in served if claim.request.family == name}:
                 value = encode_for_pod(plan.pod, grants, family=name)
                 annotations |= {family.names.allocated: value, family.names.to_allocate: value}
+                in_order = (grants.get(container.name, ()) for container, _ in plan.pod.containers())
+                if partitions := plan_partitions(in_order, PartitionState.CREATED):
+                    annotations[family.names.partitions] = encode_partitions(partitions)
         return annotations
 
 

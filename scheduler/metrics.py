@@ -9,12 +9,14 @@ from prometheus_client.core import GaugeMetricFamily
 
 from kube.gauges import BuildInfo, Gauge, Row, Scrape
 from placement.ledger import Ledger
+from placement.node import NodeState
 from scheduler.service import SchedulerService
 
 _MIB = 2**20
 
 _CARD = ("node", "device_uuid", "device_index", "device_type")
 _POD = ("namespace", "node", "pod", "container_index", "device_uuid")
+_SLICE = ("mig_uuid", "profile", "gpu_instance_id", "compute_instance_id", "placement_start", "placement_size")
 _OLD_CARD = ("nodeid", "deviceuuid", "deviceidx", "devicetype")
 _OLD_POD = ("podnamespace", "nodename", "podname", "containeridx", "deviceuuid")
 
@@ -44,6 +46,12 @@ _GAUGES = (
           (*_POD, "cores"), "vGPUPodsDeviceAllocated", (*_OLD_POD, "deviceusedcore")),
     Gauge("", "The pod's part of the card's memory", "shares", "part", _POD, "vGPUMemoryPercentage", _OLD_POD),
     Gauge("", "Cores that the pod holds of the card", "shares", "cores", _POD, "vGPUCorePercentage", _OLD_POD),
+    Gauge("hami_node_gpu_mig_instance_info", "A slice that is reserved or exists", "slices", "one",
+          (*_CARD[:3], *_SLICE)),
+    Gauge("", "A slice that is reserved or exists", "slices", "one",
+          (*_CARD[:3], "migname"), "nodeGPUMigInstance", (*_OLD_CARD[:3], "migname")),
+    Gauge("slicewise_slice_state", "A slice, its state and its pod", "slices", "one",
+          (*_CARD[:2], "profile", "placement_start", "state", "namespace", "pod")),
     Gauge("hami_resource_quota_used", "MiB or cores used of the namespace's tightest quota", "quotas", "used",
           ("namespace", "quota_name", "limit"), "QuotaUsed", ("quotanamespace", "quotaName", "limit")),
     Gauge("hami_resource_quota_limit", "MiB or cores of the namespace's tightest quota", "quotas", "limit",
@@ -87,8 +95,10 @@ def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
 async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
     cards: list[Row] = []
     shares: list[Row] = []
+    slices: list[Row] = []
     for node in list(ledger.nodes.values()):
         await asyncio.sleep(0)  # A large cluster's scrape must not hold up scheduling.
+        slices += _slices(node)
         memory_mib = {}
         for device in node.inventory.devices:
             capacity, booked = device.kind.capacity, node.booked(device.id)
@@ -123,4 +133,22 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
         (namespace, resource): {"namespace": namespace, "quota_name": resource, "used": used, "limit": limit}
         for _, namespace, resource, used, limit in sorted(standings, reverse=True)
     }
-    return {"cards": cards, "shares": shares, "quotas": list(tightest.values())}
+    return {"cards": cards, "shares": shares, "slices": slices, "quotas": list(tightest.values())}
+
+
+def _slices(node: NodeState) -> Iterable[Row]:
+    indexes = {device.id: device.index for device in node.inventory.devices}
+    for each, full_name in node.partitions():
+        namespace, _, pod = full_name.partition("/")
+        ids = ("" if value is None else value for value in (each.outer_id, each.inner_id))
+        yield {
+            **dict(zip(_CARD, (node.name, each.device_id, indexes.get(each.device_id, "")), strict=False)),
+            **dict(
+                zip(_SLICE, (each.uuid, each.profile, *ids, each.placement.start, each.placement.size), strict=True)
+            ),
+            "namespace": namespace,
+            "pod": pod,
+            "state": each.shown_state,
+            "one": 1,
+            "migname": f"{each.profile}-{each.placement.start}",
+        }

@@ -11,7 +11,6 @@ from vendors.nvidia.family import CORE_POLICIES, LIST_STRATEGIES, NvidiaSettings
 from vendors.nvidia.sharing import MAX_MPS_CLIENTS, MODES, SHARED_MODE
 
 _INERT = "accepted for HAMi's sake, with a warning that they have no effect"
-_NO_MIG = "MIG is not supported"
 
 
 def demo(parser: ArgumentParser) -> None:
@@ -80,7 +79,10 @@ def device_plugin(parser: ArgumentParser) -> None:
     _limits(parser.add_argument_group("limits"))
 
     group = parser.add_argument_group("modes")
-    option(group, "--mode", one_of(*MODES), SHARED_MODE, f"how cards are shared: {' or '.join(MODES)}")
+    option(group, "--mode", one_of(*MODES), SHARED_MODE, f"how cards are shared: {', '.join(MODES)}")
+    option(group, "--operating-mode", one_of(*MODES), None, "HAMi's name for --mode, which wins over it")
+    text = "single or mixed: serve the MIG instances that exist, on cards that are not in mode mig"
+    option(group, "--mig-strategy", one_of("none", "single", "mixed"), "none", text, env="MIG_STRATEGY")
     option(group, "--card-modes", flags.choices_by_key(*MODES), "", "for single cards", shape="INDEX_OR_UUID=MODE,...")
     option(group, "--mps-dir", Path, None, "shared with `slicewise mps-daemon`; else `mps` in --state-dir")
     option(group, "--mps-shm-dir", Path, "/dev/shm/slicewise-mps", "the host's folder that is its /dev/shm")
@@ -100,8 +102,6 @@ def device_plugin(parser: ArgumentParser) -> None:
     _handover(parser.add_argument_group("what a container gets"))
 
     group = parser.add_argument_group(_INERT)
-    inert(group, "--mig-strategy", one_of("none", "single", "mixed"), _NO_MIG, "none", env="MIG_STRATEGY")
-    inert(group, "--operating-mode", one_of(*MODES, "mig"), f"{_NO_MIG}; other values win over --mode", *MODES)
     inert(group, "--fail-on-init-error", parse_bool, "we wait for the driver", False, env="FAIL_ON_INIT_ERROR")
     discovery = one_of("auto", "nvml", "tegra")
     inert(
@@ -158,6 +158,7 @@ def _cluster(parser: Flags) -> None:
     option(parser, "--resource-name", flags.resource_name, NvidiaSettings.count_resource, "the number of cards")
     text = "AWS's shares of a card; blank leaves them to another plugin"
     option(parser, "--resource-vgpu", flags.resource_name_or_blank, NvidiaSettings.fraction_resource, text)
+    option(parser, "--serve-mig-names", parse_bool, "true", "false leaves nvidia.com/mig-* to another plugin")
 
 
 def _service(parser: Flags, config_flags: str, *, env: str) -> None:

@@ -24,9 +24,11 @@ from vendors.nvidia.health import XidRules
 from vendors.nvidia.limits.enforcer import LimitSettings
 from vendors.nvidia.limits.files import CorePolicy
 from vendors.nvidia.listing import Listing
+from vendors.nvidia.mig.emulated import EmulatedMig
+from vendors.nvidia.mig.nvml import NvmlMig
 from vendors.nvidia.mps.link import MpsSettings
 from vendors.nvidia.nvml import NvmlCards
-from vendors.nvidia.sharing import MODES, Sharing
+from vendors.nvidia.sharing import Sharing
 
 log = logging.getLogger(__name__)
 
@@ -106,10 +108,14 @@ def _driver(args: Namespace, cards: CardSource) -> NvidiaDriver:
         log_level=args.libcuda_log_level,
         hook_path=args.hook_path.rstrip("/"),
         features=tuple(name for name in ("GDRCOPY", "GDS", "MOFED") if getattr(args, f"{name.lower()}_enabled")),
-        mode=args.operating_mode if args.operating_mode in MODES else args.mode,
+        mode=args.operating_mode or args.mode,
         card_modes=args.card_modes,
         limits=_limits(args),
         mps=_mps(args),
+        mig=EmulatedMig(cards, args.state_dir / "emulated-mig.json")
+        if args.emulate
+        else NvmlMig(root if root.name else None),
+        mig_strategy=args.mig_strategy,
     )
     family = Nvidia(NvidiaSettings(count_resource=args.resource_name, fraction_resource=args.resource_vgpu))
     return NvidiaDriver(cards, family.names, settings)

@@ -50,6 +50,7 @@ def _families(args: Namespace) -> Families:
     settings = NvidiaSettings(
         count_resource=args.resource_name,
         fraction_resource=args.resource_vgpu,
+        serves_mig_names=args.serve_mig_names,
         memory_resource=args.resource_mem,
         percentage_resource=args.resource_mem_percentage,
         cores_resource=args.resource_cores,

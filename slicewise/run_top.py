@@ -25,7 +25,15 @@ _HEADINGS = ("NODE", "CARD", "MODEL", "FREE MIB", "FREE CORES", "FREE SLOTS", "F
 
 
 def run(args: Namespace) -> int:
-    families = by_name(Nvidia(NvidiaSettings(count_resource=args.resource_name, fraction_resource=args.resource_vgpu)))
+    families = by_name(
+        Nvidia(
+            NvidiaSettings(
+                count_resource=args.resource_name,
+                fraction_resource=args.resource_vgpu,
+                serves_mig_names=args.serve_mig_names,
+            )
+        )
+    )
     try:
         nodes, pods = asyncio.run(_fetch(args))
     except ApiError as error:
@@ -80,11 +88,20 @@ def _describe(node: NodeState, families: Families) -> _Json:
                 "free_cores": max(capacity.compute_milli - used.compute_milli, 0) // MILLI_PER_CORE,
                 "free_slots": max(capacity.slots - used.slots, 0),
                 "foreign_memory_mib": node.inventory.foreign_mib.get(device.id, 0),
+                "slices": _slices(node, device.id),
                 "pods": sorted(booking.pod for booking in node.bookings.values() if device.id in booking.loads),
             }
         )
     problems = sorted({str(refusal) for name in families if (refusal := node.closed_to(name))})
     return {"name": node.name, "problems": problems, "devices": devices}
+
+
+def _slices(node: NodeState, device_id: str) -> list[_Json]:
+    return [
+        {"profile": each.profile, "start": each.placement.start, "state": each.shown_state, "pod": pod}
+        for each, pod in node.partitions()
+        if each.device_id == device_id
+    ]
 
 
 def _table(report: list[_Json]) -> str:
@@ -98,6 +115,10 @@ def _table(report: list[_Json]) -> str:
             free = f"{card['free_memory_mib']} / {card['memory_mib']}", card["free_cores"], card["free_slots"]
             cells = node["name"], card["id"], card["model"], *free, card["foreign_memory_mib"], ",".join(card["pods"])
             rows.append(tuple(map(_printable, cells)))
+            notes += [
+                f"{card['id']} has slice {each['profile']} at {each['start']}: {each['state']} {each['pod']}".rstrip()
+                for each in card["slices"]
+            ]
             if card["fault"] or card["cordoned"]:
                 notes.append(f"{card['id']} takes no new pods: {card['fault'] or 'it is cordoned'}")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

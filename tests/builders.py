@@ -15,6 +15,7 @@ HANDSHAKE = "hami.io/node-handshake"
 LOCK = "hami.io/mutex.lock"
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
+SLICES = "hami.io/vgpu-mig-allocations"
 ASSIGNED_NODE = "hami.io/vgpu-node"
 BIND_PHASE = "hami.io/bind-phase"
 
@@ -64,6 +65,10 @@ def pod(*containers, name="p", inits=(), annotations=None, labels=None, **spec):
 
 def share(mem, *, name="p", gpu=1, cores=0, **fields):
     return pod(container(gpu=gpu, mem=mem, cores=cores), name=name, **fields)
+
+
+def slices(*profiles, **fields):
+    return pod(container(limits={f"nvidia.com/mig-{each}": str(profiles.count(each)) for each in profiles}), **fields)
 
 
 def aws_pod(shares, *, name="p"):

@@ -122,7 +122,7 @@ class Space:
         assert "nodeName" not in self.get(name)["spec"]
         return message
 
-    def bind_by_hand(self, pod, node_name, assignment=None):
+    def bind_by_hand(self, pod, node_name, assignment=None, more=None):
         """As another scheduler would, and with no lock."""
         name = self.create({**pod, "spec": {**pod["spec"], "schedulerName": BY_HAND}})["metadata"]["name"]
         annotations = {
@@ -130,6 +130,7 @@ class Space:
             TO_ALLOCATE: assignment,
             ASSIGNED_NODE: node_name,
             BIND_PHASE: "allocating",
+            **(more or {}),
         }
         metadata = {"name": name, "annotations": annotations if assignment else {}}
         self.writer.post(f"{self.pods}/{name}/binding", {"metadata": metadata, "target": {"name": node_name}})

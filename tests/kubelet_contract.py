@@ -16,6 +16,7 @@ from tests.builders import BIND_PHASE, LOCK, ROOT, TO_ALLOCATE, container, init,
 from tests.cluster import assigned, booked_mib, device_variables, eventually
 
 WAITING_EXAMPLES = {
+    "slice": "slices need a card in MIG mode",
     "whole-t4": "CardTypeMismatch",
     "too-big": "CardInsufficientMemory: needs 50000 MiB, the best card has",
 }

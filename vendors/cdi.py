@@ -10,7 +10,11 @@ _VERSION = "0.5.0"  # The first with host paths for device nodes.
 
 
 def write_spec(folder: Path, kind: str, devices: Mapping[str, Edits], common: Edits) -> None:
-    """Atomically, since a runtime may read it at any time. Raises OSError."""
+    """Atomically, since a runtime may read it at any time. With no devices, it is removed. Raises OSError."""
+    path = folder / f"{kind.replace('/', '-')}.json"
+    if not devices:
+        path.unlink(missing_ok=True)
+        return
     spec = {
         "cdiVersion": _VERSION,
         "kind": kind,
@@ -18,7 +22,6 @@ def write_spec(folder: Path, kind: str, devices: Mapping[str, Edits], common: Ed
         "containerEdits": common,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{kind.replace('/', '-')}.json"
     draft = path.with_suffix(".tmp")
     draft.write_text(json.dumps(spec, indent=1))
     draft.replace(path)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from protocol.devices import Device, Grant
 from protocol.family import Names
 from protocol.objects import Pod
+from protocol.partitions import Partition
 
 
 class DriverError(Exception):
@@ -49,6 +50,8 @@ class Tenant(NamedTuple):
     grants: Sequence[Grant]
     pids: frozenset[int] = frozenset()
     """Of its processes on any device, in the host's namespace."""
+    partitions: Sequence[Partition] = ()
+    """One for each grant, or none."""
 
     def __str__(self) -> str:
         return f"container {self.container} of pod {self.pod.full_name}"
@@ -107,7 +110,33 @@ class ShareUse(NamedTuple):
     is_paused: bool = False
 
 
+class Partitioner(Protocol):
+    """Makes hardware instances. What asks the hardware raises DriverError."""
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether the operator has put any device in such a mode."""
+
+    @property
+    def devices(self) -> frozenset[str]:
+        """Those that can have instances now."""
+
+    def fixed(self, device_id: str) -> Partition | None:
+        """For a device that is itself an instance, made by the operator."""
+
+    def existing(self, device_id: str) -> Sequence[Partition]:
+        """One that is only half made has no UUID."""
+
+    def create(self, wanted: Partition) -> Partition:
+        """Undoes what it did if it fails."""
+
+    def destroy(self, instance: Partition) -> None: ...
+
+
 class Driver(Protocol):
+    @property
+    def partitioner(self) -> Partitioner | None: ...
+
     @property
     def names(self) -> Names: ...
 

@@ -17,6 +17,7 @@ resourceMemPercentage: nvidia.com/gpumem-percentage
 resourceCores: nvidia.com/gpucores
 resourcePriority: nvidia.com/priority
 resourceVgpu: k8s.amazonaws.com/vgpu # "" leaves its pods to AWS's own plugin
+serveMigNames: true # false leaves nvidia.com/mig-* to another plugin
 
 legacyMetrics: false # also export HAMi's older metric names
 prometheus:
@@ -99,11 +100,14 @@ devicePlugin:
   nvidiaDriverRoot: null # such as /run/nvidia/driver under the GPU Operator
   pluginPath: /var/lib/kubelet/device-plugins
   libPath: null # a host folder for the limiter, if the kubelet's is mounted noexec
-  mode: hami-core # or mps; the node config can set it per node and per card
+  mode: hami-core # or mps, or mig; the node config can set it per node and per card
   vgpu: 0 # from 1 to 48: also serve so many k8s.amazonaws.com/vgpu of each card
   observeOnly: false # count what would be refused or delayed, and let it pass
   optOutNamespaces: [] # whose pods may switch their limits off; ["*"] is all
   cgroupLimits: true # also set the driver's own memory limits, which takes CAP_SYS_ADMIN
+  migStrategy: none # single or mixed: serve the MIG instances that exist
+  mig:
+    enabled: false # give the plugin the privileges for MIG even if `mode` is not mig
   mps:
     enabled: false # run the daemon's pods even if `mode` is not mps
     multiUser: false # serve clients of different users at once, if the driver can

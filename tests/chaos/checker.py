@@ -10,6 +10,7 @@ import urllib3
 from lab.errors import LabError
 
 ASSIGNMENT = "hami.io/vgpu-devices-allocated"
+SLICES = "hami.io/vgpu-mig-allocations"
 REPLIES = "lab.slicewise.io/env"
 
 
@@ -23,6 +24,21 @@ def asks(container):
         name.removeprefix("nvidia.com/"): number(value) for name, value in container["resources"]["limits"].items()
     }
     return limits["gpu"], limits.get("gpumem"), limits.get("gpucores", 0)
+
+
+def profile_of(pod):
+    """The soak's pods with slices have one container, and one profile."""
+    limits = pod["spec"]["containers"][0]["resources"]["limits"]
+    return next((name[15:].replace(".me", "+me") for name in limits if name.startswith("nvidia.com/mig-")), None)
+
+
+def places(card_id, profile, placement):
+    taken = [*range(placement["start"], placement["start"] + placement["size"]), *["engines"] * ("+me" in profile)]
+    return Counter((card_id, place) for place in taken)
+
+
+def placements(card, profile):
+    return next((each["placements"] for each in card.get("migProfiles", ()) if each["name"] == profile), [])
 
 
 def containers(pod):
@@ -39,6 +55,9 @@ def segments(pod):
 
 def load(pod):
     """The soak's pods have at most one init container, and no sidecar."""
+    if profile_of(pod):
+        own = json.loads(pod["metadata"]["annotations"][SLICES])
+        return sum((places(each["gpuUUID"], each["profile"], each["placement"]) for each in own), Counter())
     phases = defaultdict(Counter)
     for container, cards in zip(containers(pod), segments(pod), strict=True):
         for card_id, mib, cores in cards:
@@ -57,6 +76,7 @@ class Checker:
         self._plane = plane
         self._pods = {}
         self._first_assignments = {}
+        self.places_by_uuid = {}
         self._mutex = threading.Lock()
         self._cards = {
             node["metadata"]["name"]: {
@@ -89,6 +109,11 @@ class Checker:
         }
         with self._mutex:
             used = {name: self._used(name) for name in self._cards}
+            for node in nodes:
+                listed = node["metadata"]["annotations"].get("slicewise.io/node-nvidia-slices", '{"instances": []}')
+                for each in json.loads(listed)["instances"]:
+                    if not used[node["metadata"]["name"]][each["gpuUUID"], each["placement"]["start"]]:
+                        found.add(f"a slice that no pod holds is left on {node['metadata']['name']}")
             for pod in self._pods.values():
                 if pod["status"]["phase"] == "Pending" and "nodeName" in pod["spec"]:
                     found.add(f"{pod['metadata']['name']} is bound but not served")
@@ -108,6 +133,13 @@ class Checker:
             )
 
         cards = self._cards[node_name].values()
+        if profile := profile_of(pod):
+            taken, room = Counter(used), 0
+            for wanted in (places(card["id"], profile, each) for card in cards for each in placements(card, profile)):
+                if not wanted & taken:
+                    taken, room = taken + wanted, room + 1
+            return room >= asks(containers(pod)[0])[0]
+        cards = [card for card in cards if card["mode"] != "mig"]
         return all(
             sum(has_room(card, mib, cores) for card in cards) >= count
             for count, mib, cores in map(asks, containers(pod))
@@ -124,7 +156,9 @@ class Checker:
         cards, annotations = self._cards[node_name], pod["metadata"]["annotations"]
         if self._first_assignments.setdefault(name, annotations[ASSIGNMENT]) != annotations[ASSIGNMENT]:
             self.violations.add(f"the assignment of {name} changed")
-        for container, given in zip(containers(pod), segments(pod), strict=True):
+        if profile_of(pod):
+            self._judge_slices(pod, cards)
+        for container, given in () if profile_of(pod) else zip(containers(pod), segments(pod), strict=True):
             count, mib, cores = asks(container)
             right = {(card_id, mib or card["devmem"], cores) for card_id, card in cards.items()}
             if len(right & set(given)) != count or len(given) != count:
@@ -140,10 +174,26 @@ class Checker:
                 if got != given:
                     self.violations.add(f"wrong card handed to {name}")
         for (card_id, measure), amount in self._used(node_name).items():
-            if card_id in cards and amount > cards[card_id][measure]:
+            if card_id in cards and amount > cards[card_id].get(measure, 1):
                 self.violations.add(f"over-commit of {measure} on {node_name}")
         if pod["status"].get("reason") == "UnexpectedAdmissionError":
             self.failures[name] = pod["status"]["message"]
+
+    def _judge_slices(self, pod, cards):
+        name, annotations, profile = pod["metadata"]["name"], pod["metadata"]["annotations"], profile_of(pod)
+        own = json.loads(annotations[SLICES])
+        legal = [
+            e for e in own if e["profile"] == profile and e["placement"] in placements(cards[e["gpuUUID"]], profile)
+        ]
+        if not len(legal) == len(own) == asks(containers(pod)[0])[0]:
+            self.violations.add(f"wrong slice assigned to {name}")
+        if REPLIES in annotations:
+            self.ran.add(name)
+            given = json.loads(annotations[REPLIES])["main"]["NVIDIA_VISIBLE_DEVICES"].split(",")
+            for each, uuid in zip(own, given, strict=True):
+                place = each["gpuUUID"], profile, each["placement"]["start"]
+                if self.places_by_uuid.setdefault(uuid, place) != place or each.get("migUUID", uuid) != uuid:
+                    self.violations.add(f"wrong slice handed to {name}")
 
     def _follow(self):
         version = None

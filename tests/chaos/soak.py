@@ -12,7 +12,7 @@ from lab.errors import LabError
 from lab.processes import Processes
 from lab.release import NAME, NAMESPACE, Release
 from lab.tools import kubernetes_tools
-from tests.builders import REGISTER, container, init, pod
+from tests.builders import container, init, pod, slices
 from tests.chaos.checker import Checker
 from tests.cluster import Space, eventually
 from tests.proxy import FaultyProxy
@@ -20,6 +20,9 @@ from tests.proxy import FaultyProxy
 CARDS_PER_NODE = 4
 PODS_PER_CARD = 2.5  # Enough to keep some waiting.
 PLUGIN_PROCESSES = 5
+NODES_PER_SLICED = 5
+PROFILES = ["1g.6gb", "1g.6gb", "1g.6gb.me", "2g.12gb", "4g.24gb"]
+SHARED = {"nvidia.com/vgpu-mode": "hami-core"}
 WRITE_FAULTS = [409, "lose answer", "late"]
 WRITE_FAULT_RATE = 0.04
 
@@ -44,6 +47,7 @@ class Soak:
         self.seed = seed
         self.faults = Counter()
         self.nodes = [f"node-{number}" for number in range(nodes)]
+        self.sliced = self.nodes[-(nodes // NODES_PER_SLICED) :]
         self.release = release = Release(plane)
         self.space = Space(plane, plane.client_for(release.scheduler_token))
         self._kubeconfigs = {
@@ -55,7 +59,10 @@ class Soak:
         release.wait_until_ready()
         for name in self.nodes:
             eventually(
-                lambda name=name: self.space.allocatable(name) == "40" and self.space.node_annotation(name, REGISTER)
+                lambda name=name: (
+                    self.space.allocatable(name) == ("16" if name in self.sliced else "40")
+                    and [card["health"] for card in self.space.cards(name)] == [True] * CARDS_PER_NODE
+                )
             )
         self.checker = Checker(plane)
 
@@ -96,12 +103,19 @@ class Soak:
         self.space.clear()
         cards = CARDS_PER_NODE * len(self.nodes)
         for number in range(cards):
-            self._create(pod(container(gpu=1), name=f"{self.space.name}-whole-{time.time_ns()}-{number}"))
+            name = f"{self.space.name}-whole-{time.time_ns()}-{number}"
+            is_slice = number < CARDS_PER_NODE * len(self.sliced)
+            self._create(
+                slices("4g.24gb", name=name) if is_slice else pod(container(gpu=1), name=name, annotations=SHARED)
+            )
         self.settle(within_s=within_s)
         running = sum(each["status"]["phase"] == "Running" for each in self.checker.pods())
         return {f"{cards - running} cards cannot be had although nobody holds them"} if running < cards else set()
 
     def _random_pod(self, name, shapes):
+        if shapes.random() < 1 / NODES_PER_SLICED:
+            return slices(*[shapes.choice(PROFILES)] * shapes.choice([1, 1, 1, 2]), name=name)
+
         def asks():
             if shapes.random() < 0.08:
                 return {"gpu": 1}
@@ -112,7 +126,7 @@ class Soak:
         soft = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}}
         options = {
             "inits": [init(**asks())] if shapes.random() < 0.2 else [],
-            "annotations": {"hami.io/node-scheduler-policy": shapes.choice(["binpack", "spread"])},
+            "annotations": {"hami.io/node-scheduler-policy": shapes.choice(["binpack", "spread"]), **SHARED},
             **(soft if shapes.random() < 0.15 else {}),
         }
         return pod(container(**asks()), name=name, **options)
@@ -167,5 +181,7 @@ class Soak:
             self.release.start_kube_scheduler()
         for group in range(PLUGIN_PROCESSES):
             if is_missing(name := f"plugins-{group}"):
-                layouts = dict.fromkeys(self.nodes[group::PLUGIN_PROCESSES], f"{CARDS_PER_NODE}xA30")
+                layouts = {
+                    n: f"{CARDS_PER_NODE}xA30{'@mig' * (n in self.sliced)}" for n in self.nodes[group::PLUGIN_PROCESSES]
+                }
                 self.release.start_plugins(layouts, name=name, kubeconfig=self._kubeconfigs["plugins"])

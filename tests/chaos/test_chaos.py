@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.builders import LOCK, share
+from tests.builders import LOCK, SLICES, container, pod, share
 from tests.chaos.checker import REPLIES
 from tests.chaos.soak import soak_cluster
 from tests.cluster import eventually
@@ -35,6 +35,7 @@ def test_nothing_is_over_committed_misplaced_leaked_or_left_waiting(soak):
     assert problems == set()
     assert len(soak.faults) == 8
     assert ran > 0.6 * PODS
+    assert len(soak.checker.places_by_uuid) > 4 * len(soak.sliced)
     # A kubelet fails a pod whose plugin is dead. The plugin's own last-ditch refusals must never be needed.
     assert [message for message in soak.checker.failures.values() if "over-commit" in message] == []
     assert "Traceback" not in soak.processes.log("scheduler")
@@ -51,12 +52,19 @@ def test_the_checker_finds_planted_faults(soak):
     space.clear()
     for name, assigned_id in (("a", card_id), ("b", card_id), ("c", foreign_id)):
         space.bind_by_hand(share(20000, name=name), node, f"{assigned_id},NVIDIA,20000,0:;")
+    sliced_id = space.cards(soak.sliced[0])[0]["id"]
+    for name, start in (("d", 0), ("e", 1)):
+        entry = {"gpuUUID": sliced_id, "profile": "2g.12gb", "placement": {"start": start, "size": 2}}
+        raw = pod(container(gpu=1, limits={"nvidia.com/mig-2g.12gb": "1"}), name=name)
+        space.bind_by_hand(raw, soak.sliced[0], f"{sliced_id},NVIDIA,11968,50:;", {SLICES: json.dumps([entry])})
     replies = json.loads(space.running("a")["metadata"]["annotations"][REPLIES])
     replies["main"]["NVIDIA_VISIBLE_DEVICES"] = foreign_id
     space.api.patch(f"{space.pods}/a", {"metadata": {"annotations": {REPLIES: json.dumps(replies)}}})
-    eventually(lambda: len(checker.violations) >= 3)
+    eventually(lambda: len(checker.violations) >= 5)
     assert checker.violations == {
         f"over-commit of devmem on {node}",
+        f"over-commit of 1 on {soak.sliced[0]}",
         "wrong card assigned to c",
+        "wrong slice assigned to e",
         "wrong card handed to a",
     }

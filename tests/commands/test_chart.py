@@ -86,7 +86,7 @@ def test_values_reach_the_flags():
     }
     assert {name: parsed_args(rendered, "Deployment")[name] for name in expected} == expected
     assert parsed_args(rendered, "DaemonSet")["device_memory_scaling"] == 1.5
-    assert 'ignoredResourceGroups: ["example.com"]' in rendered["ConfigMap", "hami-scheduler"]["data"]["config.yaml"]
+    assert 'ignoredResourceGroups: ["example.com", ' in rendered["ConfigMap", "hami-scheduler"]["data"]["config.yaml"]
 
 
 def test_the_plugin_reaches_the_driver_as_nvidia_s_own_does():
@@ -115,6 +115,24 @@ def test_limits_modes_and_shares_reach_the_plugin():
     assert daemon["updateStrategy"] == {"type": "OnDelete"}
     assert build_parser().parse_args(daemon["template"]["spec"]["containers"][0]["args"]).multi_user
     assert ("DaemonSet", "hami-mps-daemon") not in objects()
+
+
+def test_only_mig_makes_the_plugin_privileged():
+    def is_privileged(**plugin):
+        return "privileged" in pod_spec(objects(devicePlugin=plugin), "DaemonSet")["containers"][0]["securityContext"]
+
+    asked = (
+        {},
+        {"mode": "mig", "emulate": "1xA30"},
+        {"mode": "mig"},
+        {"migStrategy": "mixed"},
+        {"mig": {"enabled": True}},
+    )
+    assert [is_privileged(**each) for each in asked] == [False, False, True, True, True]
+    assert ('"nvidia.com/mig-' in render().replace("\\", ""), "nvidia.com/mig-" in render(serveMigNames=False)) == (
+        True,
+        False,
+    )
 
 
 def test_aws_s_shares_can_be_left_to_its_own_plugin():

@@ -94,7 +94,9 @@ class RealSite:
             return len(pods) == 2 and ready and samples(self.metrics(), "slicewise_leader") == [1]
 
         eventually(is_well, within_s=120)
-        eventually(lambda: self.space.allocatable(self.node) == str(10 * len(self.space.cards(self.node))))
+        eventually(
+            lambda: self.space.allocatable(self.node) == str(sum(c["count"] for c in self.space.cards(self.node)))
+        )
         wait_for_webhook(self.plane)
 
     def log(self, pod, container):

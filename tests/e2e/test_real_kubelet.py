@@ -11,7 +11,7 @@ import pytest
 
 from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
-from tests.builders import BIND_PHASE, ROOT, aws_pod, container, pod, share
+from tests.builders import BIND_PHASE, ROOT, SLICES, aws_pod, container, pod, share, slices
 from tests.cluster import booked_mib, eventually, samples
 from tests.e2e.conftest import CUDA_IMAGE, GREEDY_IMAGE, INSTALL, RealSite
 from tests.fake_nvml import NvmlMachine
@@ -166,6 +166,42 @@ def test_applying_the_rendered_chart_again_breaks_nothing(site):
     start(site, share(1000))
     runs_as_assigned(site, "p")
     assert site.our_pod("scheduler")["metadata"]["uid"] == before
+
+
+class TestMig:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def sliced(plane):
+        site = RealSite(plane)
+        flags = "--set=devicePlugin.emulate=1xA100-40GB", "--set=devicePlugin.mode=mig"
+        plane.helm("upgrade", *INSTALL[:-1], *flags, "--wait")
+        eventually(lambda: site.space.allocatable(site.node) == "7", within_s=60)
+
+    def uuid_of(self, site, name):
+        running = site.space.running(name)
+        [own] = json.loads(running["metadata"]["annotations"][SLICES])
+        assert site.read_env(running, "main")["NVIDIA_VISIBLE_DEVICES"] == own["migUUID"]
+        return own["migUUID"]
+
+    def test_seven_small_slices_run_an_eighth_waits_and_then_the_whole_card_is_one(self, sliced, site):
+        names = [f"p{number}" for number in range(7)]
+        for name in names:
+            start(site, slices("1g.5gb", name=name))
+        assert len({self.uuid_of(site, name) for name in names}) == 7
+        start(site, slices("1g.5gb", name="eighth"))
+        site.space.waiting_event("eighth", "no placement for the slice is free; it needs 1g.5gb")
+        start(site, slices("7g.40gb"))
+        for name in ("eighth", *names):
+            site.space.delete(name, grace_s=1)
+        uuid = self.uuid_of(site, "p")
+
+        # The card loses its instances, as at a reboot, under a pod that the kubelet keeps.
+        instances = site.kubelet_dir / "slicewise/emulated-mig.json"
+        instances.write_text(json.dumps([1, {site.space.cards(site.node)[0]["id"]: []}]))
+        for pid in site.pids_of(site.space.get("p")):
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: (s := site.space.get("p")["status"]["containerStatuses"][0])["restartCount"] and s["ready"])
+        assert (self.uuid_of(site, "p"), uuid in instances.read_text()) == (uuid, True)
 
 
 class TestOnNvml:

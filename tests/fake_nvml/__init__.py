@@ -6,6 +6,8 @@ from pathlib import Path
 
 from vendors.nvidia.emulated import MODELS, EmulatedCards
 from vendors.nvidia.health import XidRules
+from vendors.nvidia.mig.emulated import EmulatedMig
+from vendors.nvidia.mig.nvml import NvmlMig
 from vendors.nvidia.nvml import NvmlCards
 
 
@@ -51,6 +53,12 @@ class NvmlMachine:
         """On the first card."""
         _replace(self.folder / "processes", f"0 {pid} {mib}\n" if mib else "")
 
+    def mig(self, source):
+        return NvmlMig(self.root)
+
+    def lose_instances(self):
+        (self.folder / "mig").unlink(missing_ok=True)
+
     def calls(self):
         return (self.folder / "calls").read_text().split()
 
@@ -80,3 +88,9 @@ class EmulatedMachine:
 
     def source(self, clock):
         return EmulatedCards(str(self.layout), node_name="n1")
+
+    def mig(self, source):
+        return EmulatedMig(source, self.layout.with_name("emulated-mig.json"))
+
+    def lose_instances(self):
+        self.layout.with_name("emulated-mig.json").unlink(missing_ok=True)

@@ -7,7 +7,7 @@
  *   events  a line per Xid: CARD_INDEX XID. Only lines added after the event set was made are delivered.
  *   processes  a line per process: CARD_INDEX PID MIB.
  *   model   the fake CUDA's processes, which are listed too; with $FAKE_HOST_PIDS, under other ids than their own.
- *   calls   written by us: a line for each init and shutdown.
+ *   calls   written by us: a line for the first init and the last shutdown.
  *   mps-clients     a line per client: CARD_INDEX PID.
  *   compute-mode-N  card N's, if it has been set.
  *   cgroup-limits   if it exists, the driver has such limits, and we add a line for each: CARD_INDEX PATH SOFT HARD.
@@ -127,13 +127,14 @@ static int find(void *handle, Card *card) {
         if (status) return status;        \
     } while (0)
 
+#include "mig.h"
+
 int nvmlInitWithFlags(unsigned flags) {
     (void)flags;
     FILE *file = open_file("cards", "r");
     if (!file) return NOT_LOADED;
     fclose(file);
-    sessions++;
-    note("init");
+    if (!sessions++) note("init");
     return OK;
 }
 
@@ -141,8 +142,7 @@ int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 int nvmlShutdown(void) {
     if (!sessions) return UNINITIALIZED;
-    sessions--;
-    note("shutdown");
+    if (!--sessions) note("shutdown");
     return OK;
 }
 
@@ -166,6 +166,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle) {
 }
 
 int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) {
+    if ((uintptr_t)handle >= MIG_DEVICE) return uuid_of_instance(handle, out, size);
     FIND(handle);
     snprintf(out, size, "%s", card.uuid);
     return OK;
@@ -264,12 +265,6 @@ int nvmlDeviceGetPciInfo_v3(void *handle, PciInfo *pci) {
     *pci = (PciInfo){.bus = card.bus};
     snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", card.bus);
     return OK;
-}
-
-int nvmlDeviceGetMigMode(void *handle, unsigned *current, unsigned *pending) {
-    FIND(handle);
-    *current = *pending = !strcmp(card.state, "mig");
-    return strstr(card.name, "T4") ? NOT_SUPPORTED : OK;
 }
 
 int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from protocol.assignment import decode_segments, encode_segments
-from protocol.devices import Amount, Device, Grant, Kind
+from protocol.devices import Amount, Device, Grant, Kind, Profile
 from protocol.errors import InputError
 from protocol.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.lock import Owner, decode_lock, encode_lock
@@ -18,7 +18,11 @@ ids = st.from_regex(r"GPU-[0-9a-f-]{1,36}", fullmatch=True)
 numbers = st.integers(0, 2**31 - 1)
 cores = st.integers(0, 1000).map(lambda n: n * 10)
 capacities = st.builds(Amount, numbers, numbers, cores, st.just(0))
-kinds = st.builds(Kind, st.just("NVIDIA"), st.text(), st.text(), capacities, st.integers(0, 48))
+placements = st.lists(st.tuples(st.integers(0, 15), st.integers(1, 16)), min_size=1, max_size=3).map(tuple)
+profiles = st.lists(
+    st.builds(Profile, st.text(), numbers, numbers, numbers, placements, st.booleans()), max_size=2
+).map(tuple)
+kinds = st.builds(Kind, st.just("NVIDIA"), st.text(), st.text(), capacities, st.integers(0, 48), profiles)
 devices = st.builds(Device, ids, kinds, numbers, st.integers(-1, 8), st.text())
 grants = st.builds(Grant, ids, st.builds(Amount, st.just(1), numbers, cores, st.just(0)), st.just(""))
 

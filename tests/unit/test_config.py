@@ -126,7 +126,7 @@ def test_a_wrong_value_names_the_file_the_key_and_what_is_allowed(started, files
 
 
 def test_what_has_no_effect_says_so(started, caplog, monkeypatch):
-    monkeypatch.setenv("MIG_STRATEGY", "mixed")
+    monkeypatch.setenv("DEVICE_DISCOVERY_STRATEGY", "tegra")
     device = "nvidia: {migProfileAllowlist: [{models: [A30]}], enableNumaTopology: true}\ncambricon: {a: b}"
     started(
         "device-plugin",
@@ -137,8 +137,7 @@ def test_what_has_no_effect_says_so(started, caplog, monkeypatch):
     assert [record.getMessage().rpartition("device: ")[2].partition(" no effect")[0] for record in caplog.records] == [
         "nvidia: key 'migprofileallowlist' has",
         "sections 'cambricon' have",
-        "--mig-strategy=mixed has",
-        "--operating-mode=mig has",
+        "--device-discovery-strategy=tegra has",
         "--enable-numa-topology=true has",
     ]
 

@@ -221,7 +221,8 @@ def test_a_card_that_needs_a_reset_does_not_return_by_waiting(nvml_machine, open
 
 def test_cards_that_cannot_be_shared_do_not_stop_the_others(nvml_machine, open_driver, caplog):
     nvml_machine.install("A30", "A30", "A30", "A30", failed=[3], states={0: "mig", 1: "nomem"})
-    assert {device.index: device.fault[:14] for device in open_driver(nvml_machine).poll()} == {
+    driver = open_driver(nvml_machine, mig=nvml_machine.mig(None))
+    assert {device.index: device.fault[:14] for device in driver.poll()} == {
         0: "MIG mode is on",
         2: "",
     }

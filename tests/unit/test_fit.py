@@ -72,7 +72,7 @@ def test_a_refusal_carries_its_numbers(asks, on, held, message):
 
 
 def test_a_mig_card_is_not_shared_by_software():
-    assert "cards in mode 'mig' are not supported" in placed(ledger_of(node(card(mode="mig"))), share(1000))
+    assert "its MIG profiles are not known" in placed(ledger_of(node(card(mode="mig"))), share(1000))
 
 
 def test_a_container_s_cards_are_distinct():
@@ -272,7 +272,7 @@ def test_the_same_fit_serves_a_family_with_hardware_partitions():
     assert [grant.cost.mask for grant in assignment[0]] == [1, 2, 4]
 
     ledger.charge("three", plan_booking(as_pod(pod()), "n1", asking(3).demand, assignment, {}))
-    assert ledger.place(asking(2), "n1")[:3] == (Reason.TOO_FEW_FIT, 2, 1)
+    assert ledger.place(asking(2), "n1").reason is Reason.CARD_PLACEMENT
     assert ledger.reserve(as_pod(pod()), asking(1), ["n1"]).assignment[0][0].cost.mask == 8
     assert ledger.place(asking(1), "n1").reason is Reason.CARD_PLACEMENT
 

@@ -26,6 +26,8 @@ class Card:
     compute_capability: tuple[int, int] = (8, 0)
     is_exclusive: bool = False
     """Whether its compute mode admits only one process."""
+    instance: tuple[int, int] | None = None
+    """If it is a MIG device: the ids of its GPU instance and its compute instance."""
 
 
 class CardSource(Protocol):

@@ -13,6 +13,7 @@ from protocol.refusals import Reason, Refusal
 from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
 from protocol.text import INT32_MAX, comma_list, is_true
+from vendors.nvidia.mig.profiles import DAS_PREFIX, MIG_MODE, NVIDIA_PREFIX, offer_slices, profile_of
 from vendors.nvidia.sharing import FAMILY, MODES, SHARED_MODE, Sharing
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
@@ -21,6 +22,7 @@ PRIORITY_VARIABLE = "CUDA_TASK_PRIORITY"
 CORE_POLICIES = ("default", "force", "disable")
 LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 
+_SLICES = "hami.io/vgpu-mig-allocations"
 _ALL_COMPUTE = 100 * MILLI_PER_CORE
 _BYTES_FROM = 1_000_000  # No card has this many MiB, and no program fits in fewer bytes.
 _SUSPICIOUSLY_FEW_MIB = 100
@@ -43,6 +45,8 @@ class NvidiaSettings:
     sharing: Sharing = field(default_factory=Sharing)
     """What the plugin of a node that does not exist yet will use."""
     fraction_resource: str = "k8s.amazonaws.com/vgpu"
+    serves_mig_names: bool = True
+    """Else `nvidia.com/mig-*` is another plugin's."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class _Written:
     percent: int | None
     cores: int | None
     parts: int | None
+    profiles: tuple[str, ...]
 
     @property
     def sizes_a_share(self) -> bool:
@@ -62,7 +67,7 @@ class _Written:
 
     @property
     def implies_all_cores(self) -> bool:
-        return self.cores is None and (self.percent == 100 or self.memory is self.percent is None)
+        return self.cores is None and not self.profiles and (self.percent == 100 or self.memory is self.percent is None)
 
 
 class Nvidia:
@@ -85,8 +90,11 @@ class Nvidia:
             handshake="hami.io/node-handshake",
             allocated="hami.io/vgpu-devices-allocated",
             to_allocate="hami.io/vgpu-devices-to-allocate",
-            other_system_annotations=frozenset({"hami.io/vgpu-mig-allocations"}),
+            other_system_annotations=frozenset({_SLICES}),
             fraction_resource=settings.fraction_resource,
+            profile_prefixes=(DAS_PREFIX, NVIDIA_PREFIX) if settings.serves_mig_names else (DAS_PREFIX,),
+            partitions=_SLICES,
+            existing_partitions="slicewise.io/node-nvidia-slices",
         )
 
     def complete(self, container: Container) -> Completion:
@@ -101,6 +109,8 @@ class Nvidia:
             completion.resources[settings.memory_resource] = written.memory
 
         count = written.count
+        if count is None and written.profiles:  # The kubelet calls our plugin for this resource alone.
+            count = completion.resources[settings.count_resource] = len(written.profiles)
         if count is None and written.sizes_a_share and settings.default_count:
             count = completion.resources[settings.count_resource] = settings.default_count
         if count is not None or written.parts:
@@ -121,6 +131,9 @@ class Nvidia:
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
         settings = self._settings
         written = self._read(container)
+        if written.profiles and not written.count:
+            cure = f"add {settings.count_resource}: {len(written.profiles)}, as the webhook would have"
+            raise InputError(f"container {quoted(container.name)} asks for slices, but missed the webhook; {cure}")
         if not written.count and not written.parts:
             return None
         selector = Selector(
@@ -130,8 +143,11 @@ class Nvidia:
             not_ids=frozenset(comma_list(annotations.get("nvidia.com/nouse-gpuuuid", ""))),
             modes=annotations.get("nvidia.com/vgpu-mode", "").strip(),
         )
+        same_numa = is_true(annotations.get("nvidia.com/numa-bind", ""))
         if not written.count:
             return Request(FAMILY, count=1, selector=selector, parts=written.parts or 0)
+        if written.profiles:
+            return Request(FAMILY, written.count, selector=selector, same_numa=same_numa, profiles=written.profiles)
         memory_mib = (written.memory or 0) * settings.memory_factor
         if not memory_mib and not written.percent:
             memory_mib = settings.default_memory_mib
@@ -144,15 +160,22 @@ class Nvidia:
             memory_percent=0 if memory_mib else written.percent or 100,
             compute_milli=min(cores, 100) * MILLI_PER_CORE,
             selector=selector,
-            same_numa=is_true(annotations.get("nvidia.com/numa-bind", "")),
+            same_numa=same_numa,
         )
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
-        mode = kind.mode or SHARED_MODE
+        mode = MIG_MODE if kind.profiles else kind.mode or SHARED_MODE
         selector = request.selector
         allowed = selector.allows_model(kind.model) and (not selector.modes or mode in selector.modes)
         if not allowed or FAMILY not in kind.model.upper():
             return Refusal(Reason.CARD_TYPE)
+        if kind.profiles and not request.parts:
+            return offer_slices(kind, request)
+        if request.profiles:
+            return Refusal(Reason.CARD_TYPE, detail="slices need a card in MIG mode")
+        if mode == MIG_MODE:
+            detail = "its plugin offers no slice for this" if kind.profiles else "its MIG profiles are not known"
+            return Refusal(Reason.CARD_TYPE, detail=detail)
         if mode not in MODES:
             return Refusal(Reason.CARD_TYPE, detail=f"cards in mode {quoted(mode)} are not supported")
 
@@ -205,11 +228,28 @@ class Nvidia:
             percent=self._whole(container, settings.percentage_resource, most=100),
             cores=self._whole(container, settings.cores_resource),
             parts=self._whole(container, settings.fraction_resource),
+            profiles=self._profiles(container),
         )
+        if (slices := len(written.profiles)) and (
+            written.sizes_a_share or written.parts or written.count not in (None, slices)
+        ):
+            raise InputError(
+                f"container {quoted(container.name)} asks for MIG slices by profile, which says all; "
+                f"leave out {settings.count_resource} and its memory and cores"
+            )
         if written.parts and (written.count or written.sizes_a_share):
             rule = f"it sizes the share by itself, so leave out {settings.count_resource} and its memory and cores"
             raise _invalid(container, settings.fraction_resource, rule)
         return written
+
+    def _profiles(self, container: Container) -> tuple[str, ...]:
+        profiles: list[str] = []
+        for resource in container.resources.requests | container.resources.limits:
+            if resource.startswith(self.names.profile_prefixes):
+                if (profile := profile_of(resource.removeprefix(DAS_PREFIX).removeprefix(NVIDIA_PREFIX))) is None:
+                    raise InputError(f"{quoted(resource)} names no MIG profile; write it like {NVIDIA_PREFIX}1g.5gb")
+                profiles += [profile] * (self._whole(container, resource, most=MAX_DEVICES) or 0)
+        return tuple(sorted(profiles, reverse=True))
 
     def _memory(self, container: Container) -> tuple[int | None, bool]:
         resource, factor = self._settings.memory_resource, self._settings.memory_factor

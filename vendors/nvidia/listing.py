@@ -1,10 +1,12 @@
 """The ways of telling the container runtime which cards a container gets."""
 
 import os
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 
 from vendors.cdi import write_spec
 from vendors.driver import DeviceNode, Handover, Mount
@@ -13,6 +15,7 @@ from vendors.nvidia.family import VISIBLE_DEVICES
 
 _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 _VOLUME_ROOT = "/var/run/nvidia-container-devices"
+_GRACE_S = 10.0  # Our watch may not yet show a pod that has just been served.
 _CONTROL_NODES = ("dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
 
 
@@ -29,12 +32,14 @@ class Listing:
     dev_root: Path = Path("/")
     mounted_root: Path = Path("/")
     """Where we see `driver_root`."""
+    mig_minors: Path = Path("/proc/driver/nvidia-caps/mig-minors")
 
     @property
     def uses_cdi(self) -> bool:
         return any(strategy.startswith("cdi-") for strategy in self.strategies)
 
     def hand_over(self, cards: Sequence[Card]) -> Handover:
+        """Raises OSError."""
         ids = [self._id(card) for card in cards]
         cdi_names = [f"{_CDI_KIND}={each}" for each in ids]
         handover = Handover()
@@ -50,7 +55,8 @@ class Listing:
         if "cdi-cri" in self.strategies:
             handover.cdi_devices += cdi_names
         if self.pass_device_specs:
-            handover.device_nodes += [*self._control_nodes(cards), *(n for card in cards for n in self._own_node(card))]
+            own = dict.fromkeys(node for card in cards for node in self._own_node(card))
+            handover.device_nodes += [*self._control_nodes(cards), *own]
         return handover
 
     def write_cdi_spec(self, cards: Sequence[Card]) -> None:
@@ -87,10 +93,18 @@ class Listing:
         write_spec(self.cdi_folder, _CDI_KIND, devices, common)
 
     def _id(self, card: Card) -> str:
-        return str(card.index) if self.by_index else card.uuid
+        return str(card.index) if self.by_index and not card.instance else card.uuid
 
     def _own_node(self, card: Card) -> list[DeviceNode]:
-        return [] if card.minor is None else [self._node(f"dev/nvidia{card.minor}")]
+        if card.minor is None:
+            return []
+        paths = [f"dev/nvidia{card.minor}"]
+        if card.instance:
+            minors = dict(line.split() for line in self.mig_minors.read_text().splitlines())
+            outer = f"gpu{card.minor}/gi{card.instance[0]}"
+            keys = f"{outer}/access", f"{outer}/ci{card.instance[1]}/access"
+            paths += [f"dev/nvidia-caps/nvidia-cap{minors[key]}" for key in keys if key in minors]
+        return list(map(self._node, paths))
 
     def _control_nodes(self, cards: Sequence[Card]) -> list[DeviceNode]:
         if all(card.minor is None for card in cards):
@@ -111,3 +125,33 @@ class Listing:
             for path in (root / folder).glob(f"lib*.so.{version}")
         }
         return sorted(str(path.relative_to(root)) for path in found if path.is_relative_to(root))
+
+
+class CdiSpec:
+    """It lists the devices that pods hold, and goes with the last of them. Its methods raise OSError."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._lock = Lock()
+        self._held: dict[str, Card] = {}
+        self._recent: dict[str, tuple[float, Card]] = {}
+        self._written: list[tuple[object, ...]] | None = None
+
+    def add(self, cards: Sequence[Card]) -> None:
+        with self._lock:
+            self._recent |= {card.uuid: (time.monotonic(), card) for card in cards}
+            self._write()
+
+    def keep(self, cards: Sequence[Card]) -> None:
+        with self._lock:
+            self._held = {card.uuid: card for card in cards}
+            fresh = {key: each for key, each in self._recent.items() if time.monotonic() - each[0] < _GRACE_S}
+            self._recent = fresh
+            self._write()
+
+    def _write(self) -> None:
+        cards = list(({key: card for key, (_, card) in self._recent.items()} | self._held).values())
+        described: list[tuple[object, ...]] = [(c.uuid, c.index, c.minor, c.driver_version, c.instance) for c in cards]
+        if described != self._written:
+            self._listing.write_cdi_spec(cards)
+            self._written = described

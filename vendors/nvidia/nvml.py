@@ -5,8 +5,8 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -149,9 +149,6 @@ class NvmlCards:
         )
 
     def _fault(self, uuid: str, handle: Any) -> str:
-        if _if_supported(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0], 0) == pynvml.NVML_DEVICE_MIG_ENABLE:
-            return "MIG mode is on, so it cannot be shared; turn it off with `nvidia-smi -mig 0`"
-
         def needs_reset() -> bool:
             _, _, pending, failed = _if_supported(lambda: pynvml.nvmlDeviceGetRemappedRows(handle), (0, 0, 0, 0))
             return bool(pending or failed)
@@ -202,6 +199,21 @@ def load_library(driver_root: Path | None) -> None:
             ctypes.CDLL(str(path))
         except OSError as error:
             raise DriverError(f"cannot load {path}: {error}; check the driver root") from None
+
+
+@contextmanager
+def opened_card(driver_root: Path | None, uuid: str, purpose: str) -> Iterator[Any]:
+    """A handle in a session of its own. NVML's errors become DriverError."""
+    load_library(driver_root)
+    try:
+        pynvml.nvmlInit()
+        try:
+            yield pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        cure = "; it needs root and CAP_SYS_ADMIN" * (error.value == pynvml.NVML_ERROR_NO_PERMISSION)
+        raise DriverError(f"cannot {purpose} of {uuid}: {error}{cure}") from None
 
 
 def _processes(handle: Any) -> tuple[Process, ...]:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from protocol.devices import MILLI_PER_CORE, Amount, Kind
+from protocol.devices import MILLI_PER_CORE, Amount, Kind, Profile
+from vendors.nvidia.mig.profiles import MIG_MODE
 
 FAMILY = "NVIDIA"
 SHARED_MODE = "hami-core"
 MPS_MODE = "mps"
-MODES = (SHARED_MODE, MPS_MODE)
+MODES = (SHARED_MODE, MPS_MODE, MIG_MODE)
 MAX_MPS_CLIENTS = 48
 
 
@@ -23,7 +24,17 @@ class Sharing:
         slots = max(self.split_count, self.parts)  # Each share may be a container of its own.
         compute_milli = _scaled(100, self.core_scaling) * MILLI_PER_CORE
         capacity = Amount(min(slots, most_slots or slots), _scaled(memory_mib, self.memory_scaling), compute_milli)
-        return Kind(FAMILY, name if name.startswith(FAMILY) else f"{FAMILY}-{name}", mode, capacity, self.parts)
+        return Kind(FAMILY, _model(name), mode, capacity, self.parts)
+
+
+def sliced_kind(name: str, memory_mib: int, profiles: tuple[Profile, ...], mode: str = MIG_MODE) -> Kind:
+    """Hardware cannot be over-subscribed, so nothing is scaled."""
+    slots = max((len(profile.placements) for profile in profiles), default=1)
+    return Kind(FAMILY, _model(name), mode, Amount(slots, memory_mib, 100 * MILLI_PER_CORE), profiles=profiles)
+
+
+def _model(name: str) -> str:
+    return name if name.startswith(FAMILY) else f"{FAMILY}-{name}"
 
 
 def _scaled(amount: int, factor: float) -> int:

@@ -89,3 +89,8 @@ tolerations: {{ toJson .tolerations }}
 {{- end }}
 imagePullSecrets: {{ include "slicewise.pullSecrets" . }}
 {{- end }}
+
+{{/* CEL: container c asks for a MIG profile by name. */}}
+{{- define "slicewise.asksForSlices" -}}
+c.?resources.?limits.orValue({}).exists(resource, resource.startsWith("mig.das.com/"){{ if .Values.serveMigNames }} || resource.startsWith("nvidia.com/mig-"){{ end }})
+{{- end }}

@@ -4,6 +4,7 @@
 {{- $kubeletDir := clean $plugin.pluginPath | dir }}
 {{- $stateDir := include "slicewise.stateDir" . }}
 {{- $setsCgroups := and $plugin.cgroupLimits (not $plugin.emulate) }}
+{{- $usesMig := and (not $plugin.emulate) (or $plugin.mig.enabled (eq $plugin.mode "mig") (ne $plugin.migStrategy "none")) }}
 {{- $usesCdi := contains "cdi-" $plugin.deviceListStrategy }}
 {{- /* A CDI spec names the driver's files by their paths on the host. */}}
 {{- $driverRoot := $plugin.nvidiaDriverRoot | default ($usesCdi | ternary "/" "") }}
@@ -47,6 +48,7 @@ spec:
             {{- end }}
             - {{ printf "--resource-vgpu=%s" .Values.resourceVgpu | quote }}
             - --mode={{ $plugin.mode }}
+            - --mig-strategy={{ $plugin.migStrategy }}
             {{- with $plugin.vgpu }}
             - --vgpu={{ int . }}
             {{- end }}
@@ -73,6 +75,10 @@ spec:
             {{- if not $plugin.emulate }}
             {{- include "slicewise.driverVariables" . | nindent 12 }}
             {{- end }}
+            {{- if $usesMig }}
+            - { name: NVIDIA_MIG_CONFIG_DEVICES, value: all }
+            - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
+            {{- end }}
             {{- range $plugin.extraEnvs }}
             - {{ toJson . }}
             {{- end }}
@@ -80,7 +86,9 @@ spec:
           ports:
             - { name: metrics, containerPort: 9394 }
           securityContext:
-            {{- if $setsCgroups }}
+            {{- if $usesMig }}
+            privileged: true # each new instance has new device nodes
+            {{- else if $setsCgroups }}
             capabilities: { drop: [ALL], add: [SYS_ADMIN] } # NVML's test for an administrator
             {{- else }}
             {{- include "slicewise.noPrivileges" . | nindent 12 }}

@@ -26,7 +26,7 @@ data:
           - name: NodeResourcesFit
             args:
               # The extender counts every other resource of this group against the node's allocatable.
-              ignoredResourceGroups: [{{ splitList "/" .Values.resourceName | first | quote }}]
+              ignoredResourceGroups: [{{ splitList "/" .Values.resourceName | first | quote }}, "mig.das.com"{{ if and .Values.serveMigNames (not (hasPrefix "nvidia.com/" .Values.resourceName)) }}, "nvidia.com"{{ end }}]
               ignoredResources: {{ list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority | toJson }}
           - name: PodTopologySpread
             args:

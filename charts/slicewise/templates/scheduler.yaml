@@ -61,6 +61,7 @@ spec:
           {{- include "slicewise.image" . | nindent 10 }}
           args:
             - scheduler
+            - --serve-mig-names={{ .Values.serveMigNames }}
             - {{ printf "--resource-vgpu=%s" .Values.resourceVgpu | quote }}
             - --http_bind=127.0.0.1:8080
             - --webhook-bind=:8443

@@ -1,7 +1,7 @@
 {{- $webhook := .Values.scheduler.admissionWebhook }}
 {{- define "slicewise.concernsUs" -}}
 {{- $resources := list .Values.resourceName .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority .Values.resourceVgpu | compact -}}
-object.metadata.?annotations.orValue({}).exists(key, key in {{ include "slicewise.systemAnnotations" . }}) || {{ include "slicewise.containers" . }}.exists(c, {{ include "slicewise.limitsAny" $resources }})
+object.metadata.?annotations.orValue({}).exists(key, key in {{ include "slicewise.systemAnnotations" . }}) || {{ include "slicewise.containers" . }}.exists(c, {{ include "slicewise.limitsAny" $resources }} || {{ include "slicewise.asksForSlices" . }})
 {{- end }}
 {{- define "slicewise.webhookEntry" -}}
 admissionReviewVersions: [v1, v1beta1]

@@ -194,11 +194,12 @@ def _use(reading: _Reading, card: Card, now_ns: int) -> ShareUse:
     position, grant = next((i, grant) for i, grant in enumerate(tenant.grants) if grant.device_id == card.uuid)
     counted = usage[card.uuid]
     enforced = _limits_on(card, limits) if limits else None
+    booked_mib = sum(each.cost.memory_mib for each in tenant.grants if each.device_id == card.uuid)
     by_driver = sum(process.memory_mib for process in card.processes if process.pid in pids) * _MIB
     return ShareUse(
         tenant=tenant,
         position=position,
-        limit_bytes=enforced.memory_bytes if enforced else grant.cost.memory_mib * _MIB,
+        limit_bytes=enforced.memory_bytes if enforced else booked_mib * _MIB,
         limit_cores=grant.cost.cores,
         used_bytes=counted.held_bytes if enforced else by_driver,
         context_bytes=counted.context_bytes,

@@ -1,0 +1,118 @@
+"""Our CDI specs against the standard's schema, and in a real consumer."""
+
+import json
+import os
+import shutil
+import stat
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+from referencing import Registry, Resource
+from referencing.jsonschema import DRAFT7
+
+from lab import images
+from lab.processes import run
+from protocol.devices import Amount, Grant
+from tests.builders import as_pod, pod
+from tests.unit.test_mig_node import NOBODY, Plugin
+from vendors.driver import Occupancy, Tenant
+from vendors.nvidia.listing import Listing
+
+SCHEMA = Path("/usr/share/gocode/src/github.com/container-orchestrated-devices/container-device-interface/schema")
+NODES = ("nvidiactl", "nvidia4", "nvidia5", "nvidia-caps/nvidia-cap12", "nvidia-caps/nvidia-cap13")
+
+
+def needs(is_there, what):
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {what}; .ci/run lists the packages")
+
+
+@pytest.fixture
+def served(nvml_machine, tmp_path, clock):
+    """A slice of the first card and a share of the second, with the names that their containers are given."""
+    root = tmp_path / "root"
+    for folder in ("dev/nvidia-caps", "usr/lib64"):
+        (root / folder).mkdir(parents=True)
+    (root / "dev/nvidiactl").touch()
+    (root / "usr/lib64/libcuda.so.550.54.15").write_text("the driver\n")
+    (minors := tmp_path / "mig-minors").write_text("gpu4/gi1/access 12\ngpu4/gi1/ci0/access 13\n")
+    places = {"cdi_folder": tmp_path / "cdi", "driver_root": root, "dev_root": root, "mounted_root": root}
+    listing = Listing(("cdi-cri",), cdi_hook="/bin/true", mig_minors=minors, **places)
+    nvml_machine.install("A100-40GB", "A30")
+    plugin = Plugin(nvml_machine, tmp_path, clock, listing=listing, card_modes={"1": "hami-core"})
+    share = Tenant(as_pod(pod()), "main", [Grant(plugin.devices[1].id, Amount(1, 100))])
+    handovers = plugin.hand_over(plugin.provide("a", ("1g.5gb", 0))), plugin.driver.hand_over(share)
+    yield plugin, share, [name for each in handovers for name in each.cdi_devices]
+    plugin.source.close()
+
+
+def test_a_spec_lists_what_pods_hold_and_goes_with_the_last_of_them(served, tmp_path, monkeypatch):
+    plugin, share, names = served
+
+    def listed():
+        specs = [json.loads(path.read_text()) for path in (tmp_path / "cdi").iterdir()]
+        return [f"{spec['kind']}={device['name']}" for spec in specs for device in spec["devices"]]
+
+    plugin.driver.supervise(NOBODY)
+    assert listed() == names
+    later = time.monotonic() + 60
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    plugin.driver.supervise(Occupancy([], None))
+    assert listed() == names
+    plugin.driver.supervise(Occupancy([share], frozenset({"uid-p"})))
+    assert listed() == names[1:]
+    plugin.driver.supervise(NOBODY)
+    assert list((tmp_path / "cdi").iterdir()) == []
+
+
+def test_a_spec_is_valid(served, tmp_path):
+    needs(SCHEMA.exists(), "the CDI schema")
+    schema, definitions = (json.loads((SCHEMA / name).read_text()) for name in ("schema.json", "defs.json"))
+    registry = Registry().with_resource("defs.json", Resource.from_contents(definitions, DRAFT7))
+    validator = jsonschema.Draft7Validator(schema, registry=registry)
+    [spec] = (json.loads(path.read_text()) for path in (tmp_path / "cdi").iterdir())
+    validator.validate(spec)
+    spec["devices"][0]["containerEdits"]["deviceNodes"] = [{}]
+    assert not validator.is_valid(spec)
+
+
+def test_podman_injects_a_slice_and_a_card(served, tmp_path):
+    needs(os.geteuid() == 0 and all(map(shutil.which, ("podman", "crun", "busybox"))), "root, podman, crun and busybox")
+    for name in NODES:
+        (tmp_path / "root/dev" / name).unlink(missing_ok=True)
+        os.mknod(tmp_path / "root/dev" / name, stat.S_IFCHR | 0o666, os.makedev(1, 3))
+    run(["tar", "-x", "-f", images.busybox_image(tmp_path / "image.tar"), "-C", tmp_path, "layer.tar"])
+    (tmp_path / "rootfs").mkdir()
+    run(["tar", "-x", "-f", tmp_path / "layer.tar", "-C", tmp_path / "rootfs"])
+
+    def seen_with(name):
+        """In namespaces of its own, so that podman leaves nothing on the machine."""
+        hidden = "/run /var/lib /dev/shm /sys/fs/cgroup"
+        private = f'for path in {hidden}; do mount -t tmpfs tmpfs $path; done; cp -r "$0" /run/cdi; exec "$@"'
+        podman = [
+            "podman",
+            "--runtime=crun",
+            "--storage-driver=vfs",
+            "--cgroup-manager=cgroupfs",
+            "--events-backend=none",
+            "run",
+            "--rm",
+        ]
+        options = [
+            "--network=none",
+            "--cgroups=disabled",
+            "--ulimit=nofile=256:256",
+            "--ulimit=nproc=256:256",
+            f"--device={name}",
+            "--rootfs",
+            tmp_path / "rootfs",
+        ]
+        script = "find /dev -name 'nvidia*' -type c | sort; cat /usr/lib64/libcuda*; echo $NVIDIA_VISIBLE_DEVICES"
+        unshared = ["unshare", "--mount", "--net", "sh", "-ec", private, tmp_path / "cdi"]
+        return run([*unshared, *podman, *options, "sh", "-c", script]).splitlines()
+
+    of_slice, of_card = map(seen_with, served[2])
+    assert set(of_slice) == {*(f"/dev/{name}" for name in NODES if name != "nvidia5"), "the driver", "void"}
+    assert of_card == ["/dev/nvidia5", "/dev/nvidiactl", "the driver", "void"]

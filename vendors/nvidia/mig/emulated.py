@@ -1,0 +1,109 @@
+"""MIG on emulated cards, by the real cards' rules. Instances are kept in a file; deleting that is a reboot."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+
+import msgspec
+
+from vendors.driver import DriverError
+from vendors.nvidia.cards import CardSource
+from vendors.nvidia.mig.hardware import SUFFIXES, ComputeInstance, GpuInstance, Shape
+
+
+def _seven_slices(memory_mib: tuple[int, int, int, int], multiprocessors: tuple[int, ...]) -> tuple[Shape, ...]:
+    eighth, quarter, half, whole = memory_mib
+    one, wide_one, two, three, four, seven = multiprocessors
+    return (
+        Shape(0, 1, eighth, one, 7, 1, tuple(range(7))),
+        Shape(1, 2, quarter, two, 3, 2, (0, 2, 4)),
+        Shape(2, 3, half, three, 2, 4, (0, 4)),
+        Shape(3, 4, half, four, 1, 4, (0,)),
+        Shape(4, 7, whole, seven, 1, 8, (0,)),
+        Shape(7, 1, eighth, one, 1, 1, tuple(range(7))),
+        Shape(9, 1, quarter, wide_one, 4, 2, (0, 2, 4, 6)),
+    )
+
+
+def shapes_of(name: str) -> tuple[Shape, ...]:
+    if "A30" in name:
+        return (
+            Shape(0, 1, 5952, 14, 4, 1, (0, 1, 2, 3)),
+            Shape(1, 2, 11968, 28, 2, 2, (0, 2)),
+            Shape(3, 4, 24000, 56, 1, 4, (0,)),
+            Shape(7, 1, 5952, 14, 1, 1, (0, 1, 2, 3)),
+            Shape(8, 2, 11968, 28, 1, 2, (0, 2)),
+        )
+    if "H100" in name:
+        return _seven_slices((9984, 20096, 40448, 81152), (16, 26, 32, 60, 64, 132))
+    memory_mib = (4864, 9856, 19968, 40192) if "40GB" in name else (9856, 19968, 40192, 80384)
+    return _seven_slices(memory_mib, (14, 14, 28, 42, 56, 98)) if "A100" in name else ()
+
+
+class EmulatedMig:
+    def __init__(self, cards: CardSource, path: Path) -> None:
+        self._cards = cards
+        self._path = path
+        self._lock = Lock()
+
+    def is_on(self, card: str) -> bool | None:
+        return card in self._load() if self.shapes(card) else None
+
+    def switch_on(self, card: str) -> None:
+        with self._changing(card):
+            pass
+
+    def shapes(self, card: str) -> Sequence[Shape]:
+        return next((shapes_of(each.name) for each in self._cards.read() if each.uuid == card), ())
+
+    def instances(self, card: str) -> Sequence[GpuInstance]:
+        return self._load().get(card, [])
+
+    def create_gpu_instance(self, card: str, shape: Shape, start: int) -> int:
+        shapes = self.shapes(card)
+        sizes = {each.nvml_index: each.size for each in shapes}
+        with self._changing(card) as instances:
+            overlaps = any(start < e.start + sizes[e.nvml_index] and e.start < start + shape.size for e in instances)
+            lacks_engines = shape.nvml_index in SUFFIXES and any(each.nvml_index in SUFFIXES for each in instances)
+            if start not in shape.starts or overlaps or lacks_engines:
+                raise DriverError(f"cannot create a GPU instance of {card}: Insufficient Resources")
+            instances.append(GpuInstance(8 * shapes.index(shape) + start, shape.nvml_index, start))
+            return instances[-1].id
+
+    def create_compute_instance(self, card: str, outer_id: int, shape: Shape) -> None:
+        name = f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{card}/{outer_id}')}"
+        self._set_inner(card, outer_id, (ComputeInstance(0, shape.slice_count, name),))
+
+    def destroy_compute_instance(self, card: str, outer_id: int, inner_id: int) -> None:
+        self._set_inner(card, outer_id, ())
+
+    def destroy_gpu_instance(self, card: str, outer_id: int) -> None:
+        with self._changing(card) as instances:
+            if any(each.id == outer_id and each.inner for each in instances):
+                raise DriverError(f"cannot destroy a GPU instance of {card}: In use by another client")
+            instances[:] = [each for each in instances if each.id != outer_id]
+
+    def _set_inner(self, card: str, outer_id: int, inner: tuple[ComputeInstance, ...]) -> None:
+        with self._changing(card) as instances:
+            instances[:] = [each._replace(inner=inner) if each.id == outer_id else each for each in instances]
+
+    def _load(self) -> dict[str, list[GpuInstance]]:
+        try:
+            version, cards = msgspec.json.decode(self._path.read_bytes(), type=tuple[int, dict[str, list[GpuInstance]]])
+        except (OSError, msgspec.MsgspecError):
+            return {}
+        return cards if version == 1 else {}
+
+    @contextmanager
+    def _changing(self, card: str) -> Iterator[list[GpuInstance]]:
+        with self._lock:
+            cards = self._load()
+            yield cards.setdefault(card, [])
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.with_suffix(".tmp").write_bytes(msgspec.json.encode((1, cards)))
+                self._path.with_suffix(".tmp").replace(self._path)
+            except OSError as error:
+                raise DriverError(f"cannot write {self._path}: {error.strerror}") from None

@@ -1,0 +1,105 @@
+"""MIG on real cards. NVML numbers profiles twice: by index in the ...ProfileInfo calls, and by id in all others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from ctypes import byref, c_uint
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import pynvml
+
+from vendors.driver import DriverError
+from vendors.nvidia.mig.hardware import ComputeInstance, GpuInstance, Shape
+from vendors.nvidia.nvml import opened_card
+
+_PROFILE_INDEXES = range(18)
+_COMPUTE_INDEX_BY_SLICES = MappingProxyType({1: 0, 2: 1, 3: 2, 4: 3, 7: 4, 8: 5, 6: 6})
+_ABSENT = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument)
+_MOST_PLACEMENTS = 64
+
+
+class NvmlMig:
+    def __init__(self, driver_root: Path | None) -> None:
+        self._root = driver_root
+
+    def is_on(self, card: str) -> bool | None:
+        with opened_card(self._root, card, "read the MIG mode") as handle:
+            with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+                return bool(pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+            return None
+
+    def switch_on(self, card: str) -> None:
+        with opened_card(self._root, card, "switch on the MIG mode") as handle:
+            if status := pynvml.nvmlDeviceSetMigMode(handle, pynvml.NVML_DEVICE_MIG_ENABLE):
+                raise DriverError(f"MIG mode is pending ({pynvml.NVMLError(status)}); reset the card, or reboot")
+
+    def shapes(self, card: str) -> Sequence[Shape]:
+        shapes = []
+        with opened_card(self._root, card, "list the MIG profiles") as handle:
+            for index, info in _profiles(handle):
+                ask = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
+                if found := _listed(ask, handle, info.id, pynvml.c_nvmlGpuInstancePlacement_t, _MOST_PLACEMENTS):
+                    sizes = info.sliceCount, info.memorySizeMB, info.multiprocessorCount, info.instanceCount
+                    shapes.append(Shape(index, *sizes, found[0].size, tuple(each.start for each in found)))
+        return shapes
+
+    def instances(self, card: str) -> Sequence[GpuInstance]:
+        with opened_card(self._root, card, "list the MIG instances") as handle:
+            inner: dict[int, list[ComputeInstance]] = {}
+            for position in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+                with suppress(pynvml.NVMLError_NotFound):
+                    device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, position)
+                    slices = pynvml.nvmlDeviceGetAttributes(device).computeInstanceSliceCount
+                    inner.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(device), []).append(
+                        ComputeInstance(
+                            pynvml.nvmlDeviceGetComputeInstanceId(device), slices, pynvml.nvmlDeviceGetUUID(device)
+                        )
+                    )
+            ask, kind = pynvml.nvmlDeviceGetGpuInstances, pynvml.c_nvmlGpuInstance_t
+            return [
+                GpuInstance(info.id, index, info.placement.start, tuple(inner.get(info.id, ())))
+                for index, profile in _profiles(handle)
+                for info in map(
+                    pynvml.nvmlGpuInstanceGetInfo, _listed(ask, handle, profile.id, kind, profile.instanceCount)
+                )
+            ]
+
+    def create_gpu_instance(self, card: str, shape: Shape, start: int) -> int:
+        with opened_card(self._root, card, "create a GPU instance") as handle:
+            profile = pynvml.nvmlDeviceGetGpuInstanceProfileInfo(handle, shape.nvml_index)
+            placement = pynvml.c_nvmlGpuInstancePlacement_t(start, shape.size)
+            made = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(handle, profile.id, byref(placement))
+            return int(pynvml.nvmlGpuInstanceGetInfo(made).id)
+
+    def create_compute_instance(self, card: str, outer_id: int, shape: Shape) -> None:
+        with opened_card(self._root, card, "create a compute instance") as handle:
+            outer = pynvml.nvmlDeviceGetGpuInstanceById(handle, outer_id)
+            index = _COMPUTE_INDEX_BY_SLICES[shape.slice_count]
+            profile = pynvml.nvmlGpuInstanceGetComputeInstanceProfileInfo(outer, index, 0)
+            pynvml.nvmlGpuInstanceCreateComputeInstance(outer, profile.id)
+
+    def destroy_compute_instance(self, card: str, outer_id: int, inner_id: int) -> None:
+        with opened_card(self._root, card, "destroy a compute instance") as handle:
+            outer = pynvml.nvmlDeviceGetGpuInstanceById(handle, outer_id)
+            pynvml.nvmlComputeInstanceDestroy(pynvml.nvmlGpuInstanceGetComputeInstanceById(outer, inner_id))
+
+    def destroy_gpu_instance(self, card: str, outer_id: int) -> None:
+        with opened_card(self._root, card, "destroy a GPU instance") as handle:
+            pynvml.nvmlGpuInstanceDestroy(pynvml.nvmlDeviceGetGpuInstanceById(handle, outer_id))
+
+
+def _profiles(handle: Any) -> Iterator[tuple[int, Any]]:
+    for index in _PROFILE_INDEXES:
+        try:
+            info = pynvml.nvmlDeviceGetGpuInstanceProfileInfo(handle, index)
+        except _ABSENT:
+            continue
+        if info.sliceCount in _COMPUTE_INDEX_BY_SLICES:
+            yield index, info
+
+
+def _listed(ask: Callable[..., object], handle: Any, profile_id: int, kind: Any, most: int) -> list[Any]:
+    items, count = (kind * most)(), c_uint(most)
+    ask(handle, profile_id, items, byref(count))
+    return list(items[: count.value])
