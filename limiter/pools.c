@@ -32,7 +32,7 @@ struct order {
 static struct order before(size_t bytes, CUmemoryPool pool, CUstream stream) {
     if (share_state() != SHARE_OPEN) return (struct order){0};
     bool captured = is_capturing(stream), is_known;
-    CUdevice device = pool ? NO_DEVICE : device_of_stream(stream);
+    CUdevice device = pool ? NO_DEVICE : captured ? current_device() : device_of_stream(stream);
     if (!pool && !captured && REAL(cuDeviceGetMemPool)(&pool, device)) return (struct order){0};
 
     struct cache *cache = pool ? cache_of_pool(pool, &is_known) : NULL;

@@ -92,6 +92,10 @@ class Fitter:
                     return later_refusal
         return later_refusal or self._refuse(position, node, options, nearest_miss)
 
+    def _spend_backtrack(self) -> bool:
+        self._backtracks_left = max(self._backtracks_left - 1, 0)
+        return self._backtracks_left > 0
+
     def _sets(
         self, group: Sequence[Option], request: Request, chosen: Assignment, node: NodeState
     ) -> Iterable[tuple[Grant, ...]]:
@@ -100,7 +104,7 @@ class Fitter:
                 return ()
             served = zip(self.demand.claims, chosen, strict=False)
             of_inits = [grant for claim, grants in served if claim.role is Role.INIT for grant in grants]
-            return partition_sets(group, request.profiles or [""] * request.count, of_inits)
+            return partition_sets(group, request.profiles or [""] * request.count, of_inits, self._spend_backtrack)
         if CardRule.TOPOLOGY in self.policy.card and node.inventory.links:
             return best_linked_first(group, request.count, node.inventory.links)
         return device_sets(group, request.count)

@@ -1,12 +1,10 @@
 """Where hardware partitions go: each where it takes least from what the device could still be cut into."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from placement.sets import Option
 from protocol.devices import Grant, Profile
-
-MAX_STEPS = 2000
 
 
 @lru_cache(maxsize=4096)
@@ -25,34 +23,35 @@ def room(profiles: tuple[Profile, ...], taken: int) -> int:
 
 
 def partition_sets(
-    options: Sequence[Option], wanted: Sequence[str], reusable: Sequence[Grant] = ()
+    options: Sequence[Option], wanted: Sequence[str], reusable: Sequence[Grant], may_backtrack: Callable[[], bool]
 ) -> Iterator[tuple[Grant, ...]]:
     """Ways to serve `wanted`, best first. It has a profile's name for each partition, or "" where any option will do.
 
     `reusable` are those of the pod's init containers. They exist for as long as the pod does, so a later container
     takes one of them as it is, or keeps clear of it.
     """
-    steps_left = MAX_STEPS
 
     def extend(chosen: tuple[Grant, ...], taken: Mapping[str, int]) -> Iterator[tuple[Grant, ...]]:
-        nonlocal steps_left
         if len(chosen) == len(wanted):
             yield chosen
             return
-        ranked = []
+        ranked: dict[object, tuple[int, int, int, Grant]] = {}
         for position, (device, used, offer) in enumerate(options):
-            grant, before = Grant(device.id, offer.cost, offer.profile), used.mask | taken.get(device.id, 0)
-            if wanted[len(chosen)] not in ("", offer.profile) or grant in chosen:
+            if wanted[len(chosen)] not in ("", offer.profile):
                 continue
-            if grant in reusable:
-                ranked.append((-1, 0, position, grant))
+            grant, before = Grant(device.id, offer.cost, offer.profile), used.mask | taken.get(device.id, 0)
+            if grant in reusable and grant not in chosen:
+                ranked[grant] = -1, 0, position, grant
             elif not before & offer.cost.mask:
-                left = room(device.kind.profiles, before | offer.cost.mask)
-                ranked.append((room(device.kind.profiles, before) - left, left, position, grant))
-        for *_, grant in sorted(ranked):
-            if (steps_left := steps_left - 1) < 0:
-                return
+                profiles = device.kind.profiles
+                left = room(profiles, before | offer.cost.mask)
+                # Of devices that are alike in every way, only the first is worth trying.
+                alike = profiles, device.numa, before, offer
+                ranked.setdefault(alike, (room(profiles, before) - left, left, position, grant))
+        for *_, grant in sorted(ranked.values()):
             yield from extend((*chosen, grant), _with(taken, [grant]))
+            if not may_backtrack():
+                return
 
     return extend((), _with({}, reusable))
 

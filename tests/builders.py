@@ -29,7 +29,7 @@ RESOURCES = {
 }
 
 
-def container(name="main", *, limits=None, then="sleep 3600", **fields):
+def container(name="main", *, limits=None, then="trap exit TERM; sleep 3600 & wait", **fields):
     """The keys of RESOURCES become limits. Other keywords are the container's fields."""
     limits = {**(limits or {}), **{RESOURCES[key]: str(fields.pop(key)) for key in RESOURCES if key in fields}}
     return {

@@ -1,7 +1,13 @@
+import fcntl
+import os
+
 import pytest
 from hypothesis import settings
 
+from lab import images
+from lab.realnode import why_no_real_node
 from tests import fake_cuda, fake_nvml
+from tests.builders import ROOT
 
 pytest.register_assert_rewrite(
     "tests.cluster", "tests.kubelet_contract", "tests.fake_cuda.boxes", "tests.memory_contract"
@@ -16,6 +22,20 @@ def pytest_collection_modifyitems(items):
     for item in items:
         needs_cluster = item.path.parent.name in ("integration", "chaos", "e2e") or item.path.name == "test_demo.py"
         item.add_marker(pytest.mark.xdist_group("clusters" if needs_cluster else "others"))
+
+
+@pytest.fixture(scope="session")
+def product_image(tmp_path_factory):
+    """Built once for both workers. The one without clusters gets here first, which saves the other two minutes."""
+    if reason := why_no_real_node():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    folder = tmp_path_factory.getbasetemp()
+    archive = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "product.tar"
+    with archive.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            images.product_image(ROOT, archive.with_suffix(".new"), "docker.io/library/slicewise:0.1.0").rename(archive)
+    return archive
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from lab import images
 from lab.client import Client
 from lab.nodeinit import NODE_NAME
 from lab.processes import run
-from lab.realnode import find_in_node, real_cluster, why_no_real_node
+from lab.realnode import find_in_node, real_cluster
 from lab.release import NAME, NAMESPACE, wait_for_webhook
 from lab.tools import kubernetes_tools
 from tests.builders import ROOT
@@ -31,9 +31,7 @@ INSTALL = [
 
 
 @pytest.fixture(scope="package")
-def plane(fake_nvml_root, fake_driver):
-    if reason := why_no_real_node():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+def plane(product_image, fake_nvml_root, fake_driver):
     tools = kubernetes_tools()
     version = run([tools / "kube-scheduler", "--version"]).split()[1].partition("-")[0]
     with tempfile.TemporaryDirectory(prefix="slicewise-") as name:
@@ -46,7 +44,7 @@ def plane(fake_nvml_root, fake_driver):
             images.program_image(
                 tools / "kube-scheduler", folder / "stock.tar", f"registry.k8s.io/kube-scheduler:{version}"
             ),
-            images.product_image(ROOT, folder / "product.tar", "docker.io/library/slicewise:0.1.0"),
+            product_image,
         ]
         with real_cluster(folder, tools, archives) as started:
             started.helm("install", *INSTALL, "--wait", "--timeout=120s")

@@ -93,7 +93,7 @@ int nvmlDeviceSetMigMode(void *handle, unsigned mode, unsigned *activation) {
     FIND(handle);
     __attribute__((cleanup(unmap_mig))) Mig *mig = map_mig(1);
     note("set-mig-mode");
-    *activation = first_word_is("mig-fails", __func__) ? IN_USE : OK;
+    *activation = sessions > 1 || first_word_is("mig-fails", __func__) ? IN_USE : OK;
     if (!*activation) mig->cards[CARD_OF(handle) - 1].is_on = mode;
     return OK;
 }

@@ -1,12 +1,14 @@
 """Slices from the webhook to the card, with the plugin as a process."""
 
 import json
+import sys
 
 from lab.client import Client
 from lab.kubelet import ENV_ANNOTATION
-from lab.processes import free_ports
+from lab.processes import free_ports, run
 from tests.builders import SLICES, container, init, pod, share, slices
 from tests.cluster import eventually, samples, series
+from tests.unit.test_mig_placement import mig_cards
 
 EXISTING = "slicewise.io/node-nvidia-slices"
 
@@ -65,10 +67,33 @@ def test_slices_are_made_shown_counted_kept_over_a_restart_and_destroyed(rig, sp
     served(space, "gone")
     rig.plane.processes.stop(process)
     space.delete("gone")
-    rig.start_plugin(node, *machine.flags, "--mode=mig", env=machine.env)
+    process = rig.start_plugin(node, *machine.flags, "--mode=mig", env=machine.env)
     eventually(lambda: on_card(space, node) == everything)
-    space.set_phase("p", "Succeeded")
+
+    # A reboot: the instances are gone, and the kubelet fails the pod before the plugin is back.
+    rig.plane.processes.stop(process)
+    machine.lose_instances()
+    space.set_phase("p", "Failed")
+    rig.start_plugin(node, *machine.flags, "--mode=mig", env=machine.env)
+    rig.submit(slices("4g.20gb", "2g.10gb", name="replacement"))
+    served(space, "replacement")
+    space.set_phase("replacement", "Succeeded")
     eventually(lambda: on_card(space, node) == [])
+
+
+def test_a_slice_is_staged_by_the_filter_and_created_by_the_bind(rig, space):
+    node = rig.add_node(*mig_cards("A30"))
+    waiting = rig.unscheduled(pod(container(gpu=1, limits={"nvidia.com/mig-2g.12gb": "1"})))
+    rig.filter(waiting, node)
+    assert samples(rig.metrics, "slicewise_slice_state", node=node, state="staged", pod="p") == [1]
+    assert rig.bind(waiting, node) == ""
+    place = {"gpuUUID": "GPU-0", "profile": "2g.12gb", "placement": {"start": 0, "size": 2}}
+    assert json.loads(space.get("p")["metadata"]["annotations"][SLICES]) == [
+        {**place, "containerIndex": 0, "deviceIndex": 0, "state": "created"}
+    ]
+    top = json.loads(run([sys.executable, "-m", "slicewise", "top", "--json", f"--kubeconfig={rig.plane.kubeconfig}"]))
+    [shown] = next(each["devices"] for each in top["nodes"] if each["name"] == node)
+    assert shown["slices"] == [{"profile": "2g.12gb", "start": 0, "state": "created", "pod": f"{space.name}/p"}]
 
 
 def test_a_failure_fails_one_pod_and_an_orphan_keeps_its_place(rig, space, nvml_machine):
@@ -77,6 +102,7 @@ def test_a_failure_fails_one_pod_and_an_orphan_keeps_its_place(rig, space, nvml_
     failing.write_text("nvmlGpuInstanceCreateComputeInstance")
     rig.submit(slices("7g.40gb", name="unlucky"))
     assert "Insufficient Resources" in space.in_phase("unlucky", "Failed")["status"]["message"]
+    assert json.loads(space.get("unlucky")["metadata"]["annotations"][SLICES])[0]["state"] == "processing"
 
     failing.write_text("nvmlComputeInstanceDestroy")
     rig.submit(slices("7g.40gb", name="first"))

@@ -135,6 +135,7 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
         "free_cores": 70,
         "free_slots": 9,
         "foreign_memory_mib": 0,
+        "slices": [],
         "pods": [f"{space.name}/p"],
     }
     assert (second["healthy"], second["pods"]) == (False, [])

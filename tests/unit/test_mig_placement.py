@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from placement import packing
+from placement.fit import MAX_BACKTRACKS_PER_PASS
 from placement.ledger import Ledger
 from protocol.booking import read_booking, read_holders
 from protocol.devices import Device
@@ -122,6 +124,18 @@ def test_small_slices_leave_room_for_large_ones():
     ledger = ledger_of(node(*mig_cards("A100-40GB", "A100-40GB")))
     for name, profile in zip("abcde", ("1g.5gb", "1g.5gb", "1g.5gb", "4g.20gb", "7g.40gb"), strict=True):
         assert isinstance(reserve(ledger, slices(profile, name=name)), list), profile
+
+
+def test_a_pod_s_slices_are_rearranged_to_fit_but_a_hopeless_one_costs_bounded_work(monkeypatch):
+    tight = slices("3g.20gb", "1g.10gb", "1g.5gb", "1g.5gb.me")
+    assert len(reserve(ledger_of(node(*mig_cards("A100-40GB"))), tight)[0]) == 4
+
+    names = [f"n{number}" for number in range(100)]
+    ledger = ledger_of(*(node(*mig_cards(*["A100-40GB"] * 8), name=name) for name in names))
+    steps, real = [], packing._with
+    monkeypatch.setattr(packing, "_with", lambda *arguments: steps.append(1) or real(*arguments))
+    assert list(ledger.fits(fitter_for(admitted(slices(*["3g.20gb"] * 10, *["1g.5gb"] * 25))), names)) == []
+    assert len(steps) < MAX_BACKTRACKS_PER_PASS + 36 * len(names)
 
 
 def test_an_init_container_s_slice_is_reused_or_kept_clear_of():

@@ -1,9 +1,8 @@
 """NVIDIA's node driver: cards as they are registered, and what a container is given."""
 
-import logging
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -17,13 +16,9 @@ from vendors.nvidia.listing import CdiSpec, Listing
 from vendors.nvidia.mig.hardware import MigHardware
 from vendors.nvidia.mig.profiles import MIG_MODE
 from vendors.nvidia.mig.slicer import Slicer
+from vendors.nvidia.modes import Modes
 from vendors.nvidia.mps.link import MpsLink, MpsSettings
-from vendors.nvidia.sharing import FAMILY, MAX_MPS_CLIENTS, MPS_MODE, SHARED_MODE, Sharing, sliced_kind
-
-log = logging.getLogger(__name__)
-
-_MPS_CLIENTS_BEFORE_TURING = 16
-_TURING = (7, 5)
+from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE, Sharing
 
 
 @dataclass(frozen=True)
@@ -68,9 +63,14 @@ class NvidiaDriver:
         self.partitioner = Slicer(settings.mig, is_wanted=slices) if settings.mig else None
         self._cdi = CdiSpec(settings.listing) if settings.listing.uses_cdi else None
         self._kinds: dict[str, Kind] = {}
-        self._modes: dict[str, str] = {}
-        self._occupied: set[str] | None = None
-        self._unsliced: set[str] = set()
+        self._modes = Modes(
+            settings.sharing,
+            self.partitioner,
+            default=settings.mode,
+            card_modes=settings.card_modes,
+            mig_strategy=settings.mig_strategy,
+            close_session=source.close,
+        )
         self._source = source
         self._settings = settings
         self._known: dict[str, Card] = {}
@@ -79,7 +79,8 @@ class NvidiaDriver:
     def poll(self) -> Sequence[Device]:
         absence = "the driver no longer lists it"
         try:
-            present = {card.uuid: (card, kind) for each in self._read() for card, kind in self._devices_of(each)}
+            found = (self._modes.devices_of(card, self._kinds.get(card.uuid)) for card in self._read())
+            present = {card.uuid: (card, kind) for devices in found for card, kind in devices}
         except DriverError as error:
             if not self._known:
                 raise
@@ -133,64 +134,17 @@ class NvidiaDriver:
         return handover
 
     def supervise(self, occupancy: Occupancy) -> Sequence[ShareUse]:
-        if occupancy.live_pods is not None:
-            self._occupied = {grant.device_id for tenant in occupancy.tenants for grant in tenant.grants}
-            self._unsliced = {g.device_id for each in occupancy.tenants if not each.partitions for g in each.grants}
-            if self._cdi:
-                with suppress(OSError):  # Whoever needs it is told at the next hand-over.
-                    self._cdi.keep([card for tenant in occupancy.tenants for card in self._cards_of(tenant)])
+        tenants, is_sure = occupancy.tenants, occupancy.live_pods is not None
+        self._modes.unsliced = _cards_held(each for each in tenants if not each.partitions) if is_sure else None
         if self._mps:
-            self._mps.set_occupied(None if occupancy.live_pods is None else self._occupied)
+            self._mps.set_occupied(_cards_held(tenants) if is_sure else None)
+        if self._cdi and is_sure:
+            with suppress(OSError):  # Whoever needs it is told at the next hand-over.
+                self._cdi.keep([card for tenant in tenants for card in self._cards_of(tenant)])
         return self._enforcer.supervise(occupancy, self._known) if self._enforcer else ()
 
     def close(self) -> None:
         self._source.close()
-
-    def _devices_of(self, card: Card) -> list[tuple[Card, Kind]]:
-        settings, slicer = self._settings, self.partitioner
-        # Like a hidden one, an index stands for the card that first had it.
-        named = settings.card_modes.get(card.uuid.lower()) or settings.card_modes.get(str(card.index))
-        mode = self._modes.setdefault(card.uuid, named or settings.mode)
-        if card.fault and card.uuid in self._kinds:
-            return [(card, self._kinds[card.uuid])]
-        try:
-            is_on = slicer.is_on(card) if slicer else None
-            if slicer and is_on and mode != MIG_MODE and settings.mig_strategy != "none":
-                static = f"{MIG_MODE}-{settings.mig_strategy}"
-                return [(e, sliced_kind(e.name, e.memory_mib, (p,), static)) for e, p in slicer.as_devices(card)]
-            if slicer and is_on is not None and (is_on or mode == MIG_MODE):
-                return [self._sliced(slicer, card, mode, is_on=is_on)]
-        except DriverError as error:
-            if settings.mig_strategy != "none" and mode != MIG_MODE and card.uuid not in self._kinds:
-                return []  # Its instances are then missed, and so withdrawn.
-            kind = self._kinds.get(card.uuid) or self._shared_kind(card, mode)
-            return [(replace(card, fault=card.fault or str(error)), kind)]
-        if slicer:
-            slicer.forget(card)
-        if mode == MIG_MODE:
-            log.warning("%s has no MIG, so it is shared in mode %s", card.uuid, SHARED_MODE)
-            mode = self._modes[card.uuid] = SHARED_MODE
-        return [(card, self._shared_kind(card, mode))]
-
-    def _sliced(self, slicer: Slicer, card: Card, mode: str, *, is_on: bool) -> tuple[Card, Kind]:
-        """Raises DriverError."""
-        if not is_on:
-            slicer.forget(card)
-            # Pods with slices are no obstacle: they wait for the mode, which newer cards lose at a reboot.
-            if card.processes or self._occupied is None or card.uuid in self._unsliced:
-                fault = "MIG mode is switched on once its pods and processes have ended"
-                return replace(card, fault=fault), sliced_kind(card.name, card.memory_mib, ())
-            slicer.switch_on(card)
-        profiles = slicer.profiles(card)  # Also in another mode, so that what we made on it is cleared away.
-        if mode != MIG_MODE:
-            fault = "MIG mode is on, so it cannot be shared; give it mode mig, or run `nvidia-smi -mig 0`"
-            return replace(card, fault=fault), self._shared_kind(card, mode)
-        return card, sliced_kind(card.name, card.memory_mib, profiles)
-
-    def _shared_kind(self, card: Card, mode: str) -> Kind:
-        clients = MAX_MPS_CLIENTS if card.compute_capability >= _TURING else _MPS_CLIENTS_BEFORE_TURING
-        most_slots = clients if mode == MPS_MODE else None
-        return self._settings.sharing.kind(card.name, card.memory_mib, mode=mode, most_slots=most_slots)
 
     def _cards_of(self, tenant: Tenant) -> list[Card]:
         known = self._known
@@ -224,5 +178,9 @@ class NvidiaDriver:
     def _read(self) -> list[Card]:
         cards = self._source.read()
         # Indexes shift when a card leaves the bus, so an index hides only the card that first had it.
-        self._hidden |= {c.uuid for c in cards if str(c.index) in self._hidden and c.uuid not in self._modes}
+        self._hidden |= {c.uuid for c in cards if str(c.index) in self._hidden and not self._modes.has_seen(c)}
         return [card for card in cards if card.uuid not in self._hidden]
+
+
+def _cards_held(tenants: Iterable[Tenant]) -> set[str]:
+    return {grant.device_id for tenant in tenants for grant in tenant.grants}

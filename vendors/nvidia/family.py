@@ -1,8 +1,7 @@
 """NVIDIA's description: resource names, annotation keys, and what a card offers. Loads no driver."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError, quoted
@@ -12,9 +11,11 @@ from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
-from protocol.text import INT32_MAX, comma_list, is_true
-from vendors.nvidia.mig.profiles import DAS_PREFIX, MIG_MODE, NVIDIA_PREFIX, offer_slices, profile_of
-from vendors.nvidia.sharing import FAMILY, MODES, SHARED_MODE, Sharing
+from protocol.text import comma_list, is_true
+from vendors.nvidia.mig.profiles import MIG_MODE, offer_slices
+from vendors.nvidia.settings import NvidiaSettings as NvidiaSettings
+from vendors.nvidia.sharing import FAMILY, MODES, SHARED_MODE
+from vendors.nvidia.written import BYTES_FROM, read_written, warnings_about, whole_number
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 CORE_POLICY_VARIABLE = "GPU_CORE_UTILIZATION_POLICY"
@@ -24,50 +25,6 @@ LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 
 _SLICES = "hami.io/vgpu-mig-allocations"
 _ALL_COMPUTE = 100 * MILLI_PER_CORE
-_BYTES_FROM = 1_000_000  # No card has this many MiB, and no program fits in fewer bytes.
-_SUSPICIOUSLY_FEW_MIB = 100
-
-
-@dataclass(frozen=True)
-class NvidiaSettings:
-    count_resource: str = "nvidia.com/gpu"
-    memory_resource: str = "nvidia.com/gpumem"
-    percentage_resource: str = "nvidia.com/gpumem-percentage"
-    cores_resource: str = "nvidia.com/gpucores"
-    priority_resource: str = "nvidia.com/priority"
-    default_memory_mib: int = 0
-    default_cores: int = 0
-    default_count: int = 1
-    memory_factor: int = 1
-    overwrite_env: bool = False
-    core_policy: str = "default"
-    runtime_class: str = ""
-    sharing: Sharing = field(default_factory=Sharing)
-    """What the plugin of a node that does not exist yet will use."""
-    fraction_resource: str = "k8s.amazonaws.com/vgpu"
-    serves_mig_names: bool = True
-    """Else `nvidia.com/mig-*` is another plugin's."""
-
-
-@dataclass(frozen=True)
-class _Written:
-    """A container's values as its author wrote them, with byte quantities converted. None means absent."""
-
-    count: int | None
-    memory: int | None
-    memory_was_bytes: bool
-    percent: int | None
-    cores: int | None
-    parts: int | None
-    profiles: tuple[str, ...]
-
-    @property
-    def sizes_a_share(self) -> bool:
-        return (self.memory, self.percent, self.cores) != (None, None, None)
-
-    @property
-    def implies_all_cores(self) -> bool:
-        return self.cores is None and not self.profiles and (self.percent == 100 or self.memory is self.percent is None)
 
 
 class Nvidia:
@@ -92,16 +49,16 @@ class Nvidia:
             to_allocate="hami.io/vgpu-devices-to-allocate",
             other_system_annotations=frozenset({_SLICES}),
             fraction_resource=settings.fraction_resource,
-            profile_prefixes=(DAS_PREFIX, NVIDIA_PREFIX) if settings.serves_mig_names else (DAS_PREFIX,),
+            profile_prefixes=settings.profile_prefixes,
             partitions=_SLICES,
             existing_partitions="slicewise.io/node-nvidia-slices",
         )
 
     def complete(self, container: Container) -> Completion:
         settings = self._settings
-        written = self._read(container)
-        completion = Completion(warnings=self._warnings(container, written))
-        if (priority := self._whole(container, settings.priority_resource)) is not None:
+        written = read_written(settings, container)
+        completion = Completion(warnings=warnings_about(settings, container, written))
+        if (priority := whole_number(container, settings.priority_resource)) is not None:
             completion.env[PRIORITY_VARIABLE] = str(priority)
         if settings.core_policy != "default":
             completion.env[CORE_POLICY_VARIABLE] = settings.core_policy
@@ -130,7 +87,7 @@ class Nvidia:
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
         settings = self._settings
-        written = self._read(container)
+        written = read_written(settings, container)
         if written.profiles and not written.count:
             cure = f"add {settings.count_resource}: {len(written.profiles)}, as the webhook would have"
             raise InputError(f"container {quoted(container.name)} asks for slices, but missed the webhook; {cure}")
@@ -194,7 +151,7 @@ class Nvidia:
     def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
         """The labels are those of NVIDIA's GPU Feature Discovery, which writes a name's spaces as dashes."""
         count, memory_mib = (whole_quantity(labels.get(f"nvidia.com/gpu.{key}", "")) for key in ("count", "memory"))
-        if not count or not memory_mib or count > MAX_DEVICES or memory_mib >= _BYTES_FROM:
+        if not count or not memory_mib or count > MAX_DEVICES or memory_mib >= BYTES_FROM:
             return ()
         product = labels.get("nvidia.com/gpu.product", "")
         # Only the dashes within a name such as A100-SXM4-40GB are real, so selectors are offered both spellings.
@@ -217,89 +174,3 @@ class Nvidia:
         cores = min(capacity.cores * parts // kind.parts, 100)  # Assignments hold whole cores.
         cost = Amount(1, max(capacity.memory_mib * parts // kind.parts, 1), cores * MILLI_PER_CORE)
         return (Offer(cost, needs_idle=parts == kind.parts),)
-
-    def _read(self, container: Container) -> _Written:
-        settings = self._settings
-        memory, was_bytes = self._memory(container)
-        written = _Written(
-            count=self._whole(container, settings.count_resource),
-            memory=memory,
-            memory_was_bytes=was_bytes,
-            percent=self._whole(container, settings.percentage_resource, most=100),
-            cores=self._whole(container, settings.cores_resource),
-            parts=self._whole(container, settings.fraction_resource),
-            profiles=self._profiles(container),
-        )
-        if (slices := len(written.profiles)) and (
-            written.sizes_a_share or written.parts or written.count not in (None, slices)
-        ):
-            raise InputError(
-                f"container {quoted(container.name)} asks for MIG slices by profile, which says all; "
-                f"leave out {settings.count_resource} and its memory and cores"
-            )
-        if written.parts and (written.count or written.sizes_a_share):
-            rule = f"it sizes the share by itself, so leave out {settings.count_resource} and its memory and cores"
-            raise _invalid(container, settings.fraction_resource, rule)
-        return written
-
-    def _profiles(self, container: Container) -> tuple[str, ...]:
-        profiles: list[str] = []
-        for resource in container.resources.requests | container.resources.limits:
-            if resource.startswith(self.names.profile_prefixes):
-                if (profile := profile_of(resource.removeprefix(DAS_PREFIX).removeprefix(NVIDIA_PREFIX))) is None:
-                    raise InputError(f"{quoted(resource)} names no MIG profile; write it like {NVIDIA_PREFIX}1g.5gb")
-                profiles += [profile] * (self._whole(container, resource, most=MAX_DEVICES) or 0)
-        return tuple(sorted(profiles, reverse=True))
-
-    def _memory(self, container: Container) -> tuple[int | None, bool]:
-        resource, factor = self._settings.memory_resource, self._settings.memory_factor
-        value = container.quantity(resource)
-        if value is None:
-            return None, False
-        number = whole_quantity(value)
-        if number is None or str(value).endswith("m"):
-            hint = f"; the suffix m means thousandths, so write {str(value)[:-1]}" if _is_milli(value) else ""
-            raise _invalid(container, resource, f"must be a whole number of MiB, such as 4096{hint}")
-        is_bytes = number >= _BYTES_FROM
-        if is_bytes:
-            number = math.ceil(number / (2**20 * factor)) if number < 2**62 else INT32_MAX
-        if number >= _BYTES_FROM or number * factor > INT32_MAX:
-            raise _invalid(container, resource, "is more than any card has; write the MiB per card, such as 4096")
-        return number, is_bytes
-
-    @staticmethod
-    def _whole(container: Container, resource: str, *, most: int = INT32_MAX) -> int | None:
-        value = container.quantity(resource)
-        if value is None:
-            return None
-        number = whole_quantity(value)
-        if number is None or number > most:
-            raise _invalid(container, resource, f"must be an integer between 0 and {most}")
-        return number
-
-    def _warnings(self, container: Container, written: _Written) -> list[str]:
-        settings = self._settings
-        memory_mib = (written.memory or 0) * settings.memory_factor
-        warnings = []
-        if written.memory_was_bytes:
-            value = container.quantity(settings.memory_resource)
-            warnings.append(
-                f"{settings.memory_resource} {value} was read as bytes and rewritten as {written.memory} "
-                f"({memory_mib} MiB)"
-            )
-        elif 0 < memory_mib < _SUSPICIOUSLY_FEW_MIB:
-            warnings.append(f"{settings.memory_resource} is only {memory_mib} MiB; note that 3000m means 3, not 3000")
-        if written.cores and written.cores > 100:
-            warnings.append(f"{settings.cores_resource} {written.cores} counts as 100: it is a percentage of each card")
-        if written.sizes_a_share and not (settings.default_count if written.count is None else written.count):
-            warnings.append(f"it gets no GPU, because {settings.count_resource} is missing or 0")
-        return warnings
-
-
-def _is_milli(value: object) -> bool:
-    return isinstance(value, str) and value.endswith("m") and value[:-1].isdigit() and len(value) < 12
-
-
-def _invalid(container: Container, resource: str, rule: str) -> InputError:
-    value = quoted(container.quantity(resource))[1:-1]
-    return InputError(f"invalid {resource} value {value} in container {quoted(container.name)[1:-1]}: {rule}")

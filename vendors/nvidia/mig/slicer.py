@@ -1,7 +1,7 @@
 """Cards' MIG profiles, and whole instances: a GPU instance with one compute instance that fills it."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -44,11 +44,12 @@ class Slicer:
     def is_on(self, card: Card) -> bool | None:
         return self._hardware.is_on(card.uuid)
 
-    def switch_on(self, card: Card) -> None:
+    def switch_on(self, card: Card, *, first: Callable[[], None]) -> None:
         """It may reset the card, so a failure is not tried again at once."""
         retry_at, reason = self._failed_switches.get(card.uuid, (0.0, ""))
         if time.monotonic() < retry_at:
             raise DriverError(reason)
+        first()
         try:
             self._hardware.switch_on(card.uuid)
         except DriverError as error:
@@ -75,15 +76,12 @@ class Slicer:
             for inner in outer.inner:
                 name = f"{inner.slice_count}c." * (inner.slice_count != shape.slice_count) + profile.name
                 cores = -(-profile.cores * inner.slice_count // shape.slice_count)
-                own = {
-                    "name": f"{card.name} MIG {name}",
-                    "memory_mib": profile.memory_mib,
-                    "instance": (outer.id, inner.id),
-                }
-                device = replace(card, uuid=inner.uuid, processes=(), use=DeviceUse(), **own)  # type: ignore[arg-type]
+                device = replace(card, uuid=inner.uuid, name=f"{card.name} MIG {name}", memory_mib=profile.memory_mib)
+                device = replace(device, instance=(outer.id, inner.id), processes=(), use=DeviceUse())
                 devices.append((device, Profile(name, profile.memory_mib, cores, inner.slice_count, ((0, 1),))))
-                ids = {"uuid": inner.uuid, "outer_id": outer.id, "inner_id": inner.id}
-                self._static[inner.uuid] = Partition(inner.uuid, name, Placement(0, 1), **ids)  # type: ignore[arg-type]
+                self._static[inner.uuid] = Partition(
+                    inner.uuid, name, Placement(0, 1), uuid=inner.uuid, outer_id=outer.id, inner_id=inner.id
+                )
         return devices
 
     def fixed(self, device_id: str) -> Partition | None:

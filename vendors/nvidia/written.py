@@ -1,0 +1,124 @@
+"""A container's NVIDIA resources as its author wrote them: read, checked, and warned about. Raises InputError."""
+
+import math
+from dataclasses import dataclass
+
+from protocol.errors import InputError, quoted
+from protocol.objects import Container
+from protocol.quantity import whole_quantity
+from protocol.register import MAX_DEVICES
+from protocol.text import INT32_MAX
+from vendors.nvidia.mig.profiles import DAS_PREFIX, NVIDIA_PREFIX, profile_of
+from vendors.nvidia.settings import NvidiaSettings
+
+BYTES_FROM = 1_000_000  # No card has this many MiB, and no program fits in fewer bytes.
+
+_SUSPICIOUSLY_FEW_MIB = 100
+
+
+@dataclass(frozen=True)
+class Written:
+    """A container's values as its author wrote them, with byte quantities converted. None means absent."""
+
+    count: int | None
+    memory: int | None
+    memory_was_bytes: bool
+    percent: int | None
+    cores: int | None
+    parts: int | None
+    profiles: tuple[str, ...]
+
+    @property
+    def sizes_a_share(self) -> bool:
+        return (self.memory, self.percent, self.cores) != (None, None, None)
+
+    @property
+    def implies_all_cores(self) -> bool:
+        return self.cores is None and not self.profiles and (self.percent == 100 or self.memory is self.percent is None)
+
+
+def read_written(settings: NvidiaSettings, container: Container) -> Written:
+    memory, was_bytes = _memory(settings, container)
+    written = Written(
+        count=whole_number(container, settings.count_resource),
+        memory=memory,
+        memory_was_bytes=was_bytes,
+        percent=whole_number(container, settings.percentage_resource, most=100),
+        cores=whole_number(container, settings.cores_resource),
+        parts=whole_number(container, settings.fraction_resource),
+        profiles=_profiles(settings, container),
+    )
+    if (slices := len(written.profiles)) and (
+        written.sizes_a_share or written.parts or written.count not in (None, slices)
+    ):
+        raise InputError(
+            f"container {quoted(container.name)} asks for MIG slices by profile, which says all; "
+            f"leave out {settings.count_resource} and its memory and cores"
+        )
+    if written.parts and (written.count or written.sizes_a_share):
+        rule = f"it sizes the share by itself, so leave out {settings.count_resource} and its memory and cores"
+        raise _invalid(container, settings.fraction_resource, rule)
+    return written
+
+
+def _profiles(settings: NvidiaSettings, container: Container) -> tuple[str, ...]:
+    profiles: list[str] = []
+    for resource in container.resources.requests | container.resources.limits:
+        if resource.startswith(settings.profile_prefixes):
+            if (profile := profile_of(resource.removeprefix(DAS_PREFIX).removeprefix(NVIDIA_PREFIX))) is None:
+                raise InputError(f"{quoted(resource)} names no MIG profile; write it like {NVIDIA_PREFIX}1g.5gb")
+            profiles += [profile] * (whole_number(container, resource, most=MAX_DEVICES) or 0)
+    return tuple(sorted(profiles, reverse=True))
+
+
+def _memory(settings: NvidiaSettings, container: Container) -> tuple[int | None, bool]:
+    resource, factor = settings.memory_resource, settings.memory_factor
+    value = container.quantity(resource)
+    if value is None:
+        return None, False
+    number = whole_quantity(value)
+    if number is None or str(value).endswith("m"):
+        hint = f"; the suffix m means thousandths, so write {str(value)[:-1]}" if _is_milli(value) else ""
+        raise _invalid(container, resource, f"must be a whole number of MiB, such as 4096{hint}")
+    is_bytes = number >= BYTES_FROM
+    if is_bytes:
+        number = math.ceil(number / (2**20 * factor)) if number < 2**62 else INT32_MAX
+    if number >= BYTES_FROM or number * factor > INT32_MAX:
+        raise _invalid(container, resource, "is more than any card has; write the MiB per card, such as 4096")
+    return number, is_bytes
+
+
+def whole_number(container: Container, resource: str, *, most: int = INT32_MAX) -> int | None:
+    value = container.quantity(resource)
+    if value is None:
+        return None
+    number = whole_quantity(value)
+    if number is None or number > most:
+        raise _invalid(container, resource, f"must be an integer between 0 and {most}")
+    return number
+
+
+def warnings_about(settings: NvidiaSettings, container: Container, written: Written) -> list[str]:
+    memory_mib = (written.memory or 0) * settings.memory_factor
+    warnings = []
+    if written.memory_was_bytes:
+        value = container.quantity(settings.memory_resource)
+        warnings.append(
+            f"{settings.memory_resource} {value} was read as bytes and rewritten as {written.memory} ({memory_mib} MiB)"
+        )
+    elif 0 < memory_mib < _SUSPICIOUSLY_FEW_MIB:
+        warnings.append(f"{settings.memory_resource} is only {memory_mib} MiB; note that 3000m means 3, not 3000")
+    if written.cores and written.cores > 100:
+        warnings.append(f"{settings.cores_resource} {written.cores} counts as 100: it is a percentage of each card")
+    if written.sizes_a_share and not (settings.default_count if written.count is None else written.count):
+        warnings.append(f"it gets no GPU, because {settings.count_resource} is missing or 0")
+    return warnings
+
+
+def _is_milli(value: object) -> bool:
+    return isinstance(value, str) and value.endswith("m") and value[:-1].isdigit() and len(value) < 12
+
+
+def _invalid(container: Container, resource: str, rule: str) -> InputError:
+    value = quoted(container.quantity(resource))[1:-1]
+    return InputError(f"invalid {resource} value {value} in container {quoted(container.name)[1:-1]}: {rule}")
