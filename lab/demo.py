@@ -57,9 +57,6 @@ def _start(plane: ControlPlane, console: Console) -> None:
     console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
     release = Release(plane)
     release.start_nodes(dict(_NODES))
-    release.start_scheduler()
-    release.start_kube_scheduler()
-    release.wait_until_ready()
 
     def nodes_are_up() -> bool:
         names = Nvidia().names
@@ -70,6 +67,10 @@ def _start(plane: ControlPlane, console: Console) -> None:
         )
 
     plane.processes.wait_for("the nodes' cards", nodes_are_up)
+    # Only now, so that ties between idle nodes go by name, and no share takes the MIG card from the example for it.
+    release.start_scheduler()
+    release.start_kube_scheduler()
+    release.wait_until_ready()
 
 
 def _apply(plane: ControlPlane, manifests: Sequence[Path], console: Console) -> bool:
