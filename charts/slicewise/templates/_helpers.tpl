@@ -1,6 +1,6 @@
 {{/* Takes a list: the root context, and the component. */}}
 {{- define "slicewise.name" -}}
-{{ printf "%s-%s" ((first .).Release.Name | trunc 41 | trimSuffix "-") (last .) }}
+{{ printf "%s-%s" ((first .).Release.Name | trunc 45 | trimSuffix "-") (last .) | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "slicewise.selector" -}}
