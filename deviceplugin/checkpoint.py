@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from protocol.devices import Amount, Grant
 from protocol.errors import InputError
 from protocol.objects import Pod, Role
 from protocol.text import decode_json
+from vendors.atomic import replace_file
 
 log = logging.getLogger(__name__)
 
@@ -102,14 +102,8 @@ class Checkpoint:
 
     def _save(self) -> None:
         pods = msgspec.json.encode(self._pods)
-        draft = self._path.with_suffix(".tmp")
+        file = _File(FORMAT_VERSION, hashlib.sha256(pods).hexdigest(), msgspec.Raw(pods))
         try:
-            with draft.open("wb") as file:
-                file.write(
-                    msgspec.json.encode(_File(FORMAT_VERSION, hashlib.sha256(pods).hexdigest(), msgspec.Raw(pods)))
-                )
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
+            replace_file(self._path, msgspec.json.encode(file), durable=True)
         except OSError as error:
             log.warning("cannot write %s: %s", self._path, error)

@@ -1,7 +1,6 @@
 """The life cycle of hardware instances, whoever's hardware they are of. Its methods block."""
 
 import logging
-import os
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from protocol.errors import InputError
 from protocol.objects import Pod
 from protocol.partitions import Partition, State
 from protocol.text import decode_json
+from vendors.atomic import replace_file
 from vendors.driver import DriverError, Partitioner
 
 log = logging.getLogger(__name__)
@@ -79,11 +79,7 @@ class Instances:
         with self._lock:
             for claim in self.claims():
                 if not set(tokens).isdisjoint(claim.tokens) and (promised := claim.partition).uuid:
-                    found = self._at(promised)
-                    if found and not found.uuid and self._owns(claim, found):
-                        self._partitioner.destroy(found)  # Half made, before a crash.
-                        found = None
-                    if found is None:
+                    if (found := self._whole_instance(claim)) is None:
                         claim.made_again = True
                         found = self._make(claim)
                     if found.uuid != promised.uuid:
@@ -129,6 +125,14 @@ class Instances:
     def _at(self, wanted: Partition) -> Partition | None:
         return next((each for each in self._partitioner.existing(wanted.device_id) if each.place == wanted.place), None)
 
+    def _whole_instance(self, claim: Claim) -> Partition | None:
+        """What is in the claim's place, once one of ours that a crash left half made has been destroyed."""
+        found = self._at(claim.partition)
+        if found and not found.uuid and self._owns(claim, found):
+            self._partitioner.destroy(found)
+            return None
+        return found
+
     def _claim(self, pod: Pod, partition: Partition) -> Claim:
         return Claim(partition, pod.metadata.uid, pod.metadata.namespace, pod.metadata.name, self._boot_id)
 
@@ -145,9 +149,7 @@ class Instances:
         claim = self._claims.get(wanted.place)
         if claim and claim.uid != pod.metadata.uid:
             raise OccupiedError(f"slice {wanted.profile} of pod {claim.namespace}/{claim.name} is still in its place")
-        found = self._at(wanted) if claim else None
-        if claim and found and self._owns(claim, found) and not found.uuid:
-            self._partitioner.destroy(found)  # Half made, before a crash.
+        found = self._whole_instance(claim) if claim else None
         claim = claim or self._claim(pod, wanted)
         claim.tokens = sorted({*claim.tokens, *tokens})
         claim.partition = found if found and found.uuid and self._owns(claim, found) else self._make(claim)
@@ -197,10 +199,6 @@ class Instances:
 
     def _save(self) -> None:
         try:
-            with self._path.with_suffix(".tmp").open("wb") as file:
-                file.write(msgspec.json.encode(_File(1, self.claims())))
-                file.flush()
-                os.fsync(file.fileno())
-            self._path.with_suffix(".tmp").replace(self._path)
+            replace_file(self._path, msgspec.json.encode(_File(1, self.claims())), durable=True)
         except OSError as error:
             raise DriverError(f"cannot write {self._path}: {error.strerror}; check the disk of --state-dir") from None

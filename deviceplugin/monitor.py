@@ -1,16 +1,13 @@
 """Who is on this node's devices, and what they use. The driver does the measuring and the enforcing."""
 
 import asyncio
-import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from deviceplugin.view import NodeView
 from protocol.devices import Device
-from vendors.driver import DeviceUse, Driver, Occupancy, ShareUse
-
-_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
+from vendors.driver import CONTAINER_ID, DeviceUse, Driver, Occupancy, ShareUse
 
 
 class Measurements(NamedTuple):
@@ -45,7 +42,7 @@ def pids_by_container(pids: Iterable[int], container_ids: Collection[str], proc:
     owned: dict[str, list[int]] = {}
     for pid in pids:
         try:
-            found = _CONTAINER_ID.findall((proc / f"{pid}/cgroup").read_text(errors="replace"))
+            found = CONTAINER_ID.findall((proc / f"{pid}/cgroup").read_text(errors="replace"))
         except OSError:
             continue
         if owner := next((each for each in found if each in container_ids), None):

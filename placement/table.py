@@ -109,7 +109,6 @@ class RoomTable:
 
 def _room_of_partitioned(kind: Kind, taken: int) -> tuple[int, int, int]:
     """An upper bound: it counts as idle until no profile fits. Cores are rounded up, so they bound nothing."""
-    fitting = [profile for profile in kind.profiles if any(not mask & taken for mask in profile.masks)]
-    if not fitting:
+    if all(mask & taken for profile in kind.profiles for mask in profile.masks):
         return 0, 0, 0
     return kind.capacity.slots, kind.capacity.memory_mib, _ANY_COMPUTE

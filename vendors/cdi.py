@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from vendors.atomic import replace_file
+
 Edits = Mapping[str, object]
 
 _VERSION = "0.5.0"  # The first with host paths for device nodes.
@@ -22,6 +24,4 @@ def write_spec(folder: Path, kind: str, devices: Mapping[str, Edits], common: Ed
         "containerEdits": common,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".tmp")
-    draft.write_text(json.dumps(spec, indent=1))
-    draft.replace(path)
+    replace_file(path, json.dumps(spec, indent=1).encode())

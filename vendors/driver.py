@@ -1,5 +1,6 @@
 """The node's half of a device family. `poll` and `supervise` may block, so the agent calls them from a thread."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -8,6 +9,12 @@ from protocol.devices import Device, Grant
 from protocol.family import Names
 from protocol.objects import Pod
 from protocol.partitions import Partition
+
+CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
+"""A tenant's `runtime_id`, as it stands in the names of cgroups."""
+
+OCCUPANCY_LAG_S = 10.0
+"""How long a pod that has just been served may be missing from an `Occupancy`."""
 
 
 class DriverError(Exception):

@@ -18,11 +18,11 @@ from protocol.errors import InputError
 from protocol.objects import ContainerState, ContainerStatus, Record
 from tests.builders import ROOT
 from tests.fake_cuda.boxes import MIB
-from vendors.driver import DriverError, Mount, Occupancy
+from vendors.driver import OCCUPANCY_LAG_S, DriverError, Mount, Occupancy
 from vendors.nvidia.limits import files
 from vendors.nvidia.limits.arbiter import Calibration, Contender, arbitrate
 from vendors.nvidia.limits.files import CardLimits, Command, CorePolicy, Limits
-from vendors.nvidia.limits.folders import GRACE_S, Folders
+from vendors.nvidia.limits.folders import Folders
 
 RUN, THROTTLE, PAUSE = Command
 
@@ -204,7 +204,7 @@ def test_no_usage_file_harms_the_monitor_or_another_path(shipped, tmp_path, abus
     getattr(held, "close", list)()
 
     shipped.boxes.remove(hostile)
-    for seconds in (0, GRACE_S):
+    for seconds in (0, OCCUPANCY_LAG_S):
         shipped.now_ns = lambda seconds=seconds: int(seconds * 10**9)
         shipped.supervise()
     assert (hostile.folder.exists(), victim.read_bytes()) == (False, content)
@@ -222,9 +222,9 @@ def test_a_folder_goes_only_when_its_pod_is_known_to_be_gone_and_idle(shipped):
 
     known = frozenset({live.tenant.pod.metadata.uid})
     assert left_after(0, None) == left_after(1000, None) == left_after(1000, known) == [True] * 4
-    assert left_after(1000 + GRACE_S, known) == [True, False, True, True]
+    assert left_after(1000 + OCCUPANCY_LAG_S, known) == [True, False, True, True]
     client.kill()
-    assert left_after(1001 + GRACE_S, known) == [True, False, False, True]
+    assert left_after(1001 + OCCUPANCY_LAG_S, known) == [True, False, False, True]
 
 
 def test_a_name_cannot_lead_out_of_the_folder(shipped):

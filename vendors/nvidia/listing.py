@@ -9,13 +9,12 @@ from pathlib import Path
 from threading import Lock
 
 from vendors.cdi import write_spec
-from vendors.driver import DeviceNode, Handover, Mount
+from vendors.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.family import VISIBLE_DEVICES
 
 _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 _VOLUME_ROOT = "/var/run/nvidia-container-devices"
-_GRACE_S = 10.0  # Our watch may not yet show a pod that has just been served.
 _CONTROL_NODES = ("dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
 
 
@@ -145,7 +144,7 @@ class CdiSpec:
     def keep(self, cards: Sequence[Card]) -> None:
         with self._lock:
             self._held = {card.uuid: card for card in cards}
-            fresh = {key: each for key, each in self._recent.items() if time.monotonic() - each[0] < _GRACE_S}
+            fresh = {key: each for key, each in self._recent.items() if time.monotonic() - each[0] < OCCUPANCY_LAG_S}
             self._recent = fresh
             self._write()
 

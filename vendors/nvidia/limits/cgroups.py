@@ -1,18 +1,16 @@
 """The driver's own memory limits, per cgroup. They also hold for programs that get past the library."""
 
 import logging
-import re
 from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vendors.driver import DriverError
+from vendors.driver import CONTAINER_ID, DriverError
 from vendors.nvidia.cards import Card, CardSource
 
 log = logging.getLogger(__name__)
 
-_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 _RETRY_S = 30.0
 
 _Key = tuple[str, str]
@@ -59,7 +57,7 @@ class CgroupLimits:
         while pending and len(found) < len(container_ids):
             with suppress(OSError):
                 for folder in filter(Path.is_dir, pending.popleft().iterdir()):
-                    if (match := _CONTAINER_ID.search(folder.name)) is None:
+                    if (match := CONTAINER_ID.search(folder.name)) is None:
                         pending.append(folder)
                     elif match[0] in container_ids and "conmon" not in folder.name:
                         inner = folder / "container"  # crun's leaf.

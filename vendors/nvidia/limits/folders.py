@@ -11,10 +11,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from protocol.errors import InputError, quoted
-from vendors.driver import DriverError, Mount, Tenant
+from vendors.driver import OCCUPANCY_LAG_S, DriverError, Mount, Tenant
 from vendors.nvidia.limits.files import Limits, empty_usage, encode_limits, is_in_use
-
-GRACE_S = 10.0  # Our watch may not yet show a pod that has just been served.
 
 _LIBRARY = "libvgpu.so"
 _NAME = re.compile(r"([0-9A-Za-z-]{1,128})_[0-9a-z-]{1,63}")
@@ -81,5 +79,5 @@ class Folders:
         unwanted = [name for name in names if (match := _NAME.fullmatch(name)) and match[1] not in live_pods]
         self._unwanted_since = {name: self._unwanted_since.get(name, now_s) for name in unwanted}
         for name, since_s in self._unwanted_since.items():
-            if now_s - since_s >= GRACE_S and not is_in_use(self._root / name / "usage"):
+            if now_s - since_s >= OCCUPANCY_LAG_S and not is_in_use(self._root / name / "usage"):
                 shutil.rmtree(self._root / name, ignore_errors=True)

@@ -8,6 +8,7 @@ from threading import Lock
 
 import msgspec
 
+from vendors.atomic import replace_file
 from vendors.driver import DriverError
 from vendors.nvidia.cards import CardSource
 from vendors.nvidia.mig.hardware import SUFFIXES, ComputeInstance, GpuInstance, Shape
@@ -103,7 +104,6 @@ class EmulatedMig:
             yield cards.setdefault(card, [])
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._path.with_suffix(".tmp").write_bytes(msgspec.json.encode((1, cards)))
-                self._path.with_suffix(".tmp").replace(self._path)
+                replace_file(self._path, msgspec.json.encode((1, cards)))
             except OSError as error:
                 raise DriverError(f"cannot write {self._path}: {error.strerror}") from None

@@ -7,6 +7,8 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from vendors.atomic import replace_file
+
 T = TypeVar("T")
 
 _STALE_S = 15.0  # Longer than a probe may hang.
@@ -61,8 +63,7 @@ class MpsFolder:
         """Raises OSError."""
         path = self.root / ("wish.json" if isinstance(record, Wish) else "status.json")
         self.root.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".tmp").write_bytes(msgspec.json.encode(record, order="sorted"))
-        path.with_suffix(".tmp").replace(path)
+        replace_file(path, msgspec.json.encode(record, order="sorted"))
 
     def _read(self, name: str, record: type[T]) -> T | None:
         try:
