@@ -90,6 +90,7 @@ class MemoryContract:
     def test_threads_that_allocate_and_free_at_random_leave_no_drift(self, node):
         box = node.box(2500)
         clients = [box.start("proc12"), box.start("dlsym", "twins")]
+        clients[0].alloc(clients[0].free_mib() - 700)  # So that a thread meets the limit even if it runs alone.
         room = clients[0].free_mib()
         for seed, client in enumerate(clients):
             client.send("churn", 4, 400, 100 * seed)
