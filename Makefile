@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constr
 
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 
-.PHONY: demo test test-gpu bench-limiter bench-mig chaos lint protos constraints clean
+.PHONY: demo test test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
@@ -19,11 +19,22 @@ test: lint $(LIMITER)
 test-gpu: .venv/.dev $(LIMITER)
 	$(BIN)/pytest tests/gpu --capture=no $(ARGS)
 
+# Compare like this: make bench ARGS="--compare 'NAME=PROGRAM --listen {address}'"
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# On the traces in a folder: make bench-packing ARGS=FOLDER
+bench-packing: .venv/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.packing $(ARGS)
+
 bench-limiter: .venv/.dev $(LIMITER)
 	$(BIN)/python -m benchmarks.limiter
 
 bench-mig: .venv/.dev
 	$(BIN)/python -m benchmarks.mig
+
+bench-topology: .venv/.dev
+	$(BIN)/python -m benchmarks.topology
 
 $(LIMITER): $(wildcard limiter/*.[ch]) limiter/build.py | .venv/.dev
 	$(BIN)/python limiter/build.py

@@ -10,15 +10,19 @@ from deviceplugin.allocator import Allocator
 from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.endpoint import Endpoint
 from deviceplugin.foreign import foreign_memory
-from deviceplugin.instances import Instances
+from deviceplugin.instances import instances_of
 from deviceplugin.lifecycle import LifeCycle
 from deviceplugin.monitor import Monitor
 from deviceplugin.publisher import Publisher
 from deviceplugin.reporter import Reporter
+from deviceplugin.resizes import Resizes
 from deviceplugin.rpc import KubeletDir
 from deviceplugin.service import PluginService
+from deviceplugin.settings import AgentSettings
+from deviceplugin.surveyor import Surveyor
 from deviceplugin.view import NodeView
 from kube.api import Api
+from kube.events import EventWriter
 from kube.waiting import wait_for_change
 from protocol import keys
 from protocol.devices import Device
@@ -27,7 +31,6 @@ from vendors.driver import Driver, DriverError
 
 log = logging.getLogger(__name__)
 
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _POLL_S = 1.0
 _REMINDER_S = 60.0
 _LAST_POD_S = 2.0
@@ -36,18 +39,30 @@ _LONGEST_SOCKET_PATH = 107
 
 class Agent:
     def __init__(
-        self, api: Api, drivers: Sequence[Driver], *, node_name: str, kubelet: KubeletDir, state_dir: Path
+        self,
+        api: Api,
+        drivers: Sequence[Driver],
+        *,
+        node_name: str,
+        kubelet: KubeletDir,
+        state_dir: Path,
+        settings: AgentSettings | None = None,
     ) -> None:
+        self._settings = settings = settings or AgentSettings()
         self._api = api
         self._drivers = drivers
         self._kubelet = kubelet
         self._state_dir = state_dir
-        for name in (name for driver in drivers for name in driver.sockets.values()):
-            if len(bytes(socket := self._kubelet.plugins / name)) > _LONGEST_SOCKET_PATH:
-                raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
+        for driver in drivers:
+            self._check_sockets(driver)
         self._view = NodeView(api, node_name, self._kubelet)
         self._reporter = Reporter(api, self._view)
-        self._allocator = Allocator(self._view, Checkpoint(state_dir), self._reporter, [d.names for d in drivers])
+        self._events = EventWriter(api, component="slicewise-device-plugin")
+        self._checkpoint = checkpoint = Checkpoint(
+            state_dir, labels=settings.kept_labels, annotations=settings.kept_annotations
+        )
+        self._allocator = Allocator(self._view, checkpoint, self._reporter, [driver.names for driver in drivers])
+        self._surveyor = Surveyor(api, self._view, self._allocator, checkpoint, [driver.names for driver in drivers])
         self.monitors = [Monitor(self._view, driver) for driver in drivers]
         self._stopping = False
         self._restarts = 0
@@ -64,11 +79,21 @@ class Agent:
         self._nudge()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            helpers = [tasks.create_task(self._view.run()), tasks.create_task(self._reporter.run())]
-            await asyncio.gather(*map(self._run_driver, self._drivers, self.monitors, self._nudges))
-            for helper in helpers:
-                helper.cancel()
+        """Raises InputError for settings that the hardware turns out not to allow."""
+        parts = self._view, self._reporter, self._events, self._surveyor
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                helpers = [tasks.create_task(each.run()) for each in parts]
+                await asyncio.gather(*map(self._run_driver, self._drivers, self.monitors, self._nudges))
+                for helper in helpers:
+                    helper.cancel()
+        except* InputError as errors:
+            raise errors.exceptions[0] from None
+
+    def _check_sockets(self, driver: Driver) -> None:
+        for name in driver.sockets.values():
+            if len(bytes(socket := self._kubelet.plugins / name)) > _LONGEST_SOCKET_PATH:
+                raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
 
     def _nudge(self) -> None:
         for nudge in self._nudges:
@@ -94,14 +119,25 @@ class Agent:
         return ()
 
     async def _serve(self, driver: Driver, monitor: Monitor, devices: Sequence[Device], nudge: asyncio.Event) -> None:
+        self._check_sockets(driver)
         _log_changes((), devices)
         life_cycle = self._life_cycle(driver)
         services = [
-            PluginService(driver, resource, self._allocator, life_cycle, devices) for resource in driver.sockets
+            PluginService(driver, resource, self._allocator, life_cycle, devices, self._settings, self._events)
+            for resource in driver.sockets
         ]
         endpoints = [Endpoint(each, self._kubelet, socket_name=driver.sockets[each.resource]) for each in services]
-        publisher = Publisher(self._api, self._view, driver.names, devices)
-        restarts = self._restarts
+        publisher = Publisher(self._api, self._view, driver.names, self._settings)
+        resizes = Resizes(self._api, self._view, self._checkpoint, driver)
+        restarts, topology = self._restarts, driver.topology()
+
+        def announce() -> None:
+            publisher.set_devices(devices, topology._replace(kubelet_aligns=self._settings.numa_topology))
+            self._surveyor.set_devices(driver.names.family, devices, topology)
+            for service in services:
+                service.set_devices(devices)
+
+        announce()
         try:
             if life_cycle:
                 life_cycle.on_survey = publisher.set_instances
@@ -110,17 +146,19 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 publishing = tasks.create_task(publisher.run())
                 while not self._stopping:
-                    if (polled := await asyncio.to_thread(driver.poll)) != devices:
-                        _log_changes(devices, polled)
-                        devices = polled
-                        publisher.set_devices(devices)
-                        for service in services:
-                            service.set_devices(devices)
+                    polled = await asyncio.to_thread(driver.poll), driver.topology()
+                    if polled != (devices, topology):
+                        _log_changes(devices, polled[0])
+                        devices, topology = polled
+                        announce()
                     processes = driver.processes()
                     if self._view.knows_its_pods:
                         loads = self._view.loads_by_pod(driver.names) if any(processes.values()) else {}
                         publisher.set_foreign_memory(foreign_memory(processes, loads))
                     await monitor.run_round(devices)
+                    await resizes.run_round(devices, monitor.latest.shares)
+                    self._surveyor.set_uses(monitor.latest.devices)
+                    await self._reporter.note(driver.take_notes())
                     if life_cycle:
                         await life_cycle.tidy()
                     if restarts != self._restarts:
@@ -135,11 +173,8 @@ class Agent:
             await asyncio.gather(*map(Endpoint.stop, endpoints))
 
     def _life_cycle(self, driver: Driver) -> LifeCycle | None:
-        if driver.partitioner is None:
-            return None
-        path = self._state_dir / f"instances-{driver.names.family.lower()}.json"
-        instances = Instances(driver.partitioner, path, boot_id=_BOOT_ID.read_text().strip())
-        return LifeCycle(instances, self._view, self._reporter, driver.names)
+        instances = instances_of(driver, self._state_dir)
+        return LifeCycle(instances, self._view, self._reporter, driver.names) if instances else None
 
     async def _wait_for_last_pod(self) -> None:
         """A held lock means that a pod is on its way to us, and the kubelet would fail it if we left now."""

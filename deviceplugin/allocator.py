@@ -1,204 +1,127 @@
-"""Answering `Allocate`, whose request names neither a pod nor a container."""
+"""Answering `Allocate`, and keeping the checkpoint and the pods' annotations in step with the answers."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
 
-from deviceplugin.checkpoint import Checkpoint
+from deviceplugin.checkpoint import Answer, Checkpoint
+from deviceplugin.finder import Finder
+from deviceplugin.progress import UNASSIGNED, AllocationError, Call, Progress, progress_of, refusal
 from deviceplugin.reporter import Reporter
 from deviceplugin.view import NodeView, Snapshot, tenants_of
-from kube.api import ApiError
 from protocol import keys
-from protocol.assignment import decode_segments, encode_for_pod
-from protocol.booking import Holder, asks_for_devices, device_count, holder_loads, read_holders
-from protocol.devices import NOTHING, Amount, Device
-from protocol.errors import InputError
+from protocol.assignment import encode_for_pod
+from protocol.booking import Holder
 from protocol.family import Names
 from protocol.lock import Owner
 from protocol.objects import Pod
+from protocol.resources import device_count
 from vendors.driver import DriverError, Handover, Tenant
 
 log = logging.getLogger(__name__)
 
-_WATCH_LAG_S = 3.0  # How long a "no" may be due to our watch being behind the kubelet's.
-_SETTLE_S = 1.0  # How long the kubelet may take to report a pod that it has rejected.
-_OUTAGE_S = 20.0
-_LOOK_AGAIN_S = 0.05
-
-
-class AllocationError(Exception):
-    """The kubelet fails the pod with this message."""
-
-    def __init__(self, message: str, *, pod: Pod | None = None, patience_s: float = 0.0) -> None:
-        super().__init__(message)
-        self.pod = pod
-        self.patience_s = patience_s
-
-
-class Call(NamedTuple):
-    """What the kubelet asks: so many ids of one resource, for each of some containers."""
-
-    names: Names
-    resource: str
-    counts: Sequence[int]
-    devices: Mapping[str, Device]
-
-
-class _Progress(NamedTuple):
-    """How far one pod has been served by one family."""
-
-    pod: Pod
-    holders: list[Holder]
-    served: int
-    problem: str = ""
-
-    @property
-    def unserved(self) -> list[Holder]:
-        return self.holders[self.served :]
+HandOver = Callable[[Tenant, Sequence[str]], Awaitable[Handover]]
 
 
 class Allocator:
-    """The kubelet admits one pod at a time, and lists no pod that comes after it. So the pod is the one that is
-    listed, bound here and not fully served. The node lock decides if there are several. Nothing is ever guessed.
-    """
-
     def __init__(self, view: NodeView, checkpoint: Checkpoint, reporter: Reporter, families: Sequence[Names]) -> None:
         self._view = view
         self._checkpoint = checkpoint
         self._reporter = reporter
         self._families = families
-        self._refused: set[str] = set()
+        self._finder = Finder(view, checkpoint)
         self._one_at_a_time = asyncio.Lock()
 
-    async def allocate(self, call: Call, hand_over: Callable[[Tenant], Awaitable[Handover]]) -> list[Handover]:
+    async def allocate(self, call: Call, hand_over: HandOver) -> list[Handover]:
         """Serve the admitted pod's next containers. Raises AllocationError."""
-        names, counts = call.names, call.counts
+        family = call.driver.names.family
         async with self._one_at_a_time:
             try:
-                progress = await self._find_patiently(call)
-                tenants = tenants_of(progress.pod, progress.holders)[progress.served :][: len(counts)]
-                try:
-                    handovers = [await hand_over(tenant) for tenant in tenants]
-                except DriverError as error:
-                    raise AllocationError(f"pod {progress.pod.full_name}: {error}", pod=progress.pod) from None
+                progress = await self._finder.find(call)
+                handovers = await self._hand_over(progress, call, hand_over)
             except AllocationError as error:
                 if error.pod:
-                    self._refused.add(error.pod.metadata.uid)
+                    self._finder.refused.add(error.pod.metadata.uid)
                     await self._reporter.report(error.pod, {keys.BIND_PHASE: keys.BindPhase.FAILED})
                 raise
-            pod, served = progress.pod, progress.served + len(counts)
-            recorded = len(self._checkpoint.served(pod.metadata.uid, names.family))
-            self._checkpoint.record(pod, names.family, progress.holders[recorded:served])
-
-            left = {holder.container: holder.grants for holder in progress.holders[served:]}
-            annotations = {names.to_allocate: encode_for_pod(pod, left, family=names.family)}
-            if not any(self._progress(pod, each).unserved for each in self._families):
-                annotations[keys.BIND_PHASE] = keys.BindPhase.SUCCESS
-            await self._reporter.report(pod, annotations)
-            log.info("served pod %s, container %s", pod.full_name, ", ".join(tenant.container for tenant in tenants))
+            pod, served = progress.pod, progress.served + len(handovers)
+            if not (uid := pod.metadata.uid):
+                log.warning("served a pod that the API server does not know, by the kubelet's ids")
+            elif not progress.is_repeat:
+                container = next(
+                    (c for c, _ in pod.containers() if c.name == progress.holders[served - 1].container), None
+                )
+                owed = [
+                    r for r in call.driver.sockets if container and r != call.resource and device_count(container, r)
+                ]
+                answers = [Answer(tokens, reply, owed) for tokens, reply in zip(call.tokens, handovers, strict=True)]
+                recorded = len(self._checkpoint.served(uid, family))
+                self._checkpoint.record(pod, family, progress.holders[recorded:served], answers)
+                await self._report(progress, served, call.driver.names, handovers[-1])
+            elif call.resource in progress.owed:
+                self._checkpoint.settle(uid, family, call.resource)
+                await self._report(progress, served, call.driver.names, handovers[-1])
             return handovers
 
-    async def _find_patiently(self, call: Call) -> _Progress:
-        started = time.monotonic()
-        while True:
-            waited_s = time.monotonic() - started
+    async def foresee(self, call: Call) -> list[Holder]:
+        """The containers that `allocate` would serve from their assignment; none if there are none."""
+        async with self._one_at_a_time:
             try:
-                snapshot = await self._view.snapshot()
-                live = {pod.metadata.uid for pod in snapshot.pods}
-                self._checkpoint.keep_only(live.__contains__)
-                self._refused &= live
-                everyone = [self._progress(pod, call.names) for pod in snapshot.pods]
-                progress = await self._identify(everyone, snapshot, waited_s)
-                _check(progress, everyone, call)
-                return progress
-            except AllocationError as error:
-                if waited_s >= error.patience_s:
-                    raise
-            except ApiError as error:
-                if waited_s >= _OUTAGE_S:
-                    raise AllocationError(f"cannot tell which pod is being admitted: {error}") from None
-            await asyncio.sleep(_LOOK_AGAIN_S + waited_s / 4)
+                return (await self._finder.find(call, is_real=False)).unserved[: len(call.tokens)]
+            except AllocationError:
+                return []
 
-    async def _identify(self, everyone: list[_Progress], snapshot: Snapshot, waited_s: float) -> _Progress:
-        listed = snapshot.at_kubelet
-        candidates = {
-            Owner.of(each.pod): each
-            for each in everyone
-            if (each.unserved or each.problem) and self._awaits_admission(each.pod)
-            if listed is None or Owner.of(each.pod) in listed
-        }
-        if len(candidates) == 1:
-            return next(iter(candidates.values()))
-        if not candidates:
-            raise AllocationError(f"no binding pod found on node {self._view.name}", patience_s=_WATCH_LAG_S)
-        if (listed is None or waited_s >= _SETTLE_S) and (owner := await self._view.lock_owner()) in candidates:
-            return candidates[owner]
-        raise AllocationError(
-            f"cannot tell which of the pods {', '.join(sorted(map(str, candidates)))} is being admitted, "
-            "because the node lock names none of them; create the pod again",
-            patience_s=_WATCH_LAG_S,
-        )
+    async def tidy(self) -> None:
+        """Drops the entries of pods that are gone, and makes those that are missing. Raises ApiError."""
+        live, known = self._view.live_pods, set(self._checkpoint.uids())
+        unknown = (p for uid, p in live.items() if uid not in known and keys.ASSIGNED_NODE in p.metadata.annotations)
+        is_missing = any(self._progress(pod, names).served for pod in unknown for names in self._families)
+        if not self._view.knows_its_pods or not (is_missing or any(uid not in live for uid in known)):
+            return
+        snapshot = await self._view.snapshot()
+        async with self._one_at_a_time:
+            gone = known - {pod.metadata.uid for pod in snapshot.pods}  # Not those served since the snapshot.
+            self._checkpoint.keep_only(lambda uid: uid not in gone)
+            for pod in snapshot.pods:
+                for names in self._families:
+                    self._rebuild(pod, names, snapshot)
 
-    def _awaits_admission(self, pod: Pod) -> bool:
-        failed = pod.metadata.annotations.get(keys.BIND_PHASE) == keys.BindPhase.FAILED
-        return not failed and not pod.started and pod.metadata.uid not in self._refused
-
-    def _progress(self, pod: Pod, names: Names) -> _Progress:
-        annotations = pod.metadata.annotations
-        recorded = self._checkpoint.served(pod.metadata.uid, names.family)
-        asking = sum(asks_for_devices(container, names) for container, _ in pod.containers())
-        if len(recorded) >= asking:
-            return _Progress(pod, recorded, len(recorded))
+    async def _hand_over(self, progress: Progress, call: Call, hand_over: HandOver) -> list[Handover]:
+        pod = progress.pod
+        tenants = tenants_of(pod, progress.holders)[progress.served :]
+        earlier = self._checkpoint.answers(pod.metadata.uid, call.driver.names.family)[progress.served :]
+        stored = dict(enumerate(each.reply for each in earlier))
         try:
-            holders = read_holders(pod, names)
-            left = len(decode_segments(annotations[names.to_allocate])) if names.to_allocate in annotations else None
-        except InputError as error:
-            return _Progress(pod, recorded, len(recorded), f"its assignment is corrupt: {error}")
-        if not holders or annotations.get(keys.ASSIGNED_NODE) != self._view.name:
-            problem = "no card of this node was assigned to it; it must pass the webhook and our scheduler"
-            return _Progress(pod, recorded, len(recorded), problem)
-        # The annotation covers what another plugin served, or what a lost checkpoint held.
-        served = len(holders) if pod.started else max(len(recorded), 0 if left is None else len(holders) - left)
-        return _Progress(pod, recorded + holders[len(recorded) :], served)
+            return [stored.get(n) or await hand_over(tenants[n], tokens) for n, tokens in enumerate(call.tokens)]
+        except DriverError as error:
+            raise refusal(pod, str(error)) from None
 
+    async def _report(self, progress: Progress, served: int, names: Names, last: Handover) -> None:
+        pod, holders = progress.pod, progress.holders
+        now = self._progress(pod, names)
+        if now.owed or now.problem == UNASSIGNED:
+            return
+        left = {holder.container: holder.grants for holder in holders[served:]}
+        annotations = {names.to_allocate: encode_for_pod(pod, left, family=names.family)}
+        if names.allocated not in pod.metadata.annotations:  # So that the scheduler counts what it did not place.
+            given = encode_for_pod(pod, {holder.container: holder.grants for holder in holders}, family=names.family)
+            annotations |= {names.allocated: given, keys.ASSIGNED_NODE: self._view.name}
+        if not any((each := self._progress(pod, family)).unserved or each.owed for family in self._families):
+            annotations[keys.BIND_PHASE] = keys.BindPhase.SUCCESS
+        await self._reporter.report(pod, annotations if left else annotations | last.pod_annotations)
+        if not left:
+            await self._reporter.note(last.node_annotations)
+        log.info("served pod %s, container %s", pod.full_name, holders[served - 1].container)
 
-def _check(chosen: _Progress, everyone: list[_Progress], call: Call) -> None:
-    names, resource, counts, devices = call
+    def _rebuild(self, pod: Pod, names: Names, snapshot: Snapshot) -> None:
+        progress = self._progress(pod, names)
+        if holders := progress.holders[len(self._checkpoint.served(pod.metadata.uid, names.family)) : progress.served]:
+            own = {
+                key[1]: ids
+                for key, ids in snapshot.tokens.items()
+                if key[0] == Owner.of(pod) and names.is_served(key[2])
+            }
+            self._checkpoint.record(pod, names.family, holders, [Answer(own.get(e.container, ())) for e in holders])
 
-    def refuse(cause: str, patience_s: float = 0.0) -> AllocationError:
-        return AllocationError(f"pod {chosen.pod.full_name}: {cause}", pod=chosen.pod, patience_s=patience_s)
-
-    if chosen.problem:
-        raise refuse(chosen.problem)
-    parts = {each.name: device_count(each, names.fraction_resource) for each, _ in chosen.pod.containers()}
-    assigned = [
-        parts.get(holder.container, 0) if resource == names.fraction_resource else len(holder.grants)
-        for holder in chosen.unserved[: len(counts)]
-    ]
-    if assigned != list(counts):
-        raise refuse(f"device number not matched: the kubelet asks for {list(counts)}, and {assigned} were assigned")
-
-    # The scheduler may be set to give away the room of init containers that have finished.
-    others = [
-        holder_loads(each.holders, without_init=each.pod.initialized)
-        for each in everyone
-        if each.served and each is not chosen
-    ]
-    for device_id, load in holder_loads(chosen.holders).items():
-        if (device := devices.get(device_id)) is None:
-            raise refuse(f"it was assigned {device_id}, which this node does not have")
-        if device.fault:
-            raise refuse(f"its card {device_id} is unhealthy: {device.fault}")
-        if any(load.mask & other.get(device_id, NOTHING).mask for other in others):
-            raise refuse(f"it would over-commit {device_id}, where another pod's slice is in its place", _WATCH_LAG_S)
-        for other in others:
-            load = load.plus(other.get(device_id, NOTHING))
-        if not load.within(device.kind.capacity):
-            cause = f"it would over-commit {device_id}, to {_describe(load)} of {_describe(device.kind.capacity)}"
-            raise refuse(cause, _WATCH_LAG_S)
-
-
-def _describe(amount: Amount) -> str:
-    return f"{amount.memory_mib} MiB, {amount.cores} cores and {amount.slots} slots"
+    def _progress(self, pod: Pod, names: Names) -> Progress:
+        return progress_of(pod, names, self._checkpoint, self._view.name)

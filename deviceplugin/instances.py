@@ -14,9 +14,11 @@ from protocol.objects import Pod
 from protocol.partitions import Partition, State
 from protocol.text import decode_json
 from vendors.atomic import replace_file
-from vendors.driver import DriverError, Partitioner
+from vendors.driver import Driver, DriverError, OccupiedError, Partitioner, Tenant
 
 log = logging.getLogger(__name__)
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Claim(msgspec.Struct):
@@ -38,10 +40,6 @@ class _File(msgspec.Struct):
     claims: list[Claim]
 
 
-class OccupiedError(DriverError):
-    """Another instance is in the way, and may yet go."""
-
-
 class Instances:
     """A claim is on disk before its instance is made, and until that is gone. So after a crash at any point, an
     instance is ours exactly if it has a claim from this boot. No other is ever destroyed.
@@ -58,6 +56,9 @@ class Instances:
 
     def claims(self) -> list[Claim]:
         return list(self._claims.values())
+
+    def plan(self, tenant: Tenant) -> Sequence[Partition]:
+        return tenant.partitions or self._partitioner.plan(tenant)
 
     def fixed(self, device_id: str) -> Partition | None:
         return self._partitioner.fixed(device_id)
@@ -202,3 +203,8 @@ class Instances:
             replace_file(self._path, msgspec.json.encode(_File(1, self.claims())), durable=True)
         except OSError as error:
             raise DriverError(f"cannot write {self._path}: {error.strerror}; check the disk of --state-dir") from None
+
+
+def instances_of(driver: Driver, state_dir: Path) -> Instances | None:
+    path = state_dir / f"instances-{driver.names.family.lower()}.json"
+    return Instances(driver.partitioner, path, boot_id=_BOOT_ID.read_text().strip()) if driver.partitioner else None

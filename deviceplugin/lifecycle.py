@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
-from deviceplugin.instances import Instances, OccupiedError
+from deviceplugin.instances import Instances
 from deviceplugin.reporter import Reporter
 from deviceplugin.view import NodeView
 from kube.api import ApiError
 from protocol.family import Names
 from protocol.objects import Pod
 from protocol.partitions import Partition, State, decode_partitions, encode_partitions
-from vendors.driver import Tenant
+from vendors.driver import OccupiedError, Tenant
 
 _MAKE_WAY_S = 10.0
 _LOOK_AGAIN_S = 0.25
@@ -29,7 +29,7 @@ class LifeCycle:
 
     async def provide(self, tenant: Tenant, tokens: Collection[str]) -> Tenant:
         """Raises DriverError."""
-        pod, wanted = tenant.pod, tenant.partitions
+        pod, wanted = tenant.pod, self._instances.plan(tenant)
         if not wanted and not self._instances.claims():
             return tenant
         await self._show(pod, [each.in_state(State.PROCESSING) for each in wanted])
@@ -77,7 +77,7 @@ class LifeCycle:
         made = {c.partition.place: c.partition for c in self._instances.claims() if c.uid == pod.metadata.uid}
         news = {(each.container_index, each.device_index): each for each in changed}
         shown = []
-        for each in decode_partitions(pod.metadata.annotations[self._names.partitions]):
+        for each in decode_partitions(pod.metadata.annotations.get(self._names.partitions)) or changed:
             instance = made.get(each.place) or self._instances.fixed(each.device_id)
             known = each.made_as(instance) if instance and instance.uuid else each
             shown.append(news.get((each.container_index, each.device_index), known))

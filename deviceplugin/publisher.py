@@ -1,4 +1,4 @@
-"""The node's annotations for devices, instances, foreign memory and the handshake. They are written only when wrong."""
+"""The node's annotations of one family, and its answer to the handshake. They are written only when wrong."""
 
 import asyncio
 import logging
@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from deviceplugin.foreign import worth_reporting
+from deviceplugin.settings import AgentSettings
 from deviceplugin.view import NodeView
 from kube.api import Api, ApiError
 from kube.waiting import wait_for_change
@@ -14,8 +15,9 @@ from protocol.devices import Device
 from protocol.family import Names
 from protocol.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.partitions import Partition, encode_existing
-from protocol.register import encode_register
-from protocol.reports import encode_foreign
+from protocol.register import encode_register, encode_text_register
+from protocol.reports import encode_links, encode_memory
+from protocol.topology import Topology, encode_topology
 
 log = logging.getLogger(__name__)
 
@@ -25,19 +27,26 @@ _SPACING_S = 0.2  # Lets the watch show our write, and keeps a fight with a seco
 
 
 class Publisher:
-    def __init__(self, api: Api, view: NodeView, names: Names, devices: Sequence[Device]) -> None:
+    def __init__(self, api: Api, view: NodeView, names: Names, settings: AgentSettings) -> None:
         self._api = api
         self._view = view
         self._names = names
-        self._register = encode_register(devices)
+        self._settings = settings
+        self._hardware: dict[str, str | None] = {}
         self._foreign_mib: Mapping[str, int] = {}
         self._next_foreign_report = 0.0
         self._instances: Sequence[Partition] = ()
         self._changed = asyncio.Event()
         view.node_changed.append(self._changed)
 
-    def set_devices(self, devices: Sequence[Device]) -> None:
-        self._register = encode_register(devices)
+    def set_devices(self, devices: Sequence[Device], topology: Topology) -> None:
+        is_text = self._settings.text_register and not any(each.kind.resources for each in devices)
+        has_scores = self._settings.link_scores and any(map(any, topology.shape.strengths))
+        self._hardware = {
+            self._names.register: (encode_text_register if is_text else encode_register)(devices),
+            self._names.topology: encode_topology(topology) if topology.shape.dimensions else None,
+            self._names.link_scores: encode_links(topology.links) if has_scores else None,
+        }
         self._changed.set()
 
     def set_instances(self, instances: Sequence[Partition]) -> None:
@@ -79,11 +88,10 @@ class Publisher:
         return answered and all(annotations.get(key) == value for key, value in self._facts().items())
 
     def _facts(self) -> dict[str, str | None]:
-        foreign = encode_foreign(self._foreign_mib) if self._foreign_mib else None
-        facts = {self._names.register: self._register, self._names.foreign_memory: foreign}
-        if self._names.existing_partitions:
-            facts[self._names.existing_partitions] = encode_existing(self._instances) if self._instances else None
-        return facts
+        foreign = encode_memory(self._foreign_mib) if self._foreign_mib else None
+        existing = encode_existing(self._instances) if self._instances else None
+        facts = {**self._hardware, self._names.foreign_memory: foreign, self._names.existing_partitions: existing}
+        return {key: value for key, value in facts.items() if key}
 
     async def _write(self, state: Handshake) -> None:
         handshake = encode_handshake(state, datetime.now(UTC))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from deviceplugin.view import NodeView
@@ -13,7 +14,6 @@ from protocol.objects import Pod
 
 log = logging.getLogger(__name__)
 
-_LONGEST_LABEL = 63
 _RETRY_S = 1.0
 
 
@@ -29,6 +29,7 @@ class Reporter:
         self._api = api
         self._view = view
         self._unsent: dict[str, _Report] = {}
+        self._notes: dict[str, str | None] = {}
         self._sending = asyncio.Lock()
 
     async def report(self, pod: Pod, annotations: dict[str, str]) -> None:
@@ -36,6 +37,12 @@ class Reporter:
         earlier = self._unsent.get(pod.metadata.uid)
         self._unsent[pod.metadata.uid] = _Report(pod, (earlier.annotations if earlier else {}) | annotations)
         await self._flush()
+
+    async def note(self, annotations: Mapping[str, str | None]) -> None:
+        """On the node, after the reports so far. None removes a key."""
+        if annotations:
+            self._notes |= annotations
+            await self._flush()
 
     async def run(self) -> None:
         while True:
@@ -53,11 +60,17 @@ class Reporter:
                         return
                 if self._unsent[uid] is report:
                     del self._unsent[uid]
+            if notes := dict(self._notes):
+                try:
+                    await self._api.annotate_node(self._view.name, notes)
+                    self._notes = dict(self._notes.items() - notes.items())
+                except ApiError as error:
+                    log.warning("cannot annotate node %s: %s", self._view.name, error)
 
     async def _send(self, pod: Pod, annotations: dict[str, str]) -> None:
         name = self._view.name
         # A Binding cannot carry the label by which HAMi's tools find a node's pods.
-        labels = {keys.ASSIGNED_NODE: name} if len(name) <= _LONGEST_LABEL else None
+        labels = {keys.ASSIGNED_NODE: name} if len(name) <= keys.LONGEST_LABEL else None
         try:
             await self._api.annotate_pod(pod, annotations, labels=labels)
         except ApiError as error:

@@ -62,6 +62,7 @@ GET_PREFERRED = Method(_PLUGIN, "GetPreferredAllocation", pb.PreferredAllocation
 ALLOCATE = Method(_PLUGIN, "Allocate", pb.AllocateRequest, pb.AllocateResponse)
 PRE_START = Method(_PLUGIN, "PreStartContainer", pb.DeviceIds, pb.Empty)
 LIST_POD_RESOURCES = Method("v1.PodResourcesLister", "List", pb.Empty, pb.ListPodResourcesResponse)
+GET_ALLOCATABLE = Method("v1.PodResourcesLister", "GetAllocatableResources", pb.Empty, pb.AllocatableResourcesResponse)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,25 @@
 """The five calls of the kubelet's DevicePlugin service, for one resource of one driver."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
 import grpc
 
 from deviceplugin import kubelet_pb2 as pb
 from deviceplugin import rpc
-from deviceplugin.allocator import AllocationError, Allocator, Call
+from deviceplugin.alignment import misalignment, preferred_tokens
+from deviceplugin.allocator import Allocator
 from deviceplugin.lifecycle import LifeCycle
+from deviceplugin.progress import AllocationError, Call
+from deviceplugin.settings import AgentSettings
+from kube.events import EventWriter
+from protocol import keys
 from protocol.devices import Device
+from protocol.errors import InputError, quoted
+from protocol.policy import Affinity, read_affinity
 from vendors.driver import Driver, DriverError, Handover, Tenant
 
 log = logging.getLogger(__name__)
@@ -26,10 +35,17 @@ class PluginService:
         allocator: Allocator,
         life_cycle: LifeCycle | None,
         devices: Sequence[Device],
+        settings: AgentSettings,
+        events: EventWriter,
     ) -> None:
         self.options = pb.DevicePluginOptions(
-            pre_start_required=bool(driver.partitioner and driver.partitioner.is_wanted)
+            pre_start_required=bool(driver.partitioner and driver.partitioner.is_wanted),
+            get_preferred_allocation_available=settings.numa_topology
+            or settings.preferred_allocation
+            or driver.chooses_tokens,
         )
+        self._settings = settings
+        self._events = events
         self._life_cycle = life_cycle
         self.resource = resource
         self.devices = devices
@@ -62,39 +78,55 @@ class PluginService:
         stream: asyncio.Queue[Sequence[Device] | None] = asyncio.Queue()
         stream.put_nowait(self.devices)
         self._streams.add(stream)
-        by_parts = self.resource == self._driver.names.fraction_resource
         try:
             while (devices := await stream.get()) is not None:
-                yield pb.ListAndWatchResponse(
-                    devices=[
-                        pb.Device(id=f"{device.id}-{slot}", health=rpc.HEALTHY if device.healthy else rpc.UNHEALTHY)
-                        for device in devices
-                        for slot in range(device.kind.parts if by_parts else device.kind.capacity.slots)
-                    ]
-                )
+                yield pb.ListAndWatchResponse(devices=itertools.starmap(self._listed, self._owners(devices).items()))
         finally:
             self._streams.discard(stream)
 
     async def _get_preferred(
         self, request: pb.PreferredAllocationRequest, context: rpc.Context
     ) -> pb.PreferredAllocationResponse:
-        """One token is as good as another."""
+        """It fails the pod only where the driver chooses, and finds no set that its policy allows."""
+        asked, owners = request.container_requests, self._owners(self.devices)
+        call = self._call([[""] * min(each.allocation_size, len(owners)) for each in asked])
+        holders = await self._allocator.foresee(call) if self.options.get_preferred_allocation_available else []
+        if not holders and self._driver.chooses_tokens:
+            return await self._choose(request, context)
+        chosen = [[call.devices[grant.device_id] for grant in holder.grants] for holder in holders] or [[]] * len(asked)
         choices = [
-            list(dict.fromkeys([*each.must_include_ids, *each.available_ids]))[: max(each.allocation_size, 0)]
-            for each in request.container_requests
+            preferred_tokens(devices, each.available_ids, each.must_include_ids, each.allocation_size, owners)
+            for each, devices in zip(asked, chosen, strict=False)
         ]
         return pb.PreferredAllocationResponse(container_responses=[pb.DeviceIds(ids=ids) for ids in choices])
 
-    async def _allocate(self, request: pb.AllocateRequest, context: rpc.Context) -> pb.AllocateResponse:
-        counts = [len(container.ids) for container in request.container_requests]
-        if not counts or not all(counts):
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request names no device ids")
-        call = Call(self._driver.names, self.resource, counts, {device.id: device for device in self.devices})
-        tokens = iter(container.ids for container in request.container_requests)
+    async def _choose(
+        self, request: pb.PreferredAllocationRequest, context: rpc.Context
+    ) -> pb.PreferredAllocationResponse:
+        try:
+            choices = [
+                await asyncio.to_thread(
+                    self._driver.choose_tokens, e.available_ids, e.must_include_ids, e.allocation_size
+                )
+                for e in request.container_requests
+            ]
+        except DriverError as error:
+            log.warning("refused GetPreferredAllocation: %s", error)
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        return pb.PreferredAllocationResponse(container_responses=[pb.DeviceIds(ids=ids) for ids in choices])
 
-        async def hand_over(tenant: Tenant) -> Handover:
+    async def _allocate(self, request: pb.AllocateRequest, context: rpc.Context) -> pb.AllocateResponse:
+        call = self._call([list(container.ids) for container in request.container_requests])
+        if not call.tokens or not all(call.tokens):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request names no device ids")
+        if self._driver.has_real_tokens and (unknown := set().union(*call.tokens) - self._owners(self.devices).keys()):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"unknown device id {quoted(min(unknown))}")
+
+        async def hand_over(tenant: Tenant, tokens: Sequence[str]) -> Handover:
+            if self._settings.numa_topology:
+                self._check_alignment(tenant, [call.devices[grant.device_id] for grant in tenant.grants], tokens)
             if self._life_cycle:
-                tenant = await self._life_cycle.provide(tenant, list(next(tokens)))
+                tenant = await self._life_cycle.provide(tenant, tokens)
             return self._driver.hand_over(tenant)
 
         try:
@@ -112,6 +144,30 @@ class PluginService:
             log.warning("refused PreStartContainer: %s", error)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return pb.Empty()
+
+    def _call(self, tokens: Sequence[Sequence[str]]) -> Call:
+        return Call(self._driver, self.resource, tokens, {device.id: device for device in self.devices})
+
+    def _owners(self, devices: Sequence[Device]) -> dict[str, Device]:
+        return {token: device for device in devices for token in self._driver.tokens(self.resource, device)}
+
+    def _listed(self, token: str, device: Device) -> pb.Device:
+        topology = pb.TopologyInfo(nodes=[pb.NumaNode(id=device.numa)]) if self._settings.numa_topology else None
+        return pb.Device(id=token, health=rpc.HEALTHY if device.healthy else rpc.UNHEALTHY, topology=topology)
+
+    def _check_alignment(self, tenant: Tenant, chosen: Sequence[Device], tokens: Sequence[str]) -> None:
+        """Raises DriverError."""
+        if not (problem := misalignment(chosen, tokens, self._owners(self.devices))):
+            return
+        alignment = self._settings.numa_alignment
+        with suppress(InputError):
+            alignment = read_affinity(tenant.pod.metadata.annotations, keys.NUMA_ALIGNMENT, alignment)
+        if alignment is Affinity.REQUIRED:
+            raise DriverError(f"NUMA alignment is required, but {problem}; create the pod again, or only prefer it")
+        if alignment is Affinity.PREFERRED:
+            self._events.emit(
+                tenant.pod.metadata, "NumaMisaligned", f"container {tenant.container}: {problem}", warning=True
+            )
 
 
 def _reply(handover: Handover) -> pb.ContainerAllocateResponse:

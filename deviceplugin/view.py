@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from protocol.errors import InputError
 from protocol.family import Names
 from protocol.lock import Owner, owner_of
 from protocol.objects import Node, Pod
+from protocol.reports import Associated
 from vendors.driver import Occupancy, Tenant
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Snapshot(NamedTuple):
     """Bound here, and not finished."""
     at_kubelet: set[Owner] | None
     """What the kubelet has admitted or is admitting; None if it will not say."""
+    tokens: Mapping[tuple[Owner, str, str], Sequence[str]]
+    """The ids that it has given out, by pod, container and resource."""
 
 
 class _PodList(msgspec.Struct):
@@ -65,6 +69,10 @@ class NodeView:
     def node(self) -> Node | None:
         return next(iter(self._nodes.items.values()), None)
 
+    @property
+    def live_pods(self) -> dict[str, Pod]:
+        return {uid: pod for uid, pod in self._pods.items.items() if not pod.finished}
+
     def loads_by_pod(self, names: Names) -> dict[str, Mapping[str, Amount]]:
         loads: dict[str, Mapping[str, Amount]] = {}
         for uid, pod in self._pods.items.items():
@@ -73,7 +81,7 @@ class NodeView:
         return loads
 
     def occupancy(self, names: Names) -> Occupancy:
-        live = {uid: pod for uid, pod in self._pods.items.items() if not pod.finished}
+        live = self.live_pods
         tenants = []
         for pod in live.values():
             with suppress(InputError):
@@ -97,28 +105,60 @@ class NodeView:
 
     async def snapshot(self) -> Snapshot:
         """Has every pod that the kubelet knows, even if our watch is behind the kubelet's. Raises ApiError."""
-        at_kubelet = await self._ask_kubelet()
+        listing = await self._ask_kubelet(rpc.LIST_POD_RESOURCES)
+        at_kubelet = {Owner(pod.namespace, pod.name) for pod in listing.pod_resources} if listing else None
+        if at_kubelet is None:
+            socket = self._kubelet.pod_resources_socket
+            log.warning("the kubelet does not list its pods at %s, so only the node lock identifies them", socket)
         if at_kubelet is None or not self.knows_its_pods:
             pods = (await self._api.get("/api/v1/pods", _PodList, query={"fieldSelector": self._on_this_node})).items
         else:
             pods = list(self._pods.items.values())
             missing = at_kubelet - {Owner.of(pod) for pod in pods}
             pods += filter(None, [await self._api.find(pod_path(*owner), Pod) for owner in missing])
-        return Snapshot([pod for pod in pods if pod.spec.node_name == self.name and not pod.finished], at_kubelet)
+        here = [pod for pod in pods if pod.spec.node_name == self.name and not pod.finished]
+        return Snapshot(here, at_kubelet, _tokens(listing) if listing else {})
 
-    async def _ask_kubelet(self) -> set[Owner] | None:
-        socket = self._kubelet.pod_resources_socket
+    async def given_tokens(self) -> Mapping[tuple[Owner, str, str], Sequence[str]] | None:
+        """By pod, container and resource. None if the kubelet will not say."""
+        return _tokens(listing) if (listing := await self._ask_kubelet(rpc.LIST_POD_RESOURCES)) else None
+
+    async def free_devices(self, resources: Collection[str]) -> Associated | None:
+        """Of those resources, the devices that name a NUMA node. None if the kubelet will not say."""
+        if (allocatable := await self._ask_kubelet(rpc.GET_ALLOCATABLE)) is None:
+            return None
+        placed = [each for each in allocatable.devices if each.resource_name in resources and each.topology.nodes]
+        if not placed:
+            return {}
+        if (given := await self.given_tokens()) is None:
+            return None
+        taken = {(resource, token) for (*_, resource), tokens in given.items() for token in tokens}
+        free: dict[str, Counter[str]] = {}
+        for each in placed:
+            count = sum((each.resource_name, token) not in taken for token in each.device_ids)
+            free.setdefault(each.resource_name, Counter()).update({str(node.id): count for node in each.topology.nodes})
+        return free
+
+    async def _ask_kubelet(self, method: rpc.Method[pb.Empty, rpc.Out]) -> rpc.Out | None:
         for _ in range(_RATE_LIMIT_TRIES):
             try:
-                answer = await rpc.LIST_POD_RESOURCES.call(socket, pb.Empty(), timeout_s=5)
-                return {Owner(pod.namespace, pod.name) for pod in answer.pod_resources}
+                return await method.call(self._kubelet.pod_resources_socket, pb.Empty(), timeout_s=5)
             except grpc.aio.AioRpcError as error:
                 if error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
                     break
             await asyncio.sleep(_RATE_LIMIT_PAUSE_S)
-        log.warning("the kubelet does not list its pods at %s, so only the node lock identifies them", socket)
         return None
 
     def _announce(self) -> None:
         for event in self.node_changed:
             event.set()
+
+
+def _tokens(listing: pb.ListPodResourcesResponse) -> dict[tuple[Owner, str, str], list[str]]:
+    tokens: dict[tuple[Owner, str, str], list[str]] = {}
+    for pod in listing.pod_resources:
+        for container in pod.containers:
+            for each in container.devices:
+                key = Owner(pod.namespace, pod.name), container.name, each.resource_name
+                tokens.setdefault(key, []).extend(each.device_ids)
+    return tokens

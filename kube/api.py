@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -14,7 +14,7 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 from kubernetes.aio.config.config_exception import ConfigException
 from kubernetes.aio.config.incluster_config import load_incluster_config
-from kubernetes.aio.config.kube_config import load_kube_config
+from kubernetes.aio.config.kube_config import list_kube_config_contexts, load_kube_config
 
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
@@ -108,6 +108,10 @@ class Api:
     async def create(self, path: str, body: object) -> None:
         await self._call("POST", path, msgspec.Raw, body=body)
 
+    async def try_create(self, path: str, body: object, record: type[T]) -> T:
+        """What would be stored, after admission."""
+        return await self._call("POST", path, record, body=body, query={"dryRun": "All"})
+
     async def delete(self, path: str, options: object) -> None:
         await self._call("DELETE", path, msgspec.Raw, body=options)
 
@@ -177,6 +181,14 @@ class Api:
 
 def _metadata(**fields: object) -> dict[str, object]:
     return {"metadata": {name: value for name, value in fields.items() if value}}
+
+
+def default_namespace(kubeconfig: str | None) -> str:
+    """That of the current context, as for kubectl. Raises InputError."""
+    if paths := _find_kubeconfig(kubeconfig):
+        with suppress(Exception):  # Connecting says what is wrong with the file.
+            return str(list_kube_config_contexts(paths)[1]["context"]["namespace"])
+    return "default"
 
 
 def _find_kubeconfig(given: str | None) -> str | None:

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
-from contextlib import suppress
+from collections import OrderedDict, deque
 from datetime import UTC, datetime
 
 from kube.api import Api, ApiError, namespaced_path
@@ -16,30 +15,47 @@ _BACKLOG = 2000
 _REMEMBERED = 10_000
 _REPEAT_AFTER_S = 600.0
 _LONGEST_MESSAGE = 1024
+_QUIET_S, _BUSY_SPACING_S = 0.05, 0.15
+
+_Event = tuple[Metadata, str, str, bool]
 
 
 class EventWriter:
-    """An event is dropped if it repeats a recent one, or if the backlog is full."""
+    """An event is dropped if it repeats a recent one, or if the backlog is full.
+
+    While they keep coming, only five a second are written, which leaves the API server to the binds. Warnings go first.
+    """
 
     def __init__(self, api: Api, *, component: str) -> None:
         self._api = api
         self._component = component
-        self._backlog: asyncio.Queue[tuple[Metadata, str, str, bool]] = asyncio.Queue(_BACKLOG)
+        self._backlog: tuple[deque[_Event], deque[_Event]] = deque(maxlen=_BACKLOG), deque(maxlen=_BACKLOG)
+        self._last_emitted = 0.0
+        self._news = asyncio.Event()
         self._recent: OrderedDict[int, float] = OrderedDict()
 
     def emit(self, pod: Metadata, reason: str, message: str, *, warning: bool = False) -> None:
         key, now = hash((pod.uid, reason, message)), time.monotonic()
         if key in self._recent and now - self._recent[key] < _REPEAT_AFTER_S:
             return
-        self._recent[key] = now
+        self._recent[key] = self._last_emitted = now
         if len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
-        with suppress(asyncio.QueueFull):
-            self._backlog.put_nowait((pod, reason, message[:_LONGEST_MESSAGE], warning))
+        self._backlog[warning].append(
+            (Metadata(pod.name, pod.namespace, pod.uid), reason, message[:_LONGEST_MESSAGE], warning)
+        )
+        self._news.set()
 
     async def run(self) -> None:
         while True:
-            pod, reason, message, warning = await self._backlog.get()
+            while not any(self._backlog):
+                self._news.clear()
+                await self._news.wait()
+            if time.monotonic() - self._last_emitted < _QUIET_S:
+                await asyncio.sleep(_QUIET_S)
+            if time.monotonic() - self._last_emitted < _QUIET_S:
+                await asyncio.sleep(_BUSY_SPACING_S)
+            pod, reason, message, warning = (self._backlog[True] or self._backlog[False]).popleft()
             now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
             event = {
                 "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{time.time_ns():x}"},

@@ -23,15 +23,15 @@ _SERVED_GRACE_S = 4.0  # A plugin unlocks just after it has served; if it has no
 _FOREIGN_BIND_GRACE_S = 15.0  # Time for another scheduler to follow its lock with a Binding.
 
 
-async def release_lock(api: Api, node: Node, owner: Owner) -> None:
+async def release_lock(api: Api, node: Node, owner: Owner, key: str = keys.NODE_LOCK) -> None:
     """Remove the lock if it names `owner` or nobody. `node` may be out of date."""
     name = node.metadata.name
     fresh = False
     while True:
-        value = node.metadata.annotations.get(keys.NODE_LOCK)
+        value = node.metadata.annotations.get(key)
         if value is not None and (owner_of(value) == owner or "," not in value):
             try:
-                await api.annotate_node(name, {keys.NODE_LOCK: None}, if_version=node.metadata.resource_version)
+                await api.annotate_node(name, {key: None}, if_version=node.metadata.resource_version)
                 return
             except ApiError as error:
                 if error.status != 409:
@@ -47,7 +47,10 @@ class _Lock:
 
     version: str = ""
     value: str | None = None
+    owner: Owner | None = None
     since: float = 0.0
+    unlocks_late: bool = False
+    """Its plugin may remove whatever lock there is, some time after it has reported a pod as served."""
     abandoned_if_unbound: bool = False
     """We or our predecessor took it, so no bind that we do not know of is under way."""
     check_owner_at: float = 0.0
@@ -59,9 +62,11 @@ class NodeLocks:
     """Binds for one node queue in order of arrival, and wake on the node watch.
 
     A lock's age is counted from when this process first saw it, so no two clocks are ever compared.
+    A vendor's own lock holds only a time, so its owner is known only if this process took it.
     """
 
-    def __init__(self, api: Api, *, timeout_s: float) -> None:
+    def __init__(self, api: Api, *, timeout_s: float, key: str = keys.NODE_LOCK) -> None:
+        self.key = key
         self._api = api
         self._timeout_s = timeout_s
         self._locks: dict[str, _Lock] = {}
@@ -70,17 +75,20 @@ class NodeLocks:
     def observe(self, node: Node) -> None:
         lock = self._lock(node.metadata.name)
         lock.version = node.metadata.resource_version
-        value = node.metadata.annotations.get(keys.NODE_LOCK)
+        value = node.metadata.annotations.get(self.key)
         if value != lock.value:
             lock.value, lock.since, lock.check_owner_at = value, time.monotonic(), 0.0
-            lock.abandoned_if_unbound = False
+            lock.abandoned_if_unbound, lock.owner = False, owner_of(value or "")
             self._locked_nodes.add(node.metadata.name)
             lock.changed.set()
+
+    def set_unlocks_late(self, node_name: str, is_so: bool) -> None:
+        self._lock(node_name).unlocks_late = is_so
 
     async def fence_unbound_owners(self) -> None:
         """For a new leader: a Binding that its predecessor may have sent is for a pod that has a lock."""
         for name, lock in list(self._locks.items()):
-            if lock.value and (owner := owner_of(lock.value)):
+            if lock.value and (owner := lock.owner):
                 lock.abandoned_if_unbound = True
                 try:
                     if (pod := await self._api.find(pod_path(*owner), Pod)) and not pod.spec.node_name:
@@ -104,12 +112,10 @@ class NodeLocks:
                         await self._remove_if_abandoned(name, lock)
 
     async def _remove_if_abandoned(self, node_name: str, lock: _Lock) -> None:
-        version, holder = lock.version, owner_of(lock.value or "")
+        version, holder = lock.version, lock.owner
         try:
             if await self._is_abandoned(node_name, lock, holder):
-                self._observe_answer(
-                    await self._api.annotate_node(node_name, {keys.NODE_LOCK: None}, if_version=version)
-                )
+                self._observe_answer(await self._api.annotate_node(node_name, {self.key: None}, if_version=version))
                 log.info("removed the abandoned lock of node %s", node_name)
         except ApiError as error:
             log.debug("cannot sweep the lock of node %s: %s", node_name, error)
@@ -120,13 +126,12 @@ class NodeLocks:
 
     def pod_gave_up(self, node_name: str, full_name: str) -> None:
         """A pod will not start after all. If it has the lock, the next bind need not wait."""
-        if (lock := self._locks.get(node_name)) and lock.value and str(owner_of(lock.value)) == full_name:
+        if (lock := self._locks.get(node_name)) and lock.value and str(lock.owner) == full_name:
             lock.check_owner_at = 0.0
             lock.changed.set()
 
     def holder(self, node_name: str) -> str:
-        value = self._lock(node_name).value
-        return f"pod {owner}" if value and (owner := owner_of(value)) else "an unnamed pod"
+        return f"pod {owner}" if (owner := self._lock(node_name).owner) else "an unnamed pod"
 
     @asynccontextmanager
     async def turn(self, node_name: str) -> AsyncIterator[None]:
@@ -142,7 +147,7 @@ class NodeLocks:
         while True:
             lock.changed.clear()
             value, version = lock.value, lock.version
-            if value is None or (holder := decode_lock(value)) == owner:
+            if value is None or (holder := decode_lock(value) or lock.owner) == owner:
                 return version
             if await self._is_abandoned(node_name, lock, holder):
                 log.info("taking over the lock of node %s from %s", node_name, holder or "an unnamed pod")
@@ -151,9 +156,9 @@ class NodeLocks:
 
     async def take(self, node_name: str, owner: Owner, *, version: str) -> Node | None:
         """Return the locked node, or None if it has changed since `version`."""
-        value = encode_lock(owner, datetime.now(UTC))
+        value = encode_lock(owner if self.key == keys.NODE_LOCK else None, datetime.now(UTC))
         try:
-            node = await self._api.annotate_node(node_name, {keys.NODE_LOCK: value}, if_version=version)
+            node = await self._api.annotate_node(node_name, {self.key: value}, if_version=version)
         except ApiError as error:
             if error.status != 409:
                 raise
@@ -161,7 +166,7 @@ class NodeLocks:
             return None
         self._observe_answer(node)
         if (lock := self._lock(node_name)).value == value:
-            lock.abandoned_if_unbound = True
+            lock.abandoned_if_unbound, lock.owner = True, owner
             lock.check_owner_at = time.monotonic() + _OWNER_CHECK_INTERVAL_S
         return node
 
@@ -178,8 +183,11 @@ class NodeLocks:
                 return False
             pod = await fence(self._api, pod)
         abandoned = pod is None or pod.spec.node_name != node_name or will_not_start(pod)
+        phase = pod and pod.metadata.annotations.get(keys.BIND_PHASE)
+        if pod and lock.unlocks_late and phase == keys.BindPhase.FAILED and not pod.finished:
+            abandoned = age_s >= _SERVED_GRACE_S
         if not abandoned and pod and age_s >= _SERVED_GRACE_S:
-            abandoned = pod.started or pod.metadata.annotations.get(keys.BIND_PHASE) == keys.BindPhase.SUCCESS
+            abandoned = pod.started or (phase == keys.BindPhase.SUCCESS and not lock.unlocks_late)
         if abandoned:
             lock.check_owner_at = 0.0  # Should taking it fail, look again at once.
         return abandoned

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import aclosing
 from typing import Generic, Protocol, TypeVar
 
@@ -21,6 +21,7 @@ UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 _PAGE_SIZE = 500
 _WATCH_S = 120
+_LONGEST_TURN_S = 0.002
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
 
 
@@ -68,19 +69,22 @@ class _Event(msgspec.Struct):
 
 
 class Watcher(Generic[Watched]):
-    def __init__(self, api: Api, path: str, record: type[Watched], sink: Sink[Watched], *, fields: str = "") -> None:
+    def __init__(
+        self, api: Api, path: str, record: type[Watched], sink: Sink[Watched], *, fields: str = "", labels: str = ""
+    ) -> None:
         self.listed = asyncio.Event()
         self.problem = f"the first list of {path} is still being read"
         self._api = api
         self._path = path
         self._sink = sink
-        self._query = {"fieldSelector": fields} if fields else {}
+        self._query = {key: value for key, value in (("fieldSelector", fields), ("labelSelector", labels)) if value}
         self._items = msgspec.json.Decoder(record)
         self._events = msgspec.json.Decoder(_Event)
         self._version = ""
         self._in_step_until: float | None = time.monotonic()
         self._requests: list[asyncio.Event] = []
         self._requested = asyncio.Event()
+        self._pause_at = 0.0
 
     @property
     def behind_s(self) -> float:
@@ -101,12 +105,12 @@ class Watcher(Generic[Watched]):
             self._requested.clear()
             self._version = ""
             async with asyncio.TaskGroup() as tasks:
-                following = tasks.create_task(self._follow(list(self._requests)))
+                following = tasks.create_task(self.follow(list(self._requests)))
                 await self._requested.wait()
                 following.cancel()
 
-    async def _follow(self, requests: list[asyncio.Event]) -> None:
-        """Survives a lost connection, an expired watch and an object that the sink rejects."""
+    async def follow(self, requests: Sequence[asyncio.Event] = ()) -> None:
+        """From the last list on. Survives a lost connection, an expired watch and an object that the sink rejects."""
         delay_s = _FIRST_RETRY_S
         while True:
             try:
@@ -131,17 +135,32 @@ class Watcher(Generic[Watched]):
         """Raises ApiError."""
         unseen = set(self._sink.uids())
         query = {**self._query, "limit": str(_PAGE_SIZE)}
+        page = await self._api.get(self._path, _Page, query=query)
         while True:
-            page = await self._api.get(self._path, _Page, query=query)
-            for raw in page.items or ():
-                item = self._items.decode(raw)
-                unseen.discard(item.metadata.uid)
-                self._put(item)
-            if not page.metadata.next_page:
-                break
-            query["continue"] = page.metadata.next_page
+            token = page.metadata.next_page
+            # The server makes the next page while we read this one.
+            coming = (
+                asyncio.ensure_future(self._api.get(self._path, _Page, query={**query, "continue": token}))
+                if token
+                else None
+            )
+            try:
+                for raw in page.items or ():
+                    item = self._items.decode(raw)
+                    unseen.discard(item.metadata.uid)
+                    self._put(item)
+                    if self._is_pause_due():
+                        await asyncio.sleep(0)
+                if coming is None:
+                    break
+                page = await coming
+            finally:
+                if coming and not coming.cancel() and not coming.cancelled():
+                    coming.exception()  # Or asyncio would log that nobody looked at it.
         for uid in unseen:
             self._sink.drop(uid)
+            if self._is_pause_due():
+                await asyncio.sleep(0)
         self._version = page.metadata.resource_version
         self.problem = ""
         self.listed.set()
@@ -168,6 +187,15 @@ class Watcher(Generic[Watched]):
                 elif event.type == "DELETED":
                     self._sink.drop(item.metadata.uid)
                 self._version = item.metadata.resource_version
+                if self._is_pause_due():
+                    await asyncio.sleep(0)
+
+    def _is_pause_due(self) -> bool:
+        """Thousands of objects in a row must not keep requests waiting."""
+        if (now := time.monotonic()) < self._pause_at:
+            return False
+        self._pause_at = now + _LONGEST_TURN_S
+        return True
 
     def _put(self, item: Watched) -> None:
         try:

@@ -36,7 +36,7 @@ class ControlPlane:
         self.client = self.client_for(token)
         self.kubeconfig = self.kubeconfig_for("admin", token)
 
-    def start(self) -> None:
+    def start(self, *, with_controllers: bool = True) -> None:
         client_url, peer_url = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
         self._start(
             "etcd",
@@ -47,6 +47,8 @@ class ControlPlane:
             listen_peer_urls=peer_url,
         )
         self.start_api_server()
+        if not with_controllers:
+            return
         self._start("kube-scheduler", kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0)
         self._start(
             "kube-controller-manager",

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -19,9 +20,17 @@ from lab.processes import Processes
 from lab.release import Release
 from lab.report import Json, print_report, why_not_running
 from lab.tools import kubernetes_tools
-from vendors.nvidia.family import Nvidia
+from placement.inventory import read_inventory
+from protocol.objects import Node
+from vendors.catalog import all_families
 
-_NODES = (("node-a", "2xA100-40GB"), ("node-b", "2xT4"), ("node-c", "1xA30"), ("node-d", "1xA30@mig"))
+_NODES = (
+    ("node-a", "2xA100-40GB"),
+    ("node-b", "2xT4"),
+    ("node-c", "1xA30"),
+    ("node-d", "1xA30@mig"),
+    ("node-e", "4xMLU290@topology-aware"),
+)
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
 _LONGEST_TEMP_DIR = 40  # Leaves room for the sockets' paths.
@@ -42,7 +51,7 @@ def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
             applied = _apply(plane, manifests or [asset("examples")], console)
             with console.status("Waiting for the pods"):
                 pods = _settled_pods(plane)
-            print_report(console, Nvidia(), plane.client.get("/api/v1/nodes")["items"], pods)
+            print_report(console, all_families(), plane.client.get("/api/v1/nodes")["items"], pods)
             if keep:
                 _stay_up(plane, console)
             if not applied:
@@ -55,16 +64,13 @@ def _start(plane: ControlPlane, console: Console) -> None:
     console.print("Starting etcd and the Kubernetes control plane on loopback")
     plane.start()
     console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
-    release = Release(plane)
+    release = Release(plane, {"scheduler": {"preemption": True, "resizeNamespaces": ["*"]}})
     release.start_nodes(dict(_NODES))
 
     def nodes_are_up() -> bool:
-        names = Nvidia().names
-        return len(_NODES) == sum(
-            names.register in node["metadata"].get("annotations", {})
-            and node["status"]["allocatable"].get(names.count_resource, "0") != "0"
-            for node in plane.client.get("/api/v1/nodes")["items"]
-        )
+        nodes = msgspec.convert(plane.client.get("/api/v1/nodes")["items"], list[Node])
+        inventories = (read_inventory(node, all_families()) for node in nodes)
+        return len(_NODES) == sum(bool(each.devices) and not each.closed for each in inventories)
 
     plane.processes.wait_for("the nodes' cards", nodes_are_up)
     # Only now, so that ties between idle nodes go by name, and no share takes the MIG card from the example for it.

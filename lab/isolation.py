@@ -74,6 +74,7 @@ def isolate_mounts(folder: Path) -> None:
         target.mkdir(exist_ok=True)
         run(["mount", "-t", kind, "-o", options, kind, target])
 
+    _show_two_numa_nodes(folder / "numa")
     for path in ("/run", "/dev/shm"):
         run(["mount", "-t", "tmpfs", "tmpfs", path])
     for path in ("var/lib/kubelet", "var/lib/containerd", "var/lib/cni", "var/log"):
@@ -85,6 +86,17 @@ def isolate_mounts(folder: Path) -> None:
         stand_in.write_text(f"{value}\n")
         run(["mount", "--bind", stand_in, f"/proc/sys/{setting}"])
     run(["mount", "--make-rshared", "/"])
+
+
+def _show_two_numa_nodes(stand_in: Path) -> None:
+    """The kubelet reads only these files. The second node has no CPUs."""
+    for number, distances in enumerate(("10 20", "20 10")):
+        (node := stand_in / f"node{number}").mkdir(parents=True)
+        (node / "meminfo").write_text(f"Node {number} MemTotal: 8388608 kB\n")
+        (node / "distance").write_text(f"{distances}\n")
+    for cpu in Path("/sys/devices/system/cpu").glob("cpu[0-9]*"):
+        (stand_in / "node0" / cpu.name).symlink_to(cpu)
+    run(["mount", "--bind", stand_in, "/sys/devices/system/node"])
 
 
 def _hierarchies() -> list[_Hierarchy]:

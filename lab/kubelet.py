@@ -18,8 +18,8 @@ from deviceplugin import rpc
 from kube.api import Api, ApiError, node_path, pod_path
 from kube.waiting import wait_for_change
 from kube.watch import Mirror, Watcher
-from protocol.booking import device_count
 from protocol.objects import Pod, Role
+from protocol.resources import device_count
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,9 @@ ENV_ANNOTATION = "lab.slicewise.io/env"
 
 _SIZE = {"cpu": "96", "memory": "1Ti", "ephemeral-storage": "1Ti", "pods": "250"}
 _RETRY_S = 0.5
+
+_Held = dict[tuple[str, str], list[str]]
+"""Ids by container and resource."""
 
 
 class _RejectedError(Exception):
@@ -43,9 +46,10 @@ class StandInKubelet:
         self._tasks = asyncio.TaskGroup()
         self._plugins: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._devices: dict[str, dict[str, bool]] = {}
-        self._wants_pre_start: dict[str, bool] = {}
+        self._numa: dict[tuple[str, str], pb.TopologyInfo] = {}
+        self._options: dict[str, pb.DevicePluginOptions] = {}
         self._reported: dict[str, Any] = {}
-        self._admitted: dict[str, tuple[Pod, set[str]]] = {}
+        self._admitted: dict[str, tuple[Pod, _Held]] = {}
         self._verdicts: dict[str, dict[str, Any] | None] = {}
 
     async def run(self) -> None:
@@ -57,7 +61,9 @@ class StandInKubelet:
         async with self._tasks:
             self._servers = [
                 await rpc.start_server(
-                    self._folder.pod_resources_socket, rpc.LIST_POD_RESOURCES.answered_by(self._list)
+                    self._folder.pod_resources_socket,
+                    rpc.LIST_POD_RESOURCES.answered_by(self._list),
+                    rpc.GET_ALLOCATABLE.answered_by(self._list_allocatable),
                 ),
                 await rpc.start_server(self._folder.registration_socket, rpc.REGISTER.answered_by(self._register)),
             ]
@@ -89,7 +95,7 @@ class StandInKubelet:
         if request.version != rpc.API_VERSION:
             await context.abort(grpc.StatusCode.UNKNOWN, f"API version {request.version!r} is not supported")
         options = await rpc.GET_OPTIONS.call(self._folder.plugins / request.endpoint, pb.Empty(), timeout_s=10)
-        self._wants_pre_start[request.resource_name] = options.pre_start_required
+        self._options[request.resource_name] = options
         if earlier := self._plugins.get(request.resource_name):
             earlier[1].cancel()
         follower = self._tasks.create_task(self._follow(request.resource_name, request.endpoint))
@@ -100,6 +106,7 @@ class StandInKubelet:
         with suppress(grpc.aio.AioRpcError):
             async for listing in rpc.LIST_AND_WATCH.stream(self._folder.plugins / endpoint, pb.Empty()):
                 self._devices[resource] = {device.id: device.health == rpc.HEALTHY for device in listing.devices}
+                self._numa |= {(resource, device.id): device.topology for device in listing.devices}
                 self._changed.set()
         self._devices[resource] = dict.fromkeys(self._devices.get(resource, ()), False)
         self._changed.set()
@@ -111,10 +118,29 @@ class StandInKubelet:
                     name=pod.metadata.name,
                     namespace=pod.metadata.namespace,
                     containers=[
-                        pb.ContainerResources(name=c.name) for c, role in pod.containers() if role is not Role.INIT
+                        pb.ContainerResources(
+                            name=c.name,
+                            devices=[
+                                pb.ContainerDevices(resource_name=resource, device_ids=ids)
+                                for (name, resource), ids in held.items()
+                                if name == c.name
+                            ],
+                        )
+                        for c, role in pod.containers()
+                        if role is not Role.INIT
                     ],
                 )
-                for pod, _ in self._admitted.values()
+                for pod, held in self._admitted.values()
+            ]
+        )
+
+    async def _list_allocatable(self, request: pb.Empty, context: rpc.Context) -> pb.AllocatableResourcesResponse:
+        return pb.AllocatableResourcesResponse(
+            devices=[
+                pb.ContainerDevices(resource_name=resource, device_ids=[token], topology=self._numa[resource, token])
+                for resource, health in self._devices.items()
+                for token, healthy in health.items()
+                if healthy
             ]
         )
 
@@ -134,7 +160,7 @@ class StandInKubelet:
         for uid, pod in pods.items():
             path = pod_path(pod.metadata.namespace, pod.metadata.name)
             if pod.started:
-                self._admitted.setdefault(uid, (pod, set()))
+                self._admitted.setdefault(uid, (pod, {}))
             try:
                 if pod.metadata.deletion_timestamp:
                     await self._api.delete(path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
@@ -151,7 +177,7 @@ class StandInKubelet:
     async def _admit(self, pod: Pod) -> dict[str, Any]:
         """One container and one resource per call. Only the pod being admitted, and earlier ones, are listed."""
         uid = pod.metadata.uid
-        held: set[str] = set()
+        held: _Held = {}
         self._admitted[uid] = pod, held
         env: dict[str, dict[str, str]] = {}
         try:
@@ -160,7 +186,8 @@ class StandInKubelet:
                     if count := device_count(container, resource):
                         ids, reply = await self._allocate(resource, count)
                         env.setdefault(container.name, {}).update(reply.envs)
-                        held.update(() if role is Role.INIT else ids)  # Later containers reuse an init container's.
+                        if role is not Role.INIT:  # Later containers reuse an init container's.
+                            held[container.name, resource] = ids
         except _RejectedError as error:
             del self._admitted[uid]
             message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
@@ -172,15 +199,20 @@ class StandInKubelet:
         }
 
     async def _allocate(self, resource: str, count: int) -> tuple[list[str], pb.ContainerAllocateResponse]:
-        taken = set().union(*(held for _, held in self._admitted.values()))
-        ids = [token for token, healthy in self._devices[resource].items() if healthy and token not in taken][:count]
-        if len(ids) < count:
+        given = (ids for _, held in self._admitted.values() for (_, name), ids in held.items() if name == resource)
+        taken = set().union(*given)
+        free = [token for token, healthy in self._devices[resource].items() if healthy and token not in taken]
+        if len(ids := free[:count]) < count:
             raise _RejectedError(f"requested number of devices unavailable for {resource}")
-        request = pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=ids)])
         try:
             socket = self._folder.plugins / self._plugins[resource][0]
+            if self._options[resource].get_preferred_allocation_available:
+                asked = pb.ContainerPreferredAllocationRequest(available_ids=free, allocation_size=count)
+                question = pb.PreferredAllocationRequest(container_requests=[asked])
+                ids = list((await rpc.GET_PREFERRED.call(socket, question, timeout_s=None)).container_responses[0].ids)
+            request = pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=ids)])
             reply = await rpc.ALLOCATE.call(socket, request, timeout_s=None)
-            if self._wants_pre_start[resource]:
+            if self._options[resource].pre_start_required:
                 await rpc.PRE_START.call(socket, pb.DeviceIds(ids=ids), timeout_s=30)
         except grpc.aio.AioRpcError as error:
             raise _RejectedError(f"rpc error: {error.details()}") from None

@@ -123,6 +123,7 @@ def _write_configuration(node: Path, images: Sequence[Path]) -> None:
         "imageGCHighThresholdPercent": 100,
         "makeIPTablesUtilChains": False,
         "resolvConf": "",
+        "topologyManagerPolicy": "best-effort",
         "volumePluginDir": str(node / "flex"),
     }
     (node / "kubelet.json").write_text(json.dumps(kubelet))

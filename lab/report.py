@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from placement.inventory import read_inventory
 from protocol.booking import read_booking, read_holders
 from protocol.devices import NOTHING, Device
-from protocol.family import Family, by_name
+from protocol.family import Families
 from protocol.objects import Node, Pod
-from protocol.register import decode_register
 
 Json = dict[str, Any]
 
@@ -28,26 +28,25 @@ def why_not_running(pod: Json) -> str:
     return message.partition(" no new claims to deallocate")[0].partition(" preemption:")[0]
 
 
-def print_report(console: Console, family: Family, raw_nodes: Sequence[Json], raw_pods: Sequence[Json]) -> None:
-    names = family.names
+def print_report(console: Console, families: Families, raw_nodes: Sequence[Json], raw_pods: Sequence[Json]) -> None:
     cards: dict[str, tuple[str, Device]] = {
         device.id: (node.metadata.name, device)
         for node in msgspec.convert(raw_nodes, list[Node])
-        for device in decode_register(node.metadata.annotations.get(names.register, ""), family=names.family).devices
+        for device in read_inventory(node, families).devices
     }
     used = dict.fromkeys(cards, NOTHING)
     placed = _table("Pod", "Container", "Node", "Card", "MiB", "Cores")
     for pod in msgspec.convert(raw_pods, list[Pod]):
         if not pod.started:
             continue
-        holders = read_holders(pod, names)
+        holders = [holder for family in families.values() for holder in read_holders(pod, family.names)]
         for holder in holders:
             for card_id, cost, profile in holder.grants:
                 card = f"{card_id[:12]} {profile}".rstrip()
                 _add(placed, _shown(pod), holder.container, pod.spec.node_name, card, cost.memory_mib, cost.cores)
         if not holders:
             _add(placed, _shown(pod), "", pod.spec.node_name, "none", "", "")
-        booking = read_booking(pod, by_name(family))
+        booking = read_booking(pod, families)
         used |= {card_id: used[card_id].plus(load) for card_id, load in (booking.loads if booking else {}).items()}
 
     booked = _table("Node", "Card", "Model", "Booked MiB", "Booked cores")

@@ -16,16 +16,20 @@ def refusal_messages(ledger: Ledger, fitter: Fitter, names: Collection[str]) -> 
     equal messages, and cuts the event at 1,024 bytes. So that a pod of many containers cannot stall a large cluster,
     only as many nodes are explained as keep nodes times containers within MAX_EXPLAINED_CLAIMS.
     """
-    causes: dict[tuple[Reason, str], list[tuple[str, Refusal]]] = {}
+    refused: dict[Refusal, list[str]] = {}
     most_nodes = MAX_EXPLAINED_CLAIMS // max(len(fitter.demand.claims), 1)
     with_cards = [name for name in names if name in ledger.nodes]
     unexplained = set(sorted(with_cards, key=ledger.fullness)[most_nodes:]) if len(with_cards) > most_nodes else set()
-    for name, outcome in ledger.place_on_each(fitter, (name for name in names if name not in unexplained)):
-        if isinstance(outcome, Refusal):
-            causes.setdefault((outcome.reason, outcome.detail), []).append((name, outcome))
+    for name, refusal in ledger.verdicts(fitter, (name for name in names if name not in unexplained)):
+        if refusal:
+            refused.setdefault(refusal, []).append(name)
+    causes: dict[tuple[Reason, str], list[Refusal]] = {}
+    for refusal in refused:
+        causes.setdefault((refusal.reason, refusal.detail), []).append(refusal)
     messages = dict.fromkeys(unexplained, f"NodeNotExplained: no room either; the {most_nodes} emptiest are explained")
-    for (reason, _), refused in causes.items():
-        best_name, best = max(refused, key=lambda each: (each[1].nearness, each[0]))
-        message = str(best) if reason is Reason.NODE_UNREGISTERED else f"{best} ({best_name})"
-        messages |= {name: message for name, _ in refused}
+    for (reason, _), alike in causes.items():
+        best = max(alike, key=lambda each: (each.nearness, max(refused[each])))
+        message = str(best) if reason is Reason.NODE_UNREGISTERED else f"{best} ({max(refused[best])})"
+        for refusal in alike:
+            messages |= dict.fromkeys(refused[refusal], message)
     return messages

@@ -2,20 +2,25 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
+from placement.affinity import nearest_first, tightest_first
+from placement.nearby import companions_of, distance_of, leaders_of, sized_request
 from placement.node import NodeState
 from placement.packing import partition_sets
 from placement.policies import card_order
 from placement.quota import Allowance, over_quota
-from placement.sets import Option, best_linked_first, device_sets, groups
+from placement.refusing import fits_share, refuse, shortfall
+from placement.sets import Option, device_sets, groups
 from protocol.booking import least_usage, usage_of, with_grants
-from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Device, Grant, Kind, Offer
+from protocol.devices import NOTHING, Amount, Device, Grant, Kind, Offer
 from protocol.family import Families
 from protocol.objects import Role
-from protocol.policy import CardRule, Policy
+from protocol.policy import Affinity, CardRule, Policy
 from protocol.quota import Account
 from protocol.refusals import Reason, Refusal
-from protocol.requests import Assignment, Demand, Request
+from protocol.requests import Assignment, Demand, PodShape, Request
+from protocol.topology import bits_of
 
 MAX_BACKTRACKS = 256
 MAX_BACKTRACKS_PER_PASS = 2048
@@ -33,8 +38,12 @@ class Fitter:
         self.policy = policy
         self.families = families
         self.account = account
+        self.shape = PodShape.of(demand)
+        self.needs: dict[Request, Any] = {}
+        """For the room table to keep what it works out."""
         self._offers: dict[tuple[Kind, Request], Sequence[Offer] | Refusal] = {}
-        self._card_keys = {flag: card_order(policy, same_numa=flag) for flag in (False, True)}
+        self._first_row: int | None = None
+        self._needs_idle = CardRule.MUTEX in policy.card
         self._backtracks_left = 0
         self._pass_backtracks_left = MAX_BACKTRACKS_PER_PASS
         self._allowances: Sequence[Allowance] = ()
@@ -42,6 +51,29 @@ class Fitter:
     @cached_property
     def least_usage(self) -> Mapping[str, int]:
         return least_usage(self.demand, self.families)
+
+    @cached_property
+    def uses_topology(self) -> bool:
+        return self.policy.affinity is not Affinity.NONE or CardRule.TOPOLOGY in self.policy.card
+
+    @cached_property
+    def compares_nodes(self) -> bool:
+        """Whether `distance` can differ between nodes."""
+        claims = self.demand.claims
+        return self.uses_topology and any(c.request.count > 1 or c.request.follows or c.associated for c in claims)
+
+    def distance(self, node: NodeState, assignment: Assignment) -> int:
+        return distance_of(self.demand, assignment, node, self.policy)
+
+    @property
+    def is_over_quota(self) -> bool:
+        """Wherever it would land, in this pass."""
+        return bool(self._allowances and over_quota(self._allowances, self.least_usage))
+
+    @property
+    def can_backtrack(self) -> bool:
+        """Whether this pass could still give a node all its tries."""
+        return self._pass_backtracks_left >= MAX_BACKTRACKS
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         if (offers := self._offers.get((kind, request))) is None:
@@ -52,7 +84,9 @@ class Fitter:
         """Begin one request's walk over nodes, under these quotas."""
         self._allowances, self._pass_backtracks_left = allowances, MAX_BACKTRACKS_PER_PASS
 
-    def place(self, node: NodeState) -> Assignment | Refusal:
+    def place(self, node: NodeState, first_row: int | None = None) -> Assignment | Refusal:
+        """`first_row` is that of the card which the node policy has picked for the pod's largest request."""
+        self._first_row = first_row
         if self._allowances and (refusal := over_quota(self._allowances, self.least_usage)):
             return refusal
         for claim in self.demand.claims:
@@ -75,22 +109,27 @@ class Fitter:
         if position == len(self.demand.claims):
             usage = usage_of(self.demand, chosen, self.families) if self._allowances else {}
             return over_quota(self._allowances, usage) or chosen
-        _, role, request = self.demand.claims[position]
-        options, nearest_miss = self._options(node, request, running)
+        role, request = self.demand.claims[position].role, sized_request(self.demand, position, node)
+        options, misses = self._options(node, request, running)
         later_refusal = None
         for group in groups(options, request):
             for grants in self._sets(group, request, chosen, node):
-                beside = running if role is Role.INIT else with_grants(running, grants)
+                is_beside = role is not Role.INIT and position + 1 < len(self.demand.claims)
+                beside = with_grants(running, grants) if is_beside else running
                 outcome = self._place_rest((*chosen, grants), node, beside)
                 if not isinstance(outcome, Refusal):
                     return outcome
                 later_refusal = later_refusal or outcome
                 self._backtracks_left -= 1
                 # No later container runs beside an init container, so another choice for one makes no room.
-                is_moot = role is Role.INIT and outcome.reason is not Reason.QUOTA and not grants[0].cost.mask
-                if is_moot or self._backtracks_left <= 0:
+                is_last = all(each.request.family != request.family for each in self.demand.claims[position + 1 :])
+                is_in_no_one_s_way = is_last or (role is Role.INIT and not grants[0].cost.mask)
+                if (is_in_no_one_s_way and outcome.reason is not Reason.QUOTA) or self._backtracks_left <= 0:
                     return later_refusal
-        return later_refusal or self._refuse(position, node, options, nearest_miss)
+        if later_refusal:
+            return later_refusal
+        nearest_miss = self._nearest_miss(node, request, misses)
+        return refuse(self.demand, self.families[request.family], position, request, node, options, nearest_miss)
 
     def _spend_backtrack(self) -> bool:
         self._backtracks_left = max(self._backtracks_left - 1, 0)
@@ -105,30 +144,72 @@ class Fitter:
             served = zip(self.demand.claims, chosen, strict=False)
             of_inits = [grant for claim, grants in served if claim.role is Role.INIT for grant in grants]
             return partition_sets(group, request.profiles or [""] * request.count, of_inits, self._spend_backtrack)
-        if CardRule.TOPOLOGY in self.policy.card and node.inventory.links:
-            return best_linked_first(group, request.count, node.inventory.links)
-        return device_sets(group, request.count)
+        topology = node.inventory.topologies.get(request.family)
+        if request.follows:
+            leaders = leaders_of(self.demand, chosen, len(chosen), node)
+            return device_sets(
+                nearest_first(group, topology, leaders) if topology and leaders else group, request.count
+            )
+        if (
+            self.policy.affinity is Affinity.REQUIRED
+            and request.count > 1
+            and not (topology and topology.shape.dimensions)
+        ):
+            return ()
+        if topology is None or not (self.uses_topology or topology.shape.by_rings):
+            return () if group[0].offer.least_rings else device_sets(group, request.count)
+        companions = companions_of(self.demand, len(chosen), node)
+        if request.count == 1 and not companions and CardRule.TOPOLOGY not in self.policy.card and _leads_alone(group):
+            return device_sets(group, 1)
+        idle = bits_of(position for position, each in enumerate(topology.ids) if not node.booked(each).slots)
+        return tightest_first(group, request.count, topology, self.policy, idle=idle, companions=companions)
 
     def _options(
         self, node: NodeState, request: Request, running: Mapping[str, Amount]
-    ) -> tuple[list[Option], Refusal | None]:
-        options = []
-        nearest_miss = None
-        for device in node.inventory.devices:
-            if device.kind.family != request.family:
+    ) -> tuple[list[Option], list[tuple[Device, Amount]]]:
+        """What fits, in the card policy's order; and the devices where nothing does, with what is used of them."""
+        options: list[Option] = []
+        misses: list[tuple[Device, Amount]] = []
+        inventory, kind, only = node.inventory, None, None
+        is_plain = not (request.selector.ids or request.selector.not_ids or inventory.cordoned or self._needs_idle)
+        for device in inventory.devices:
+            if device.kind is not kind:
+                kind, offers = device.kind, self._offers_here(device.kind, request)
+                is_one = is_plain and len(offers) == 1
+                only = offers[0] if is_one and not isinstance(offers, Refusal) and not offers[0].cost.mask else None
+            if kind.family != request.family:
                 continue
             used = node.used(device.id).plus(running.get(device.id, NOTHING)) if running else node.used(device.id)
-            outcome = self._fitting_offers(node, device, used, request)
-            if not isinstance(outcome, Refusal):
+            if only and not device.fault and not used[3]:
+                if fits_share(kind.capacity, used, only):
+                    options.append(Option(device, used, only))
+                else:
+                    misses.append((device, used))
+            elif isinstance(outcome := self._fitting_offers(node, device, used, request), Refusal):
+                misses.append((device, used))
+            else:
                 options += [Option(device, used, offer) for offer in outcome]
-            elif nearest_miss is None or outcome.nearness > nearest_miss.nearness:
-                nearest_miss = outcome
-        key = self._card_keys[request.same_numa]
-        options.sort(key=lambda option: key(option.device, option.used))
-        return options, nearest_miss
+        topology = inventory.topologies.get(request.family)
+        kubelet_aligns = bool(topology and topology.kubelet_aligns)
+        options.sort(key=card_order(self.policy, same_numa=request.same_numa, low_numa_first=kubelet_aligns))
+        if self._first_row is not None and request == self.shape.request and self._first_row < len(inventory.devices):
+            first = inventory.devices[self._first_row]
+            like_it = first.kind, node.used(first.id)
+            options.sort(key=lambda option: (option.device.kind, option.used) != like_it)
+        return options, misses
+
+    def _offers_here(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
+        if kind.family != request.family:
+            return ()
+        offers = self.offers(kind, request)
+        if isinstance(offers, Refusal) or not offers[0].once_per_pod:
+            return offers
+        if sum(each.request.family == request.family for each in self.demand.claims) > 1:
+            return Refusal(Reason.CARD_TYPE, detail=f"in mode {kind.mode}, only one container of a pod gets a card")
+        return offers
 
     def _fitting_offers(self, node: NodeState, device: Device, used: Amount, request: Request) -> list[Offer] | Refusal:
-        offers = self.offers(device.kind, request)
+        offers = self._offers_here(device.kind, request)
         if isinstance(offers, Refusal):
             return offers
         if not request.selector.allows_id(device.id):
@@ -137,57 +218,21 @@ class Fitter:
             return Refusal(Reason.CARD_UNHEALTHY, detail=device.fault)
         if device.id in node.inventory.cordoned:
             return Refusal(Reason.CARD_CORDONED)
-        has_other_mode_s_pods = used.slots and bool(used.mask) != bool(offers[0].cost.mask)
-        if has_other_mode_s_pods or (used.slots and CardRule.MUTEX in self.policy.card):
-            return Refusal(Reason.CARD_NOT_IDLE)
+        if used.slots and (self._needs_idle or bool(used.mask) != bool(offers[0].cost.mask)):
+            return Refusal(Reason.CARD_NOT_IDLE)  # Or it still has the pods of another mode.
         misses = [shortfall(device.kind.capacity, used, offer) for offer in offers]
         fitting = [offer for offer, miss in zip(offers, misses, strict=True) if miss is None]
         return fitting or max(filter(None, misses), key=lambda miss: miss.nearness)
 
-    def _refuse(self, position: int, node: NodeState, options: list[Option], nearest_miss: Refusal | None) -> Refusal:
-        container, _, request = self.demand.claims[position]
-        cards = sum(device.kind.family == request.family for device in node.inventory.devices)
-        fitting = len({option.device.id for option in options})
-        if not cards:
-            return Refusal(Reason.NODE_UNREGISTERED)
-        if any(option.offer.cost.mask for option in options):
-            refusal = self._refuse_partitions(node, request)
-        elif (
-            cards < request.count and not request.profiles and not any(d.kind.profiles for d in node.inventory.devices)
-        ):
-            refusal = Refusal(Reason.NODE_TOO_FEW_CARDS, request.count, cards)
-        elif nearest_miss and not fitting:
-            refusal = nearest_miss
-        elif fitting < request.count:
-            refusal = Refusal(Reason.TOO_FEW_FIT, request.count, fitting, others=nearest_miss)
-        else:
-            largest = max(map(len, groups(options, request)))
-            refusal = Refusal(Reason.NUMA, request.count, largest)
-            if not request.same_numa:
-                refusal = Refusal(Reason.TOO_FEW_FIT, request.count, largest, "they must all be in one mode")
-        whose = f"for container {container}" if len(self.demand.claims) > 1 else ""
-        notes = (refusal.detail, whose, self.families[request.family].advice(request, refusal))
-        return refusal._replace(detail="; ".join(filter(None, notes)))
-
-    def _refuse_partitions(self, node: NodeState, request: Request) -> Refusal:
-        known = dict.fromkeys(profile.name for device in node.inventory.devices for profile in device.kind.profiles)
-        if unknown := next((name for name in request.profiles if name not in known), None):
-            return Refusal(Reason.CARD_PROFILE, detail=f"it asks for {unknown}, and they have {', '.join(known)}")
-        return Refusal(Reason.CARD_PLACEMENT, detail="there are some, but not for all of the pod's slices")
+    def _nearest_miss(
+        self, node: NodeState, request: Request, misses: Sequence[tuple[Device, Amount]]
+    ) -> Refusal | None:
+        outcomes = (self._fitting_offers(node, device, used, request) for device, used in misses)
+        return max(
+            (each for each in outcomes if isinstance(each, Refusal)), key=lambda each: each.nearness, default=None
+        )
 
 
-def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
-    cost = offer.cost
-    if cost.mask:
-        return Refusal(Reason.CARD_PLACEMENT, detail=f"it needs {offer.profile}") if cost.mask & used.mask else None
-    if (free := capacity.slots - used.slots) < cost.slots:
-        return Refusal(Reason.CARD_SLOTS, cost.slots, max(free, 0))
-    if (free := capacity.memory_mib - used.memory_mib) < cost.memory_mib:
-        return Refusal(Reason.CARD_MEMORY, cost.memory_mib, max(free, 0))
-    if (free := capacity.compute_milli - used.compute_milli) < cost.compute_milli:
-        return Refusal(Reason.CARD_CORES, cost.cores, max(free, 0) // MILLI_PER_CORE)
-    if offer.needs_idle and used.slots:
-        return Refusal(Reason.CARD_NOT_IDLE)
-    if capacity.compute_milli and not free:
-        return Refusal(Reason.CARD_COMPUTE_TAKEN)  # This is what keeps others off a card that one pod has to itself.
-    return None
+def _leads_alone(options: Sequence[Option]) -> bool:
+    """Whether topology has no tie to break."""
+    return len(options) < 2 or options[0].used != options[1].used

@@ -1,6 +1,6 @@
 """From a node's API object to what the ledger needs of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from placement.node import Inventory
 from protocol import keys
@@ -14,8 +14,11 @@ from protocol.partitions import Partition, decode_existing
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.register import Register, decode_register
-from protocol.reports import decode_foreign, decode_links
-from protocol.text import comma_list
+from protocol.reports import decode_associated, decode_links, decode_memory
+from protocol.requests import NO_HOST
+from protocol.resources import host_of
+from protocol.text import INT32_MAX, comma_list
+from protocol.topology import NUMA, Topology, build_topology, decode_topology
 
 IsAlive = Callable[[Node, Names, Register], bool]
 
@@ -32,12 +35,16 @@ def read_inventory(
     }
     devices: list[Device] = []
     closed: dict[str, Refusal] = {}
-    links: dict[str, Mapping[str, int]] = {}
+    topologies: dict[str, Topology] = {}
+    topology_problem, has_agent = "", False
     foreign_mib: dict[str, int] = {}
     instances: list[Partition] = []
     for family in families.values():
         names = family.names
         if names.register not in annotations:
+            if implied := family.devices_from_capacity(node):
+                devices += implied
+                closed |= _check_allocatable(names, implied, allocatable)
             continue
         key = names.register
         try:
@@ -48,22 +55,57 @@ def read_inventory(
             closed[names.family] = Refusal(Reason.NODE_UNREADABLE, detail=detail)
             continue
         devices += register.devices
-        links |= decode_links(annotations.get(names.link_scores))
-        foreign_mib |= decode_foreign(annotations.get(names.foreign_memory))
+        has_agent |= register.is_ours
+        try:
+            if topology := _read_topology(annotations, names, register.devices):
+                topologies[names.family] = topology
+        except InputError as error:
+            topology_problem = f"annotation {names.topology} is corrupt: {error}; restart the node's device plugin"
+        foreign_mib |= decode_memory(annotations.get(names.foreign_memory))
         if not is_alive(node, names, register):
             detail = "the device plugin has stopped, or does not answer the handshake"
             closed[names.family] = Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
-        elif not allocatable.get(names.count_resource) and any(device.healthy for device in register.devices):
-            detail = f"the kubelet reports no allocatable {names.count_resource}"
-            closed[names.family] = Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
-        elif refusal := _lock_refusal(node):
+        elif down := _check_allocatable(names, register.devices, allocatable):
+            closed |= down
+        elif refusal := lock_refusal(node):
             closed[names.family] = refusal
     cordoned = frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, "")))
-    subtracts = subtract_foreign and bool(foreign_mib)
-    return Inventory(tuple(devices), allocatable, cordoned, closed, links, foreign_mib, subtracts, tuple(instances))
+    return Inventory(
+        devices=tuple(devices),
+        allocatable=allocatable,
+        cordoned=cordoned,
+        closed=closed,
+        topologies=topologies,
+        foreign_mib=foreign_mib,
+        subtracts_foreign=subtract_foreign and bool(foreign_mib),
+        instances=tuple(instances),
+        associated=decode_associated(annotations.get(keys.ASSOCIATED_DEVICES)),
+        topology_problem=topology_problem,
+        has_agent=has_agent,
+        host=host_of(node.status.allocatable) if devices else NO_HOST,
+    )
 
 
-def _lock_refusal(node: Node) -> Refusal | None:
+def _check_allocatable(names: Names, devices: Sequence[Device], allocatable: dict[str, int]) -> dict[str, Refusal]:
+    """Also adds the resources of the family's other modes, since the kubelet ignores what it does not advertise."""
+    served = {name for device in devices if device.healthy for name in device.kind.resources or [names.count_resource]}
+    if lacking := sorted(resource for resource in served if not allocatable.get(resource)):
+        detail = f"the kubelet reports no allocatable {lacking[0]}"
+        return {names.family: Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)}
+    for resource in (names.count_resource, *names.mode_resources) if names.mode_resources else ():
+        allocatable.setdefault(resource, INT32_MAX)
+    return {}
+
+
+def _read_topology(annotations: Mapping[str, str], names: Names, devices: Sequence[Device]) -> Topology | None:
+    if devices and (value := annotations.get(names.topology)):
+        return decode_topology(value, [device.id for device in devices])
+    if devices and (links := decode_links(annotations.get(names.link_scores))):
+        return build_topology({device.id: {NUMA: str(device.numa)} for device in devices}, links)
+    return None
+
+
+def lock_refusal(node: Node) -> Refusal | None:
     try:
         if keys.NODE_LOCK in node.metadata.annotations:
             decode_lock(node.metadata.annotations[keys.NODE_LOCK])

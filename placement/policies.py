@@ -1,45 +1,43 @@
 """Scores, and the order in which cards are tried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
-from placement.node import NodeState
-from protocol.devices import NOTHING, Amount, Device
-from protocol.policy import CardRule, Policy, Weights
+from placement.sets import Option
+from protocol.policy import CardRule, NodePolicy, Policy, Weights
 
-CardKey = Callable[[Device, Amount], tuple[float, ...]]
+CardKey = Callable[[Option], tuple[float, ...]]
+
+_EVEN = Weights()
 
 
-def fullness(used: Amount, capacity: Amount, weights: Weights) -> float:
-    """HAMi's score: 0 when idle, and 30 when full under the default weights."""
+def fullness(used: Sequence[int], capacity: Sequence[int], weights: Weights = _EVEN) -> float:
+    """HAMi's score of two amounts: 0 when idle, and 30 when full under the default weights."""
     return 10 * (
-        weights.slot * used.slots / (capacity.slots or 1)
-        + weights.core * used.compute_milli / (capacity.compute_milli or 1)
-        + weights.memory * used.memory_mib / (capacity.memory_mib or 1)
+        weights.slot * used[0] / (capacity[0] or 1)
+        + weights.core * used[2] / (capacity[2] or 1)
+        + weights.memory * used[1] / (capacity[1] or 1)
     )
 
 
-def node_fullness(node: NodeState) -> float:
-    used = capacity = NOTHING
-    for device in node.inventory.devices:
-        used = used.plus(node.used(device.id))
-        capacity = capacity.plus(device.kind.capacity)
-    return fullness(used, capacity, Weights())
-
-
-def card_order(policy: Policy, *, same_numa: bool) -> CardKey:
-    """A sort key: the smallest is tried first."""
+@lru_cache(maxsize=256)
+def card_order(policy: Policy, *, same_numa: bool, low_numa_first: bool = False) -> CardKey:
+    """A sort key: the smallest is tried first. `least-waste` names one card itself, and packs the others."""
     rules = [rule for rule in policy.card if rule not in (CardRule.MUTEX, CardRule.TOPOLOGY)]
     numa_sign = -1
-    rules = rules or [CardRule.SPREAD]
+    rules = [CardRule.BINPACK] if policy.node is NodePolicy.LEAST_WASTE else rules or [CardRule.SPREAD]
     if len(policy.card) == 1:
         rules.append(CardRule.NUMA)
-        numa_sign = 1 if same_numa and policy.card == (CardRule.BINPACK,) else -1
+        numa_sign = 1 if low_numa_first or (same_numa and policy.card == (CardRule.BINPACK,)) else -1
     if same_numa:
         rules.insert(0, CardRule.NUMA)
+    sign = next((1 if rule is CardRule.SPREAD else -1 for rule in rules if rule is not CardRule.NUMA), 0)
+    numa_sign *= CardRule.NUMA in rules
+    first_sign, weights = numa_sign * (rules[0] is CardRule.NUMA), policy.weights
 
-    def key(device: Device, used: Amount) -> tuple[float, ...]:
-        score = fullness(used, device.kind.capacity, policy.weights)
-        values = {CardRule.BINPACK: -score, CardRule.SPREAD: score, CardRule.NUMA: numa_sign * device.numa}
-        return (*(values[rule] for rule in rules), -device.index)
+    def key(option: Option) -> tuple[float, ...]:
+        device, used, _ = option
+        score = sign * fullness(used, device.kind.capacity, weights)
+        return first_sign * device.numa, score, numa_sign * device.numa, -device.index
 
     return key

@@ -35,7 +35,8 @@ def quota_units(families: Families) -> dict[str, int]:
     units: dict[str, int] = {}
     for family in families.values():
         units |= {family.names.memory_resource: family.names.memory_unit_mib, family.names.cores_resource: 1}
-    return units
+        units |= dict(family.names.other_memory_units)
+    return {resource: unit for resource, unit in units.items() if resource}
 
 
 def read_quota(quota: ResourceQuota, families: Families) -> Quota:
@@ -58,13 +59,17 @@ def over_quota(allowances: Sequence[Allowance], usage: Mapping[str, int]) -> Ref
 class QuotaBook:
     """Usage is kept for every namespace, so a new quota starts from the right figure."""
 
-    def __init__(self, on_change: Callable[[str], None] = lambda namespace: None) -> None:
+    def __init__(self, on_change: Callable[[str, bool], None] = lambda namespace, is_room: None) -> None:
+        """`on_change` is also told whether more may fit now."""
         self._on_change = on_change
         self._quotas: dict[str, dict[str, Quota]] = {}
         self._usage: dict[str, dict[Account, Counter[str]]] = {}
 
     def quotas(self) -> Iterator[Quota]:
         return (quota for named in self._quotas.values() for quota in named.values())
+
+    def has_any(self, namespace: str) -> bool:
+        return namespace in self._quotas
 
     def set_quota(self, quota: Quota) -> None:
         """One without limits stands for a quota that is gone."""
@@ -75,21 +80,23 @@ class QuotaBook:
         elif not named:
             del self._quotas[quota.namespace]
         if before != quota:
-            self._on_change(quota.namespace)
+            self._on_change(quota.namespace, True)
 
     def add(self, booking: Booking, sign: int = 1) -> None:
         if not booking.usage:
             return
         account = booking.account
         accounts = self._usage.setdefault(account.namespace, {})
-        usage = accounts.setdefault(account, Counter())
-        usage.update({resource: sign * amount for resource, amount in booking.usage.items()})
-        if not usage.total():
+        if (usage := accounts.get(account)) is None:
+            usage = accounts[account] = Counter()
+        for resource, amount in booking.usage.items():
+            usage[resource] += sign * amount
+        if sign < 0 and not usage.total():
             del accounts[account]
         if not accounts:
             del self._usage[account.namespace]
         if account.namespace in self._quotas:
-            self._on_change(account.namespace)
+            self._on_change(account.namespace, sign < 0)
 
     def used(self, quota: Quota, resource: str) -> int:
         accounts = self._usage.get(quota.namespace, {})

@@ -1,14 +1,11 @@
-"""Which sets of devices can serve one container. Rules about how devices lie to each other belong here."""
+"""Which sets of devices can serve one container."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from itertools import combinations
 from typing import NamedTuple
 
 from protocol.devices import Amount, Device, Grant, Offer
-from protocol.reports import Links
 from protocol.requests import Request
-
-MAX_RANKED_SETS = 12_870  # Every way to take 8 of 16.
 
 
 class Option(NamedTuple):
@@ -17,6 +14,10 @@ class Option(NamedTuple):
     device: Device
     used: Amount
     offer: Offer
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(self.device.id, self.offer.cost, self.offer.profile)
 
 
 def groups(options: Sequence[Option], request: Request) -> list[Sequence[Option]]:
@@ -32,17 +33,6 @@ def groups(options: Sequence[Option], request: Request) -> list[Sequence[Option]
 
 def device_sets(options: Sequence[Option], count: int) -> Iterator[tuple[Grant, ...]]:
     """Every way to take `count` options, best first."""
-    return combinations([Grant(device.id, offer.cost, offer.profile) for device, _, offer in options], count)
-
-
-def best_linked_first(options: Sequence[Option], count: int, links: Links) -> list[tuple[Grant, ...]]:
-    """The `topology-aware` order: the best-linked set, but for one device the one that others will miss least."""
-
-    def strength(ids: Sequence[str], others: Sequence[str]) -> int:
-        return sum(links.get(one, {}).get(other, 0) for one in ids for other in others if one != other)
-
-    def key(grants: tuple[Grant, ...]) -> int:
-        ids = [grant.device_id for grant in grants]
-        return strength(ids, [option.device.id for option in options]) if count == 1 else -strength(ids, ids)
-
-    return sorted(islice(device_sets(options, count), MAX_RANKED_SETS), key=key)
+    if count == 1:
+        return ((option.grant,) for option in options)
+    return combinations([option.grant for option in options], count)

@@ -1,114 +1,222 @@
 """Free room as arrays, updated in place, so that one request can rule out thousands of nodes at once."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
+from placement.affinity import node_distance
 from placement.fit import Fitter
-from placement.node import NodeState
-from placement.policies import node_fullness
+from placement.node import Inventory, NodeState
+from placement.tightness import best_tightness
 from protocol.devices import Kind
 from protocol.objects import Role
 from protocol.refusals import Refusal
-from protocol.requests import Request
+from protocol.requests import Host, Request
+from protocol.text import INT32_MAX
+from protocol.topology import Shape
 
-_KIND, _SLOTS, _MEMORY, _COMPUTE = range(4)
-_NO_DEVICE = 0
-_ANY_COMPUTE = 2**31
-_IMPOSSIBLE = np.iinfo(np.int64).max
+Mask = NDArray[np.bool_]
+Columns = NDArray[np.intp]
+
+_NO_ROOM = -1
+_IMPOSSIBLE = INT32_MAX
+_MOST = INT32_MAX - 1
+_KEYED_DEVICES = 40  # As many as fit in one integer, beside a layout's number.
+
+_Layout = tuple[tuple[str, int, Shape], ...]
+"""For each family with a topology: the row of its first device, and its shape."""
+
+
+class Need(NamedTuple):
+    """What a request takes at least of one device of each kind, and on how many devices."""
+
+    memory: NDArray[np.int32]
+    compute: NDArray[np.int32]
+    devices: int
+    same_memory: int | None
+    """The one value of `memory`, if it has only one; like `same_compute`."""
+    same_compute: int | None
 
 
 class RoomTable:
-    """Each node has a column, and each of its devices a cell in it."""
+    """Each node has a column, and each of its devices a cell in it. A device that takes no pod has no memory."""
 
     def __init__(self) -> None:
-        self._cells = np.zeros((4, 1, 16), dtype=np.int64)
-        self._fullness = np.zeros(16)
-        self._columns: dict[str, int] = {}
-        self._names: list[str] = []
+        self.kinds: list[Kind] = []
+        self.names: list[str] = []
+        self.columns: dict[str, int] = {}
+        self.kind_ids = np.zeros((1, 16), dtype=np.intp)
+        self.memory = np.full((1, 16), _NO_ROOM, dtype=np.int32)
+        self.compute = np.zeros((1, 16), dtype=np.int32)
+        self.slots = np.zeros((1, 16), dtype=np.int32)
+        self.fullness = np.zeros(16)
+        self.host_cpu = np.zeros(16, dtype=np.int64)
+        self.host_memory = np.zeros(16, dtype=np.int64)
+        self.stamps = np.zeros(16, dtype=np.int64)
+        """Each column's is raised whenever it changes."""
+        self.has_topologies = False
+        self._stamp = 0
+        self._layouts = np.zeros(16, dtype=np.int64)
+        self._layout_ids: dict[_Layout, int] = {}
         self._spare_columns: list[int] = []
         self._kind_ids: dict[Kind, int] = {}
 
-    def update(self, node: NodeState) -> None:
-        devices = node.inventory.devices
-        column = self._column(node.name, len(devices))
-        cells = []
-        for device in devices:
-            kind_id = self._kind_ids.setdefault(device.kind, len(self._kind_ids) + 1) if device.healthy else _NO_DEVICE
-            capacity, used = device.kind.capacity, node.used(device.id)
-            free = capacity[0] - used[0], capacity[1] - used[1], capacity[2] - used[2]
-            cells.append(
-                (kind_id, *_room_of_partitioned(device.kind, used.mask)) if device.kind.profiles else (kind_id, *free)
-            )
-        self._cells[_KIND, :, column] = _NO_DEVICE
-        if cells:
-            self._cells[:, : len(cells), column] = np.array(cells).T
-        self._fullness[column] = node_fullness(node)
+    def set_node(self, node: NodeState) -> None:
+        inventory = node.inventory
+        column = self._column(node.name, len(inventory.devices))
+        self.memory[:, column] = _NO_ROOM
+        for row, device in enumerate(inventory.devices):
+            if device.kind not in self._kind_ids:
+                self._kind_ids[device.kind] = len(self.kinds)
+                self.kinds.append(device.kind)
+            self.kind_ids[row, column] = self._kind_ids[device.kind]
+        self._layouts[column] = self._layout_ids.setdefault(_layout_of(inventory), len(self._layout_ids))
+        self.has_topologies |= bool(inventory.topologies)
+        self.update(node, inventory.rows)
+
+    def update(self, node: NodeState, device_ids: Iterable[str]) -> None:
+        column, inventory = self.columns[node.name], node.inventory
+        for device_id in device_ids:
+            if (row := inventory.rows.get(device_id)) is None:
+                continue
+            device = inventory.devices[row]
+            kind, used = device.kind, node.used(device_id)
+            slots, memory, compute, _ = kind.capacity
+            if kind.profiles:  # An upper bound: it is idle until no profile fits. Rounded cores bound nothing.
+                is_full = all(mask & used.mask for profile in kind.profiles for mask in profile.masks)
+                slots, compute = slots * (not is_full), _MOST
+            else:
+                slots, memory, compute = slots - used[0], memory - used[1], compute - used[2]
+            if slots <= 0 or memory < 0 or device.fault or device_id in inventory.cordoned:
+                memory = _NO_ROOM
+            self.memory[row, column] = min(memory, _MOST)
+            self.compute[row, column] = min(max(compute, 0), _MOST)
+            self.slots[row, column] = max(slots, 0)
+        self.fullness[column] = node.fullness()
+        self.stamps[column] = self._stamp = self._stamp + 1
+
+    def set_host(self, name: str, free: Host) -> None:
+        column = self.columns[name]
+        self.host_cpu[column], self.host_memory[column] = free
+        self.stamps[column] = self._stamp = self._stamp + 1
 
     def remove(self, name: str) -> None:
-        column = self._columns.pop(name)
-        self._cells[_KIND, :, column] = _NO_DEVICE
-        self._names[column] = ""
+        column = self.columns.pop(name)
+        self.memory[:, column] = _NO_ROOM
+        self.names[column] = ""
         self._spare_columns.append(column)
 
-    def fullness(self, name: str) -> float:
-        return float(self._fullness[self._columns[name]])
+    def possible(self, fitter: Fitter, *, check_hosts: bool) -> Mask:
+        """The nodes that may fit. Necessary, not sufficient: the exact fit has the last word."""
+        width, demand = len(self.names), fitter.demand
+        if len(demand.claims) == 1 and self.kinds and not check_hosts:
+            return self._could_serve(self.need(fitter, demand.claims[0].request))
+        possible = np.ones(width, dtype=np.bool_)
+        if check_hosts:
+            possible &= self.host_cpu[:width] >= demand.host.cpu_milli
+            possible &= self.host_memory[:width] >= demand.host.memory_mib
+        if not self.kinds:
+            return possible & (not demand.claims)
+        for request in {claim.request for claim in demand.claims}:
+            possible &= self._could_serve(self.need(fitter, request))
+        if len(demand.claims) > 1:
+            together = [
+                (c.request.count, self.need(fitter, c.request)) for c in demand.claims if c.role is not Role.INIT
+            ]
+            usable = self.memory[:, :width] >= 0
+            for cells, total in (
+                (self.slots, sum(count for count, _ in together)),
+                (self.memory, sum(count * int(need.memory.min()) for count, need in together)),
+                (self.compute, sum(count * int(need.compute.min()) for count, need in together)),
+            ):
+                possible &= cells[:, :width].sum(axis=0, where=usable) >= total
+        return possible
 
-    def candidates(self, fitter: Fitter, *, fullest_first: bool) -> list[str]:
-        """Nodes that may fit, in the policy's order. Necessary, not sufficient: the exact fit has the last word."""
-        possible = np.ones(len(self._names), dtype=np.bool_)
-        requests = {claim.request for claim in fitter.demand.claims}
-        least = {request: self._least_costs(fitter, request) for request in requests}
-        for costs, devices_needed in least.values():
-            possible &= self._could_serve(costs, devices_needed)
-        together = [claim.request for claim in fitter.demand.claims if claim.role is not Role.INIT]
-        if len(together) > 1 and possible.any():
-            total = sum(each.count * least[each][0][_SLOTS:].min(axis=1) for each in together)
-            cells = self._cells[:, :, : len(self._names)]
-            free = np.where(cells[_KIND] != _NO_DEVICE, cells[_SLOTS:].clip(min=0), 0).sum(axis=1)
-            possible &= np.all(total <= free.T, axis=1)
-        columns = np.flatnonzero(possible)
-        scores = self._fullness[columns]
-        ordered = columns[np.argsort(-scores if fullest_first else scores, kind="stable")]
-        return list(filter(None, map(self._names.__getitem__, ordered.tolist())))
+    def need(self, fitter: Fitter, request: Request) -> Need:
+        known = fitter.needs.get(request)
+        if known is None or known[0] is not self.kinds or len(known[1].memory) != len(self.kinds):
+            known = fitter.needs[request] = self.kinds, self._least_costs(fitter, request)
+        need: Need = known[1]
+        return need
 
-    def _least_costs(self, fitter: Fitter, request: Request) -> tuple[NDArray[np.int64], int]:
-        """What the request takes at least of one device of each kind, and on how many devices."""
-        least = np.full((4, len(self._kind_ids) + 1), _IMPOSSIBLE)
-        devices_needed = request.count
-        for kind, kind_id in self._kind_ids.items():
+    def has_room(self, need: Need) -> Mask:
+        cells = np.s_[:, : len(self.names)]
+        memory = need.memory.take(self.kind_ids[cells]) if need.same_memory is None else need.same_memory
+        has_room: Mask = self.memory[cells] >= memory
+        if need.same_compute != 0:
+            compute = need.compute.take(self.kind_ids[cells]) if need.same_compute is None else need.same_compute
+            has_room &= self.compute[cells] >= compute
+        return has_room
+
+    def least_distances(self, fitter: Fitter, columns: Columns) -> NDArray[np.int64]:
+        """For each node, a distance that no assignment there can beat."""
+        layouts, distances = list(self._layout_ids), np.zeros(len(columns), dtype=np.int64)
+        for claim in fitter.demand.claims:
+            if (request := claim.request).count == 1 or request.follows:
+                continue
+            has_room = self.has_room(self.need(fitter, request))[:_KEYED_DEVICES, columns]
+            keys = self._layouts[columns] << _KEYED_DEVICES | (1 << np.arange(len(has_room))) @ has_room
+            distinct, of_node = np.unique(keys, return_inverse=True)
+            least = [_least_distance(layouts[key >> _KEYED_DEVICES], key, request, fitter) for key in distinct.tolist()]
+            distances += np.array(least, dtype=np.int64)[of_node]
+        return distances
+
+    def _could_serve(self, need: Need) -> Mask:
+        has_room = self.has_room(need)
+        could: Mask = (
+            np.logical_or.reduce(has_room)
+            if need.devices == 1
+            else has_room.sum(0, np.uint16) >= min(need.devices, 999)
+        )
+        return could
+
+    def _least_costs(self, fitter: Fitter, request: Request) -> Need:
+        memory, compute = [_IMPOSSIBLE] * len(self.kinds), {}
+        devices = request.count
+        for kind_id, kind in enumerate(self.kinds):
             if kind.family != request.family or isinstance(offers := fitter.offers(kind, request), Refusal):
                 continue
-            least[_SLOTS:, kind_id] = [min(offer.cost[part] for offer in offers) for part in range(3)]
+            memory[kind_id] = min(_MOST, *(offer.cost.memory_mib for offer in offers))
+            compute[kind_id] = min(_MOST, *(offer.cost.compute_milli for offer in offers))
             if any(offer.cost.mask for offer in offers):
-                devices_needed = 1  # One card can serve several partitions.
-        return least, devices_needed
-
-    def _could_serve(self, least: NDArray[np.int64], devices_needed: int) -> NDArray[np.bool_]:
-        cells = self._cells[:, :, : len(self._names)]
-        kinds = cells[_KIND]
-        has_room = cells[_MEMORY] >= least[_MEMORY][kinds]
-        has_room &= cells[_COMPUTE] >= least[_COMPUTE][kinds]
-        has_room &= cells[_SLOTS] >= least[_SLOTS][kinds]
-        enough: NDArray[np.bool_] = has_room.sum(axis=0) >= devices_needed
-        return enough
+                devices = 1  # One card can serve several partitions.
+        usual = min(compute.values(), default=0)
+        computes = [compute.get(kind_id, usual) for kind_id in range(len(self.kinds))]
+        return Need(np.array(memory, np.int32), np.array(computes, np.int32), devices, _only(memory), _only(computes))
 
     def _column(self, name: str, devices: int) -> int:
-        if (column := self._columns.get(name)) is None:
+        if (column := self.columns.get(name)) is None:
             if not self._spare_columns:
-                self._spare_columns.append(len(self._names))
-                self._names.append("")
-            column = self._columns[name] = self._spare_columns.pop()
-            self._names[column] = name
-        _, depth, width = self._cells.shape
-        more_depth, more_width = max(devices - depth, 0), width if column >= width else 0
-        if more_depth or more_width:
-            self._cells = np.pad(self._cells, ((0, 0), (0, more_depth), (0, more_width)))
-            self._fullness = np.pad(self._fullness, (0, more_width))
+                self._spare_columns.append(len(self.names))
+                self.names.append("")
+            column = self.columns[name] = self._spare_columns.pop()
+            self.names[column] = name
+        depth, width = self.memory.shape
+        wider = (0, width // 2 if column >= width else 0)
+        if devices > depth or wider[1]:
+            more = (0, max(devices - depth, 0)), wider
+            self.memory = np.pad(self.memory, more, constant_values=_NO_ROOM)
+            self.kind_ids, self.compute = np.pad(self.kind_ids, more), np.pad(self.compute, more)
+            self.slots = np.pad(self.slots, more)
+            self.host_cpu, self.host_memory = np.pad(self.host_cpu, wider), np.pad(self.host_memory, wider)
+            self.stamps, self._layouts = np.pad(self.stamps, wider), np.pad(self._layouts, wider)
+            self.fullness = np.pad(self.fullness, wider)
         return column
 
 
-def _room_of_partitioned(kind: Kind, taken: int) -> tuple[int, int, int]:
-    """An upper bound: it counts as idle until no profile fits. Cores are rounded up, so they bound nothing."""
-    if all(mask & taken for profile in kind.profiles for mask in profile.masks):
-        return 0, 0, 0
-    return kind.capacity.slots, kind.capacity.memory_mib, _ANY_COMPUTE
+def _only(values: list[int]) -> int | None:
+    return values[0] if len(set(values)) == 1 else None
+
+
+def _layout_of(inventory: Inventory) -> _Layout:
+    return tuple((family, inventory.rows[each.ids[0]], each.shape) for family, each in inventory.topologies.items())
+
+
+def _least_distance(layout: _Layout, with_room: int, request: Request, fitter: Fitter) -> int:
+    for family, first_row, shape in layout:
+        if family == request.family:
+            free = (with_room | -1 << _KEYED_DEVICES) >> first_row & (1 << len(shape.places)) - 1
+            return node_distance(best_tightness(shape, request.count, free), fitter.policy)
+    return 0

@@ -1,6 +1,8 @@
 """The assignment annotations: `<id>,<family>,<MiB>,<cores>:` per device, and `;` after each container."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from protocol.devices import MILLI_PER_CORE, Amount, Grant
 from protocol.errors import InputError, quoted
@@ -24,19 +26,22 @@ def encode_for_pod(pod: Pod, grants: Mapping[str, Sequence[Grant]], *, family: s
 
 def decode_segments(value: str) -> list[Segment]:
     """Only the segments that name a device: HAMi's releases disagree on empty ones, so position means nothing."""
-    segments = (
-        tuple(grant for piece in segment.split(":") if (grant := _grant(piece))) for segment in value.split(";")
-    )
-    return [segment for segment in segments if segment]
+    pieces = (segment.split(":") for segment in value.split(";") if segment)
+    return list(filter(None, [tuple(filter(None, map(_grant, filter(None, each)))) for each in pieces]))
 
 
 def _grant(piece: str) -> Grant | None:
-    if "," not in piece:
+    device_id, comma, rest = piece.partition(",")
+    if not comma:
         return None
-    fields = [field.strip() for field in piece.split(",")]
-    if len(fields) < 4:
+    if rest.count(",") < 2:
         raise InputError(f"{quoted(piece)} is not of the form ID,TYPE,MIB,CORES")
-    device_id = fields[0].partition("[")[0]  # HAMi v2.5 to v2.9 append a MIG slot in brackets.
-    if not device_id:
-        return None  # HAMi v2.4's placeholder for a container without devices.
-    return Grant(device_id, Amount(1, parse_count(fields[2]), parse_count(fields[3]) * MILLI_PER_CORE))
+    # HAMi v2.5 to v2.9 append a MIG slot in brackets. With no id, it is v2.4's placeholder for no devices.
+    device_id = device_id.strip().partition("[")[0]
+    return Grant(sys.intern(device_id), _cost(rest)) if device_id else None
+
+
+@lru_cache(maxsize=4096)
+def _cost(fields: str) -> Amount:
+    _, memory_mib, cores, *_ = fields.split(",")
+    return Amount(1, parse_count(memory_mib.strip()), parse_count(cores.strip()) * MILLI_PER_CORE)

@@ -1,23 +1,26 @@
 """From a pod to what it asks for, and to what it is charged."""
 
-from collections.abc import Iterable, Mapping
-from functools import reduce
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from protocol.assignment import Segment, decode_segments
-from protocol.devices import NOTHING, Amount, Grant
+from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Grant
 from protocol.errors import InputError, quoted
 from protocol.family import Families, Names
 from protocol.objects import Container, Pod, Role
 from protocol.partitions import Partition, State, decode_partitions, plan_partitions
-from protocol.quantity import whole_quantity
-from protocol.quota import Account, account_of
-from protocol.requests import Assignment, Claim, Counts, Demand
+from protocol.quota import Account, account_of, is_sized
+from protocol.requests import Assignment, Claim, Counts, Demand, Host
+from protocol.resources import aliased_count, asks_for_devices, device_count, pod_host
 
 MAX_CLAIMS = 128
 
 
-class Booking(NamedTuple):
+class Booking(Struct, frozen=True, gc=False):
     """What one pod holds on one node."""
 
     node: str
@@ -30,6 +33,18 @@ class Booking(NamedTuple):
     problem: str = ""
     """Set when the pod may hold more than `loads` shows."""
     partitions: tuple[Partition, ...] = ()
+    priority: int = 0
+    is_leaving: bool = False
+
+
+class Ask(NamedTuple):
+    """What a pod's requests say, whatever its annotations."""
+
+    counts: Counts
+    containers: tuple[tuple[Names, Sequence[tuple[str, Role]]], ...]
+    """For each family that is asked, by whom."""
+    host: Host
+    is_sized: bool
 
 
 class Holder(NamedTuple):
@@ -48,12 +63,14 @@ def with_grants(loads: Mapping[str, Amount], grants: Iterable[Grant]) -> dict[st
     return total
 
 
-def peak_loads(containers: Iterable[tuple[Role, Iterable[Grant]]]) -> dict[str, Amount]:
+def peak_loads(containers: Iterable[tuple[Role, Sequence[Grant]]]) -> dict[str, Amount]:
     """The most that a pod ever uses of each device, given its containers in start order.
 
     An init container's peak never lapses: it runs again whenever the pod's sandbox is rebuilt. Partitions all exist
     at once, so each counts, once.
     """
+    if len(containers := list(containers)) == 1 and len(only := containers[0][1]) == 1:
+        return {only[0].device_id: only[0].cost}
     running: dict[str, Amount] = {}
     peak: dict[str, Amount] = {}
     partitions: set[Grant] = set()
@@ -71,47 +88,62 @@ def peak_loads(containers: Iterable[tuple[Role, Iterable[Grant]]]) -> dict[str, 
     return with_grants(peak, partitions) if partitions else peak
 
 
-def device_count(container: Container, resource: str) -> int:
-    return whole_quantity(container.quantity(resource) or "0") or 0
-
-
-def asks_for_devices(container: Container, names: Names) -> bool:
-    """Whether the kubelet calls the family's plugin for it."""
-    return bool(device_count(container, names.count_resource) or device_count(container, names.fraction_resource))
-
-
 def read_demand(pod: Pod, families: Families) -> Demand:
     """Raises InputError."""
-    claims = tuple(
-        Claim(container.name, role, request)
-        for container, role in pod.containers()
-        for family in families.values()
-        if (request := family.request(container, pod.metadata.annotations))
-    )
+    claims = tuple(claim for container, role in pod.containers() for claim in _claims(pod, container, role, families))
     if len(claims) > MAX_CLAIMS:
         raise InputError(f"{len(claims)} containers ask for devices, and the limit is {MAX_CLAIMS}; split the pod")
-    return Demand(claims, _read_counts(pod, families))
+    return Demand(claims, _read_counts(pod, families), pod_host(pod))
 
 
-def usage_of(demand: Demand, assignment: Assignment, families: Families) -> dict[str, int]:
-    usage: dict[str, int] = {}
+def _claims(pod: Pod, container: Container, role: Role, families: Families) -> list[Claim]:
+    requests = []
+    for family in families.values():
+        names = family.names
+        if (count := aliased_count(container, names)) and not asks_for_devices(container, names):
+            cure = f"add {names.count_resource}: {count}, as the webhook would have"
+            raise InputError(f"container {quoted(container.name)} uses an alias, but missed the webhook; {cure}")
+        if request := family.request(container, pod.metadata.annotations):
+            requests.append(request)
+    if not requests:
+        return []
+    requests.sort(key=lambda request: request.follows)
+    if requests[0].in_proportion:
+        resource = families[requests[0].family].names.fraction_resource
+        raise InputError(f"container {quoted(container.name)} asks for {resource}, but for no card; ask by count")
+    ours = {name for family in families.values() for name in family.names.resources | family.names.aliases}
+    others = (name for name in container.resources.limits if "/" in name and name not in ours)
+    associated = tuple((name, count) for name in sorted(others) if (count := device_count(container, name)))
+    return [Claim(container.name, role, request, associated) for request in requests]
+
+
+def usage_of(demand: Demand, assignment: Assignment, families: Families) -> Mapping[str, int]:
+    if len(demand.claims) == 1 and (family := families.get(demand.claims[0].request.family)):
+        return usage_of_loads(peak_loads([(Role.APP, assignment[0])]), family.names)
     served = list(zip(demand.claims, assignment, strict=True))
-    for name, family in families.items():
-        usage |= _usage(peak_loads((c.role, grants) for c, grants in served if c.request.family == name), family.names)
-    return usage
+    return _merged(
+        usage_of_loads(
+            peak_loads((c.role, grants) for c, grants in served if c.request.family == name), families[name].names
+        )
+        for name in {claim.request.family for claim in demand.claims} & families.keys()
+    )
 
 
-def least_usage(demand: Demand, families: Families) -> dict[str, int]:
+def least_usage(demand: Demand, families: Families) -> Mapping[str, int]:
     """What the pod will count against quotas wherever it lands. A percentage counts as nothing until then."""
     requests = (claim.request for claim in demand.claims)
     lumps = (Amount(0, each.count * each.memory_mib, each.count * each.compute_milli) for each in requests)
     return usage_of(demand, tuple((Grant("", lump),) for lump in lumps), families)
 
 
-def plan_booking(pod: Pod, node: str, demand: Demand, assignment: Assignment, families: Families) -> Booking:
+def plan_booking(
+    pod: Pod, node: str, demand: Demand, assignment: Assignment, families: Families, account: Account | None = None
+) -> Booking:
     loads = peak_loads((claim.role, grants) for claim, grants in zip(demand.claims, assignment, strict=True))
     usage, partitions = usage_of(demand, assignment, families), plan_partitions(assignment, State.STAGED)
-    return Booking(node, pod.full_name, loads, demand.counts, account_of(pod), usage, partitions=partitions)
+    return Booking(
+        node, pod.full_name, loads, demand.counts, account or account_of(pod), usage, "", partitions, pod.spec.priority
+    )
 
 
 def holder_loads(holders: Iterable[Holder], *, without_init: bool = False) -> dict[str, Amount]:
@@ -120,11 +152,19 @@ def holder_loads(holders: Iterable[Holder], *, without_init: bool = False) -> di
     )
 
 
-def read_holders(pod: Pod, names: Names) -> list[Holder]:
+def read_ask(pod: Pod, families: Families) -> Ask:
+    asked = ((family.names, _asking(pod, family.names)) for family in families.values())
+    return Ask(_read_counts(pod, families), tuple(each for each in asked if each[1]), pod_host(pod), is_sized(pod))
+
+
+def _asking(pod: Pod, names: Names) -> list[tuple[str, Role]]:
+    return [(each.name, role) for each, role in pod.containers() if asks_for_devices(each, names)]
+
+
+def read_holders(pod: Pod, names: Names, asking: Sequence[tuple[str, Role]] | None = None) -> list[Holder]:
     """Pair a pod's assignment with its containers. Raises InputError."""
-    asking = [(each.name, role) for each, role in pod.containers() if asks_for_devices(each, names)]
     value = pod.metadata.annotations.get(names.allocated)
-    if not asking or value is None:
+    if value is None or not (asking := asking or _asking(pod, names)):
         return []  # No plugin is called for a pod that asks for nothing, whatever its annotations say.
     segments = decode_segments(value)
     if not segments:
@@ -134,7 +174,7 @@ def read_holders(pod: Pod, names: Names) -> list[Holder]:
     if len(segments) != len(asking):
         asking = [("", Role.APP)] * len(segments)
     holders = [Holder(name, role, grants) for (name, role), grants in zip(asking, segments, strict=True)]
-    if partitions := decode_partitions(pod.metadata.annotations.get(names.partitions)):
+    if (listed := pod.metadata.annotations.get(names.partitions)) and (partitions := decode_partitions(listed)):
         holders = [_with_partitions(holder, partitions) for holder in holders]
         if partitions:
             raise InputError(f"{names.partitions} names {quoted(partitions[0].device_id)}, which it does not")
@@ -152,35 +192,51 @@ def _with_partitions(holder: Holder, unpaired: list[Partition]) -> Holder:
     return holder._replace(grants=tuple(grants), partitions=tuple(own))
 
 
-def read_booking(pod: Pod, families: Families, *, release_init_early: bool = False) -> Booking | None:
-    """The charge for a bound pod, or None if it asks for nothing that we count."""
-    counts = _read_counts(pod, families)
-    if not counts:
+def read_booking(
+    pod: Pod, families: Families, *, release_init_early: bool = False, ask: Ask | None = None
+) -> Booking | None:
+    """The charge for a bound pod, or None if it asks for nothing that we count. `ask` saves working that out."""
+    if not (ask := ask or read_ask(pod, families)).counts:
         return None
     loads: dict[str, Amount] = {}
-    usage: dict[str, int] = {}
+    usages = []
     problem = ""
-    partitions: list[Partition] = []
-    for family in families.values():
-        names = family.names
+    partitions: tuple[Partition, ...] = ()
+    for names, asking in ask.containers:
         try:
-            holders = read_holders(pod, names)
+            holders = read_holders(pod, names, asking)
         except InputError as error:
             problem = f"pod {pod.full_name} has a corrupt {names.allocated}: {error}; delete the pod"
             continue
         family_loads = holder_loads(holders, without_init=release_init_early and pod.initialized)
-        loads |= family_loads
-        partitions += [each for holder in holders for each in holder.partitions]
-        usage |= _usage(family_loads, names)
-        if not holders and pod.started and {names.count_resource, names.fraction_resource} & dict(counts).keys():
+        loads = loads | family_loads if loads else family_loads
+        for holder in holders:
+            partitions += holder.partitions
+        usages.append(usage_of_loads(family_loads, names))
+        if not holders and pod.started:
             problem = f"pod {pod.full_name} runs on a card that another plugin gave it; delete the pod or let it end"
-    return Booking(pod.spec.node_name, pod.full_name, loads, counts, account_of(pod), usage, problem, tuple(partitions))
+    is_leaving = pod.metadata.deletion_timestamp is not None
+    node, account = sys.intern(pod.spec.node_name), account_of(pod, sized=ask.is_sized)
+    return Booking(
+        node,
+        pod.full_name,
+        loads,
+        ask.counts,
+        account,
+        _merged(usages),
+        problem,
+        partitions,
+        pod.spec.priority,
+        is_leaving,
+    )
 
 
 def is_counted(resource: str, families: Families) -> bool:
     """kube-scheduler ignores a family's whole resource group, so every real resource in it is ours to count."""
     group, slash, _ = resource.partition("/")
-    return bool(slash) and any(
+    if not slash or any(resource in family.names.aliases for family in families.values()):
+        return False
+    return any(
         resource == family.names.fraction_resource
         or (
             family.names.count_resource.startswith(group + "/")
@@ -191,10 +247,25 @@ def is_counted(resource: str, families: Families) -> bool:
     )
 
 
-def _usage(loads: Mapping[str, Amount], names: Names) -> dict[str, int]:
-    total = reduce(Amount.plus, loads.values(), NOTHING)
-    amounts = (names.memory_resource, total.memory_mib), (names.cores_resource, total.cores)
+def usage_of_loads(loads: Mapping[str, Amount], names: Names) -> Mapping[str, int]:
+    total = reduce(Amount.plus, loads.values()) if loads else NOTHING
+    return _shared_usage(names.memory_resource, names.other_memory_units, names.cores_resource, *total[1:3])
+
+
+@lru_cache(maxsize=4096)
+def _shared_usage(
+    memory: str, others: tuple[tuple[str, int], ...], cores: str, memory_mib: int, compute_milli: int
+) -> Mapping[str, int]:
+    amounts = (
+        (memory, memory_mib),
+        *((name, memory_mib) for name, _ in others),
+        (cores, compute_milli // MILLI_PER_CORE),
+    )
     return {resource: amount for resource, amount in amounts if amount}
+
+
+def _merged(usages: Iterable[Mapping[str, int]]) -> Mapping[str, int]:
+    return listed[0] if len(listed := list(usages)) == 1 else {key: n for each in listed for key, n in each.items()}
 
 
 def _read_counts(pod: Pod, families: Families) -> Counts:

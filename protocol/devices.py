@@ -72,6 +72,8 @@ class Kind(NamedTuple):
     parts: int = 0
     """How many equal parts of it the family's fraction resource offers; 0 if none."""
     profiles: tuple[Profile, ...] = ()
+    resources: tuple[str, ...] = ()
+    """Under which the kubelet knows it, where that depends on the device."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +96,9 @@ class Offer(NamedTuple):
     cost: Amount
     needs_idle: bool = False
     profile: str = ""
+    least_rings: int = 0
+    """How many rings the container's devices must form."""
+    once_per_pod: bool = False
 
 
 class Grant(NamedTuple):

@@ -1,11 +1,13 @@
 """The vendor hook: all that the webhook, the scheduler and the node agent know of a device family."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from protocol.devices import Device, Kind, Offer
-from protocol.objects import Container
+from protocol import keys
+from protocol.devices import Device, Grant, Kind, Offer
+from protocol.objects import Container, Node
 from protocol.refusals import Refusal
 from protocol.requests import Request
 
@@ -30,11 +32,33 @@ class Names(NamedTuple):
     """What 1 of the memory resource stands for."""
     other_system_annotations: frozenset[str] = frozenset()
     fraction_resource: str = ""
-    """A second resource that the kubelet may see. Any number of it comes from one device."""
+    """A second resource that the kubelet may see, once for each of a device's `parts`. It counts no devices."""
     profile_prefixes: tuple[str, ...] = ()
     """Of resources that name a partition's profile. Like the share resources, no node advertises them."""
     partitions: str = ""
     existing_partitions: str = ""
+    topology: str = ""
+    aliases: frozenset[str] = frozenset()
+    """Other names for the count resource, which admission adds beside them. No node advertises them."""
+    mode_resources: frozenset[str] = frozenset()
+    """More that the kubelet may see, depending on the devices' mode. So may those with one of `model_prefixes`."""
+    model_prefixes: tuple[str, ...] = ()
+    other_memory_units: tuple[tuple[str, int], ...] = ()
+    """More resources by which a quota can limit the memory, each with the MiB that 1 stands for."""
+    other_locks: tuple[tuple[str, float], ...] = ()
+    """The node locks of the vendor's own plugins, which hold only a time, and the seconds after which they expire."""
+
+    def is_served(self, resource: str) -> bool:
+        """Whether a plugin of this family may offer it to the kubelet."""
+        named = resource in (self.count_resource, self.fraction_resource) or resource in self.mode_resources
+        return named or (resource.startswith(self.model_prefixes) and resource not in self.aliases)
+
+    @property
+    def resources(self) -> frozenset[str]:
+        """All that have a name of their own."""
+        return frozenset(
+            {self.count_resource, self.fraction_resource, *self.share_resources, *self.mode_resources} - {""}
+        )
 
 
 @dataclass
@@ -46,29 +70,53 @@ class Completion:
     env: dict[str, str | None] = field(default_factory=dict)
     """None removes the variable."""
     runtime_class: str = ""
+    post_start: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
 
 
-class Family(Protocol):
+class Handoff(NamedTuple):
+    """What a pod's Binding carries besides the assignment, and the lock that the node's plugin will release."""
+
+    annotations: Mapping[str, str]
+    lock: str = keys.NODE_LOCK
+
+
+class Family(ABC):
     """Pure: the same arguments give the same answers, so callers may cache them."""
 
-    @property
-    def names(self) -> Names: ...
+    names: Names
 
+    @abstractmethod
     def complete(self, container: Container) -> Completion:
         """Fill in defaults. A completed container gets no further change. Raises InputError."""
 
+    @abstractmethod
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
         """Read a container's request, whether or not it was completed. Raises InputError."""
 
+    @abstractmethod
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         """Best first. A share has one offer; a partitioned card has one per placement."""
 
     def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
         """What a node with these labels will register once it exists, or nothing if they do not tell."""
+        return ()
+
+    def devices_from_capacity(self, node: Node) -> Sequence[Device]:
+        """Of a node whose plugin writes no register annotation."""
+        return ()
+
+    def handoff(self, granted: Sequence[tuple[Device, Grant]]) -> Handoff:
+        """For all that a pod is given of this family. Its annotations may hold the time, so it is not cached."""
+        return Handoff({})
+
+    def why_not_resizable(self, kind: Kind) -> str:
+        """Nothing if the driver can change a share of it while its container runs."""
+        return f"the limits of an {kind.family} device are fixed when its container starts; create the pod again"
 
     def advice(self, request: Request, refusal: Refusal) -> str:
         """What the user may not know about why this request waits, or nothing."""
+        return ""
 
 
 Families = Mapping[str, Family]
@@ -76,3 +124,11 @@ Families = Mapping[str, Family]
 
 def by_name(*families: Family) -> Families:
     return {family.names.family: family for family in families}
+
+
+def system_annotations(families: Families) -> frozenset[str]:
+    """The pod annotations that only the scheduler and the plugins may write."""
+    names = [family.names for family in families.values()]
+    return keys.SYSTEM_POD_ANNOTATIONS.union(
+        *({each.allocated, each.to_allocate, *each.other_system_annotations} for each in names)
+    )

@@ -3,6 +3,9 @@
 from datetime import datetime
 from enum import Enum
 
+from protocol.family import Names
+from protocol.objects import Node
+
 
 class Handshake(Enum):
     NONE = ""
@@ -19,3 +22,8 @@ def encode_handshake(state: Handshake, now: datetime) -> str:
     if state is Handshake.REPORTED:
         return f"Reported {now:%Y-%m-%d %H:%M:%S.%f %z %Z}"
     return f"{state.value}_{now:%Y-%m-%d %H:%M:%S}"
+
+
+def has_signed_off(node: Node, names: Names) -> bool:
+    """Or has been given up on. It means "down" only for a plugin that answers the handshake."""
+    return decode_handshake(node.metadata.annotations.get(names.handshake, "")) is Handshake.DELETED

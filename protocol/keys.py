@@ -2,9 +2,15 @@
 
 from enum import StrEnum
 
+LONGEST_LABEL = 63
+
 # On nodes.
 NODE_LOCK = "hami.io/mutex.lock"
 DEVICE_CORDON = "hami.io/device-cordon"
+ASSOCIATED_DEVICES = "slicewise.io/node-associated-devices"
+DEVICE_USE = "slicewise.io/node-device-use"
+DISAGREEMENTS = "slicewise.io/node-disagreements"
+DEVICE_TREE = "slicewise.io/node-device-tree"
 
 # A label on our own pods.
 SCHEDULER_ROLE = "hami.io/scheduler-role"
@@ -13,6 +19,9 @@ SCHEDULER_ROLE = "hami.io/scheduler-role"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
 CARD_WEIGHTS = "hami.io/device-scoring-weights"
+DEVICE_AFFINITY = "slicewise.io/device-affinity"
+NUMA_ALIGNMENT = "slicewise.io/numa-alignment"
+RESIZE = "slicewise.io/resize"
 
 # On pods, written by the system.
 ASSIGNED_NODE = "hami.io/vgpu-node"
@@ -21,8 +30,12 @@ BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"
 RETRY = "slicewise.io/retry"
 QUOTA_SCOPE = "slicewise.io/quota-scope"
+NOMINATION = "slicewise.io/nomination"
+RESIZE_STATUS = "slicewise.io/resize-status"
 
-SYSTEM_POD_ANNOTATIONS = frozenset({ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE})
+SYSTEM_POD_ANNOTATIONS = frozenset(
+    {ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE, NOMINATION, RESIZE_STATUS}
+)
 
 
 class BindPhase(StrEnum):

@@ -22,8 +22,8 @@ class Owner(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-def encode_lock(owner: Owner, now: datetime) -> str:
-    return f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ},{owner.namespace},{owner.name}"
+def encode_lock(owner: Owner | None, now: datetime) -> str:
+    return ",".join((f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}", *(owner or ())))
 
 
 def decode_lock(value: str) -> Owner | None:

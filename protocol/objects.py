@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 
 from protocol.quantity import Quantity
 
@@ -41,12 +41,18 @@ class SecurityContext(Record):
     privileged: bool | None = None
 
 
+class Lifecycle(Record):
+    post_start: dict[str, Any] | None = None
+
+
 class Container(Record):
     name: str = ""
+    image: str = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
     env: list[EnvVar] = field(default_factory=list)
     security_context: SecurityContext | None = None
+    lifecycle: Lifecycle | None = None
 
     def quantity(self, resource: str) -> Quantity | None:
         return self.resources.limits.get(resource, self.resources.requests.get(resource))
@@ -92,9 +98,13 @@ class SpreadConstraint(Record):
 
 class PodSpec(Record):
     node_name: str = ""
+    overhead: dict[str, Quantity] | None = None
+    resources: Resources | None = None
     scheduler_name: str = ""
     runtime_class_name: str | None = None
     priority_class_name: str = ""
+    priority: int = 0
+    preemption_policy: str = ""
     active_deadline_seconds: int | None = None
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
@@ -163,6 +173,13 @@ class Pod(Object):
             spread.when_unsatisfiable == "ScheduleAnyway" for spread in self.spec.topology_spread_constraints or ()
         )
 
+    def requests_key(self) -> bytes:
+        """Equal for pods that ask for the same, annotations aside."""
+        spec = self.spec
+        inits = [(each.name, each.resources, each.restart_policy) for each in spec.init_containers or ()]
+        apps = [(each.name, each.resources) for each in spec.containers or ()]
+        return json.encode((inits, apps, spec.overhead, spec.resources))
+
     def containers(self) -> Iterator[tuple[Container, Role]]:
         """In the order in which the kubelet admits and starts them."""
         for container in self.spec.init_containers or ():
@@ -172,8 +189,21 @@ class Pod(Object):
 
 
 class NodeStatus(Record):
+    capacity: dict[str, Quantity] = field(default_factory=dict)
     allocatable: dict[str, Quantity] = field(default_factory=dict)
 
 
+class Taint(Record):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Record):
+    unschedulable: bool = False
+    taints: list[Taint] | None = None
+
+
 class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)

@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 import msgspec
 
 from protocol.devices import MAX_PLACES, Grant, mask_of, place_of
-from protocol.text import decode_json
+from protocol.text import INT32_MAX, decode_json
 
 _Start = Annotated[int, msgspec.Meta(ge=0, lt=MAX_PLACES)]
-_Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_PLACES)]
+_Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_PLACES)]
+_Amount = Annotated[int, msgspec.Meta(ge=0, le=INT32_MAX)]
 
 
 class State(StrEnum):
@@ -33,11 +34,14 @@ class Placement(msgspec.Struct, frozen=True):
 
 
 class Partition(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """HAMi's record, with `exclusive` and `state` added. The ids are known once the instance exists."""
+    """HAMi's record, with `exclusive` and `state` added. The ids are known once the instance exists.
+
+    An instance that needs no particular place has a `name`, which is its pod's UID, and a size.
+    """
 
     device_id: str = msgspec.field(name="gpuUUID")
     profile: str
-    placement: Placement
+    placement: Placement = Placement(0, 0)
     container_index: int | None = None
     device_index: int | None = None
     exclusive: bool = False
@@ -45,6 +49,13 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     uuid: str = msgspec.field(default="", name="migUUID")
     outer_id: int | None = msgspec.field(default=None, name="gpuInstanceID")
     inner_id: int | None = msgspec.field(default=None, name="computeInstanceID")
+    name: str = ""
+    memory_mib: _Amount = 0
+    cores: _Amount = 0
+
+    def __post_init__(self) -> None:
+        if not self.placement.size and not self.name:
+            raise ValueError("an instance needs a placement of size 1 or more")
 
     @classmethod
     def of(cls, grant: Grant) -> "Partition":
@@ -58,7 +69,7 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     @property
     def place(self) -> tuple[str, str, int]:
         """No two instances have the same."""
-        return self.device_id, self.profile, self.placement.start
+        return self.device_id, self.profile + self.name, self.placement.start
 
     @property
     def shown_state(self) -> State:

@@ -12,6 +12,7 @@ from protocol.text import comma_list, parse_count
 class NodePolicy(StrEnum):
     BINPACK = "binpack"
     SPREAD = "spread"
+    LEAST_WASTE = "least-waste"
 
 
 class CardRule(StrEnum):
@@ -20,6 +21,12 @@ class CardRule(StrEnum):
     NUMA = "numa"
     MUTEX = "mutex"
     TOPOLOGY = "topology-aware"
+
+
+class Affinity(StrEnum):
+    NONE = "none"
+    PREFERRED = "preferred"
+    REQUIRED = "required"
 
 
 class Weights(NamedTuple):
@@ -32,18 +39,29 @@ class Policy(NamedTuple):
     node: NodePolicy = NodePolicy.BINPACK
     card: tuple[CardRule, ...] = (CardRule.SPREAD,)
     weights: Weights = Weights()
+    affinity: Affinity = Affinity.PREFERRED
 
 
 def read_policy(annotations: Mapping[str, str], default: Policy) -> Policy:
-    """An unknown name means what it does in HAMi: binpack for nodes, spread for cards. Bad weights raise InputError."""
-    node, card, weights = default
+    """An unknown name means what it does in HAMi: binpack for nodes, spread for cards. Raises InputError."""
+    node, card, weights, affinity = default
     if (text := annotations.get(keys.NODE_POLICY)) is not None:
-        node = NodePolicy.SPREAD if text == NodePolicy.SPREAD else NodePolicy.BINPACK
+        node = NodePolicy(text) if text in list(NodePolicy) else NodePolicy.BINPACK
     if (text := annotations.get(keys.CARD_POLICY)) is not None:
         card = tuple(CardRule(item) for item in comma_list(text) if item in list(CardRule)) or (CardRule.SPREAD,)
     if (text := annotations.get(keys.CARD_WEIGHTS)) is not None:
         weights = _weights(text)
-    return Policy(node, card, weights)
+    read_affinity(annotations, keys.NUMA_ALIGNMENT, affinity)  # The node reads it, but can only fail the pod.
+    return Policy(node, card, weights, read_affinity(annotations, keys.DEVICE_AFFINITY, affinity))
+
+
+def read_affinity(annotations: Mapping[str, str], key: str, default: Affinity) -> Affinity:
+    """Raises InputError."""
+    if not (text := annotations.get(key, "").strip().lower()):
+        return default
+    if text not in list(Affinity):
+        raise InputError(f"invalid {key} {quoted(text)}: use one of {', '.join(Affinity)}")
+    return Affinity(text)
 
 
 def policy_warnings(annotations: Mapping[str, str]) -> list[str]:

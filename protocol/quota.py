@@ -1,11 +1,12 @@
 """ResourceQuota objects, and which pods their scopes cover."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import field
 
 from protocol import keys
-from protocol.objects import Affinity, Object, Pod, Record
+from protocol.objects import Object, Pod, Record
 from protocol.quantity import Quantity
 
 TERMINATING, NOT_TERMINATING = "Terminating", "NotTerminating"
@@ -61,12 +62,20 @@ def deadline_scope(pod: Pod) -> str:
     return recorded or (NOT_TERMINATING if pod.spec.active_deadline_seconds is None else TERMINATING)
 
 
-def account_of(pod: Pod) -> Account:
-    sized = any(
-        container.quantity(name) not in (None, "0") for container, _ in pod.containers() for name in ("cpu", "memory")
-    )
-    scopes = {deadline_scope(pod), "NotBestEffort" if sized else "BestEffort"}
-    affinity = pod.spec.affinity or Affinity()
-    if any(kind and kind.crosses_namespaces for kind in (affinity.pod_affinity, affinity.pod_anti_affinity)):
-        scopes.add("CrossNamespacePodAffinity")
-    return Account(pod.metadata.namespace, frozenset(scopes), pod.spec.priority_class_name)
+def is_sized(pod: Pod) -> bool:
+    return any(each.quantity(name) not in (None, "0") for each, _ in pod.containers() for name in ("cpu", "memory"))
+
+
+def account_of(pod: Pod, *, sized: bool | None = None) -> Account:
+    """`sized` saves working that out."""
+    affinity = pod.spec.affinity
+    kinds = (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ()
+    crosses = bool(kinds) and any(kind and kind.crosses_namespaces for kind in kinds)
+    sized = is_sized(pod) if sized is None else sized
+    return _account(pod.metadata.namespace, deadline_scope(pod), sized, crosses, pod.spec.priority_class_name)
+
+
+@lru_cache(maxsize=16384)
+def _account(namespace: str, deadline: str, sized: bool, crosses_namespaces: bool, priority_class: str) -> Account:
+    scopes = {deadline, "NotBestEffort" if sized else "BestEffort", *["CrossNamespacePodAffinity"] * crosses_namespaces}
+    return Account(namespace, frozenset(scopes), priority_class)

@@ -26,6 +26,9 @@ class Reason(Enum):
     CARD_PLACEMENT = ("CardMigTopologyInfeasible", "no placement for the slice is free")
     TOO_FEW_FIT = ("AllocatedCardsInsufficientRequest", "needs {needed} cards that fit, the best node has {available}")
     NUMA = ("NumaNotFit", "needs {needed} cards that fit on one NUMA node, the best has {available}")
+    NO_TOPOLOGY = ("TopologyUnknown", "affinity is required, and the node does not say how its cards lie")
+    AFFINITY = ("AffinityNotMet", "needs {needed} close cards, the largest free group has {available}")
+    RINGS = ("LinkPolicyUnsatisfied", "needs {needed} rings over its cards, the best free set has {available}")
     QUOTA = ("ResourceQuotaNotFit", "asks for {needed}, and {available} is left")
 
     def __init__(self, label: str, template: str) -> None:

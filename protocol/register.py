@@ -1,6 +1,9 @@
 """The register annotation, in which a node's plugin lists its devices. Text up to HAMi v2.7, JSON since."""
 
+import re
+import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -22,6 +25,7 @@ class _Extension(msgspec.Struct):
     version: int
     fault: str = ""
     parts: _Count | msgspec.UnsetType = msgspec.UNSET
+    resources: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Profile(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -53,6 +57,7 @@ class Register(NamedTuple):
     devices: tuple[Device, ...]
     answers_handshake: bool
     """True for plugins that write the text form, and for ours."""
+    is_ours: bool = False
 
 
 def encode_register(devices: Iterable[Device]) -> str:
@@ -67,7 +72,9 @@ def encode_register(devices: Iterable[Device]) -> str:
             numa=device.numa,
             mode=device.kind.mode,
             health=device.healthy,
-            slicewise=_Extension(FORMAT_VERSION, device.fault, device.kind.parts or msgspec.UNSET),
+            slicewise=_Extension(
+                FORMAT_VERSION, device.fault, device.kind.parts or msgspec.UNSET, device.kind.resources or msgspec.UNSET
+            ),
             profiles=[
                 _Profile(*each[:4], [Placement(*place) for place in each.placements], each.exclusive)
                 for each in device.kind.profiles
@@ -77,6 +84,15 @@ def encode_register(devices: Iterable[Device]) -> str:
         for device in devices
     ]
     return msgspec.json.encode(entries).decode()
+
+
+def encode_text_register(devices: Iterable[Device]) -> str:
+    """The seven fields that every release from v2.4 to v2.7 reads. They leave no room for modes or profiles."""
+    return "".join(
+        f"{each.id},{each.kind.capacity.slots},{each.kind.capacity.memory_mib},{each.kind.capacity.cores},"
+        f"{re.sub('[,:]', ' ', each.kind.model)},{each.numa},{str(each.healthy and not each.kind.profiles).lower()}:"
+        for each in devices
+    )
 
 
 def decode_register(value: str, *, family: str) -> Register:
@@ -99,6 +115,7 @@ def decode_register(value: str, *, family: str) -> Register:
     return Register(
         tuple(_device(entry, family) for entry in entries),
         answers_handshake=bool(entries) and (is_text or entries[0].slicewise is not None),
+        is_ours=bool(entries) and entries[0].slicewise is not None,
     )
 
 
@@ -124,6 +141,7 @@ def _device(entry: _Entry, family: str) -> Device:
     stated_fault = entry.slicewise.fault if entry.slicewise else ""
     fault = "" if entry.health else stated_fault or "its plugin reports it as unhealthy"
     parts = entry.slicewise.parts or 0 if entry.slicewise else 0
+    resources = entry.slicewise.resources or () if entry.slicewise else ()
     profiles = tuple(
         Profile(
             p.name, p.memory_mib, p.core, p.slice_count, tuple((e.start, e.size) for e in p.placements), p.exclusive
@@ -132,5 +150,15 @@ def _device(entry: _Entry, family: str) -> Device:
         if p.placements
     )
     return Device(
-        entry.id, Kind(family, entry.type, entry.mode, capacity, parts, profiles), entry.index, entry.numa, fault
+        sys.intern(entry.id),
+        _shared(Kind(family, entry.type, entry.mode, capacity, parts, profiles, resources)),
+        entry.index,
+        entry.numa,
+        fault,
     )
+
+
+@lru_cache(maxsize=1024)
+def _shared(kind: Kind) -> Kind:
+    """So that a large cluster holds each kind once."""
+    return kind

@@ -45,23 +45,42 @@ class Request(Struct, frozen=True, cache_hash=True):
     """If set, it asks for so many of the device's `parts`, in place of the amounts above."""
     profiles: tuple[str, ...] = ()
     """If set, it asks for a partition of each, largest first, in place of the amounts."""
-
-
-class Claim(NamedTuple):
-    container: str
-    role: Role
-    request: Request
+    follows: bool = False
+    """Its devices go near the container's others."""
+    in_proportion: bool = False
+    """It takes as large a part of the node's devices as the container's others do, rounded up. `count` is then 1."""
+    resources: frozenset[str] = frozenset()
+    """Those of the container's for which a kubelet may call a plugin, where that depends on the device."""
 
 
 Counts = tuple[tuple[str, int], ...]
 """How many of each resource the kubelet must find in the node's `allocatable`."""
 
 
+class Claim(NamedTuple):
+    container: str
+    role: Role
+    request: Request
+    associated: Counts = ()
+    """What the container takes of other plugins."""
+
+
+class Host(NamedTuple):
+    """Of a node's own CPU and memory."""
+
+    cpu_milli: int = 0
+    memory_mib: int = 0
+
+
+NO_HOST = Host()
+
+
 class Demand(NamedTuple):
-    """All that a pod needs of a node. Claims are in the containers' start order."""
+    """All that a pod needs of a node. Claims are in the containers' start order, and those that follow come last."""
 
     claims: tuple[Claim, ...] = ()
     counts: Counts = ()
+    host: Host = NO_HOST
 
     @property
     def empty(self) -> bool:
@@ -70,3 +89,15 @@ class Demand(NamedTuple):
 
 Assignment = tuple[tuple[Grant, ...], ...]
 """The grants for each claim of a demand, in the same order."""
+
+
+class PodShape(NamedTuple):
+    """A pod's largest request for cards, if it has one, and what it takes of its host."""
+
+    request: Request | None
+    host: Host
+
+    @classmethod
+    def of(cls, demand: Demand) -> "PodShape":
+        requests = (claim.request for claim in demand.claims if not claim.request.follows)
+        return cls(max(requests, key=lambda r: (r.count, r.memory_percent, r.memory_mib), default=None), demand.host)

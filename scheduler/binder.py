@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 
 from kube.api import Api, ApiError, node_path, pod_path
@@ -12,14 +11,11 @@ from kube.nodelock import NodeLocks, release_lock
 from placement.fit import Fitter
 from placement.ledger import Ledger, Plan, State
 from protocol import keys
-from protocol.assignment import encode_for_pod
 from protocol.errors import InputError
 from protocol.lock import Owner
 from protocol.objects import Node, Pod
-from protocol.partitions import State as PartitionState
-from protocol.partitions import encode_partitions, plan_partitions
-from protocol.quota import deadline_scope
 from protocol.refusals import Refusal
+from scheduler.binding import binding_of, describe_plan
 from scheduler.journal import Journal
 from scheduler.settings import SchedulerSettings
 from scheduler.wire import BindArgs
@@ -39,6 +35,7 @@ class _Attempt:
 
     def __init__(self) -> None:
         self.writing = False
+        self.waits_for = keys.NODE_LOCK
         self.abandoned = False
         self.answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -53,7 +50,7 @@ class Binder:
         settings: SchedulerSettings,
         api: Api,
         ledger: Ledger,
-        locks: NodeLocks,
+        locks: Mapping[str, NodeLocks],
         journal: Journal,
         why_not_placing: Callable[[], str],
     ) -> None:
@@ -84,8 +81,9 @@ class Binder:
         await asyncio.wait([task])
         if hung_up.done():
             return "kube-scheduler stopped waiting for the bind"
+        holder = self._locks[attempt.waits_for].holder(args.node)
         return (
-            f"node {args.node} has been locked for {timeout_s:g} s, now by {self._locks.holder(args.node)}: "
+            f"node {args.node} has been locked for {timeout_s:g} s, now by {holder}: "
             "node lock contention; check that node's kubelet and device plugin"
         )
 
@@ -111,8 +109,7 @@ class Binder:
         bound = False
         try:
             if fitter.demand.claims:
-                self._hold(pod, fitter, args.node)
-                await self._bind_under_lock(pod, fitter, args.node, attempt)
+                await self._bind_under_lock(self._hold(pod, fitter, args.node), attempt)
             else:
                 if fitter.demand.counts:
                     self._hold(pod, fitter, args.node)
@@ -144,39 +141,62 @@ class Binder:
             raise BindError(f"the pod no longer fits node {node_name}: {plan}")
         return plan
 
-    async def _bind_under_lock(self, pod: Pod, fitter: Fitter, node_name: str, attempt: _Attempt) -> None:
-        owner = Owner.of(pod)
+    async def _bind_under_lock(self, plan: Plan, attempt: _Attempt) -> None:
+        pod, fitter, node_name, _ = plan
+        owner, held = Owner.of(pod), dict[str, Node]()
+        if not self._ledger.nodes[node_name].inventory.has_agent and len(node_name) <= keys.LONGEST_LABEL:
+            # HAMi's monitor finds its pods by a label, which a Binding cannot carry and its plugin does not set.
+            self._must_lead()
+            pod = await self._label(pod, node_name)
         async with AsyncExitStack() as stack:
-            with self._journal.lock_wait_seconds.time():
-                await stack.enter_async_context(self._locks.turn(node_name))
-                node = await self._take_lock(node_name, owner, attempt)
             try:
+                with self._journal.lock_wait_seconds.time():
+                    for key in self._handover(plan)[1]:
+                        attempt.waits_for = key
+                        await stack.enter_async_context(self._locks[key].turn(node_name))
+                        held[key] = await self._take_lock(node_name, owner, attempt, holds_another=bool(held))
                 # The wait may have been long: check the plan against what has happened since.
-                annotations = self._annotations(self._hold(pod, fitter, node_name))
+                annotations, needed = self._handover(self._hold(pod, fitter, node_name))
+                if needed != list(held):
+                    raise BindError(f"node {node_name} has another plugin now")
                 await self._create_binding(pod, node_name, annotations, attempt)
-            except (ApiError, BindError):
+            except (ApiError, BindError, InputError):
                 self._ledger.cancel(pod.metadata.uid)
-                await self._unlock(node_name, owner, node)
+                for key, node in held.items():
+                    await self._unlock(node_name, owner, node, key)
                 raise
 
-    async def _take_lock(self, node_name: str, owner: Owner, attempt: _Attempt) -> Node:
+    async def _label(self, pod: Pod, node_name: str) -> Pod:
+        """Never on a pod that has been bound meanwhile."""
+        for tries_left in reversed(range(_BINDING_TRIES)):
+            try:
+                labels, version = {keys.ASSIGNED_NODE: node_name}, pod.metadata.resource_version
+                return await self._api.annotate_pod(pod, {}, labels=labels, if_version=version)
+            except ApiError as error:
+                if error.status != 409 or not tries_left:
+                    raise
+            pod = await self._reread(pod)
+        return pod
+
+    async def _take_lock(self, node_name: str, owner: Owner, attempt: _Attempt, *, holds_another: bool) -> Node:
+        locks = self._locks[attempt.waits_for]
         while not attempt.abandoned:
-            version = await self._locks.wait_until_free(node_name, owner)
+            version = await locks.wait_until_free(node_name, owner)
             self._must_lead()
             attempt.writing = True
             try:
-                if node := await self._locks.take(node_name, owner, version=version):
+                if node := await locks.take(node_name, owner, version=version):
                     return node
             except ApiError as error:
                 if error.may_have_taken_effect:
-                    await self._unlock(node_name, owner, None)
+                    await self._unlock(node_name, owner, None, locks.key)
                 raise
-            attempt.writing = False
+            attempt.writing = holds_another
         raise BindError(f"gave up waiting for the lock of node {node_name}: node lock contention")
 
-    async def _unlock(self, node_name: str, owner: Owner, node: Node | None) -> None:
+    async def _unlock(self, node_name: str, owner: Owner, node: Node | None, key: str) -> None:
         try:
-            await release_lock(self._api, node or await self._api.get(node_path(node_name), Node), owner)
+            await release_lock(self._api, node or await self._api.get(node_path(node_name), Node), owner, key)
         except ApiError as error:
             log.warning("cannot unlock node %s, so the next bind will take the lock over: %s", node_name, error)
 
@@ -188,7 +208,7 @@ class Binder:
                 pod = await self._reread(pod)
             self._must_lead()
             try:
-                return await self._api.create(f"{path}/binding", _binding(pod, node_name, annotations))
+                return await self._api.create(f"{path}/binding", binding_of(pod, node_name, annotations))
             except ApiError as error:
                 if error.may_have_taken_effect:
                     attempt.reply(str(error))
@@ -215,39 +235,6 @@ class Binder:
                 log.warning("cannot tell yet whether pod %s was bound: %s", pod.full_name, error)
                 await asyncio.sleep(_SETTLE_RETRY_S)
 
-    def _annotations(self, plan: Plan) -> dict[str, str]:
-        now = str(int(time.time()))
-        annotations = {
-            keys.ASSIGNED_NODE: plan.node,
-            keys.ASSIGNED_TIME: now,
-            keys.BIND_TIME: now,
-            keys.BIND_PHASE: keys.BindPhase.ALLOCATING.value,
-        }
-        if self._ledger.quotas.allowances(plan.fitter.account):
-            annotations[keys.QUOTA_SCOPE] = deadline_scope(plan.pod)
-        served = list(zip(plan.fitter.demand.claims, plan.assignment, strict=True))
-        for name, family in self._settings.families.items():
-            if grants := {claim.container: granted for claim, granted in served if claim.request.family == name}:
-                value = encode_for_pod(plan.pod, grants, family=name)
-                annotations |= {family.names.allocated: value, family.names.to_allocate: value}
-                in_order = (grants.get(container.name, ()) for container, _ in plan.pod.containers())
-                if partitions := plan_partitions(in_order, PartitionState.CREATED):
-                    annotations[family.names.partitions] = encode_partitions(partitions)
-        return annotations
-
-
-def _binding(pod: Pod, node_name: str, annotations: dict[str, str]) -> dict[str, object]:
-    """The API server copies the annotations onto the pod in the write that binds it, if its version still holds."""
-    metadata = pod.metadata
-    return {
-        "apiVersion": "v1",
-        "kind": "Binding",
-        "metadata": {
-            "name": metadata.name,
-            "namespace": metadata.namespace,
-            "uid": metadata.uid,
-            "resourceVersion": metadata.resource_version,
-            "annotations": annotations,
-        },
-        "target": {"apiVersion": "v1", "kind": "Node", "name": node_name},
-    }
+    def _handover(self, plan: Plan) -> tuple[dict[str, str], list[str]]:
+        under_quota = bool(self._ledger.quotas.allowances(plan.fitter.account))
+        return describe_plan(plan, self._ledger.nodes[plan.node], under_quota=under_quota)

@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from kube.gauges import BuildInfo, Gauge, Row, Scrape
 from placement.ledger import Ledger
 from placement.node import NodeState
+from protocol.devices import Device
 from scheduler.service import SchedulerService
 
 _MIB = 2**20
@@ -38,6 +39,7 @@ _GAUGES = (
     Gauge("hami_node_gpu_memory_allocated_ratio", "Booked part of the card's memory", "cards", "booked_part",
           _CARD, "nodeGPUMemoryPercentage", _OLD_CARD[:3]),
     Gauge("slicewise_gpu_foreign_memory_bytes", "Memory held by processes of no pod", "cards", "foreign_bytes", _CARD),
+    Gauge("slicewise_device_booked", "1 if a pod holds the device, such as a NIC", "others", "booked_slots", _CARD),
     Gauge("hami_vgpu_memory_allocated_bytes", "Memory that the pod holds of the card", "shares", "bytes",
           _POD, "vGPUMemoryAllocated", _OLD_POD),
     Gauge("hami_vgpu_core_allocated_ratio", "Cores that the pod holds of the card", "shares", "cores",
@@ -96,6 +98,7 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
     cards: list[Row] = []
     shares: list[Row] = []
     slices: list[Row] = []
+    others: list[Row] = []
     for node in list(ledger.nodes.values()):
         await asyncio.sleep(0)  # A large cluster's scrape must not hold up scheduling.
         slices += _slices(node)
@@ -103,9 +106,12 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
         for device in node.inventory.devices:
             capacity, booked = device.kind.capacity, node.booked(device.id)
             memory_mib[device.id] = capacity.memory_mib
+            if not capacity.memory_mib:
+                others.append({**_labels(node, device), "booked_slots": booked.slots})
+                continue
             cards.append(
                 {
-                    **dict(zip(_CARD, (node.name, device.id, str(device.index), device.kind.model), strict=True)),
+                    **_labels(node, device),
                     "device_cores": capacity.cores,
                     "device_memory_limit": capacity.memory_mib,
                     "bytes": capacity.memory_mib * _MIB,
@@ -120,6 +126,8 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
         for full_name, booking in {booking.pod: booking for booking in node.bookings.values()}.items():
             namespace, _, pod = full_name.partition("/")
             for device_id, load in booking.loads.items():
+                if memory_mib.get(device_id) == 0:
+                    continue
                 part = load.memory_mib / memory_mib[device_id] if memory_mib.get(device_id) else 0
                 labels: Row = dict(zip(_POD, (namespace, node.name, pod, "0", device_id), strict=True))
                 shares.append({**labels, "bytes": load.memory_mib * _MIB, "cores": load.cores, "part": part})
@@ -133,7 +141,11 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
         (namespace, resource): {"namespace": namespace, "quota_name": resource, "used": used, "limit": limit}
         for _, namespace, resource, used, limit in sorted(standings, reverse=True)
     }
-    return {"cards": cards, "shares": shares, "slices": slices, "quotas": list(tightest.values())}
+    return {"cards": cards, "shares": shares, "slices": slices, "others": others, "quotas": list(tightest.values())}
+
+
+def _labels(node: NodeState, device: Device) -> Row:
+    return dict(zip(_CARD, (node.name, device.id, str(device.index), device.kind.model), strict=True))
 
 
 def _slices(node: NodeState) -> Iterable[Row]:

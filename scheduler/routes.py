@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import time
 from typing import TypeVar
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
-from kube.inbound import read_body
+from kube.inbound import QuickRoute, read_body
 from protocol.errors import InputError
 from scheduler import wire
 from scheduler.service import SchedulerService
@@ -23,24 +24,35 @@ def extender_routes(service: SchedulerService, *, only_trials: bool = False) -> 
     """/filter and /bind report errors with status 200, as the protocol wants. The others have no field for one."""
     router = APIRouter()
 
+    def must_lead() -> None:
+        if reason := service.why_not_placing():
+            raise InputError(reason)
+
     async def read(request: Request, record: type[Args]) -> Args:
         args = wire.decode_args(await read_body(request, limit_mib=MAX_BODY_MIB), record)
-        is_trial = isinstance(args, wire.FilterArgs) and args.nodes is not None
-        if not is_trial and (reason := service.why_not_placing()):
-            raise InputError(reason)
+        must_lead()
         return args
 
-    @router.post("/filter")
-    async def filter_nodes(request: Request) -> Response:
-        try:
-            args = await read(request, wire.FilterArgs)
-            if args.nodes is not None or only_trials:
-                return _json(service.extender.trial(args))
-            with service.journal.decision_seconds.time():
-                return _json(service.extender.filter(args))
-        except InputError as error:
-            return _json(wire.FilterResult(error=str(error)))
+    def decide(body: bytes) -> wire.FilterResult:
+        started = time.perf_counter()
+        if not only_trials and (usual := wire.decode_usual_filter(body)):
+            must_lead()
+            result = service.extender.place(*usual)
+        elif (args := wire.decode_args(body, wire.FilterArgs)).nodes is not None or only_trials:
+            return service.extender.trial(args)
+        else:
+            must_lead()
+            result = service.extender.filter(args)
+        service.journal.decision_seconds.observe(time.perf_counter() - started)
+        return result
 
+    async def filter_nodes(request: Request) -> bytes:
+        try:
+            return msgspec.json.encode(decide(await read_body(request, limit_mib=MAX_BODY_MIB)))
+        except InputError as error:
+            return msgspec.json.encode(wire.FilterResult(error=str(error)))
+
+    QuickRoute(filter_nodes).add_to(router, "/filter")
     if only_trials:
         return router
 

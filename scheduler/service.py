@@ -11,6 +11,7 @@ from kube.api import Api, ApiError, pod_path
 from kube.events import EventWriter
 from kube.lease import Leadership
 from kube.nodelock import NodeLocks
+from kube.rivals import Rivals
 from kube.watch import UNFINISHED_PODS, Watcher
 from placement.ledger import Ledger, State
 from placement.quota import QuotaBook, over_quota
@@ -23,7 +24,9 @@ from scheduler.binder import Binder
 from scheduler.extender import Extender
 from scheduler.journal import Journal
 from scheduler.liveness import Liveness
+from scheduler.preemptor import Preemptor
 from scheduler.quotas import QuotaTracker
+from scheduler.resizer import Resizer
 from scheduler.settings import SchedulerSettings
 from scheduler.tracker import NodeTracker, PodTracker
 from scheduler.waiting import WaitingPods
@@ -43,19 +46,24 @@ class SchedulerService:
         self._events = EventWriter(api, component=settings.scheduler_name)
         self._waiting = WaitingPods()
         self._liveness = Liveness(clock=time.monotonic, answer_timeout_s=settings.handshake_timeout_s)
-        self._locks = NodeLocks(api, timeout_s=settings.lock_timeout_s)
+        others = (each for family in settings.families.values() for each in family.names.other_locks)
+        timeouts_s = (keys.NODE_LOCK, settings.lock_timeout_s), *others
+        self._locks = {key: NodeLocks(api, timeout_s=timeout_s, key=key) for key, timeout_s in timeouts_s}
         self.journal = Journal(self._events)
         self.ledger = Ledger(clock=time.monotonic, on_room=self._waiting.room_on, quotas=QuotaBook(self._quota_changed))
-        self.extender = Extender(settings, self.ledger, self._waiting, self.journal)
+        self._preemptor = Preemptor(self.ledger, self._events) if settings.preemption else None
+        self._resizer = Resizer(settings, self.ledger, self._events)
+        self.extender = Extender(settings, self.ledger, self._waiting, self.journal, self._preemptor)
         self.binder = Binder(settings, api, self.ledger, self._locks, self.journal, self.why_not_placing)
 
-        self._pods = PodTracker(settings, self.ledger, self._locks, self._waiting)
+        self._pods = PodTracker(settings, self.ledger, self._locks, self._waiting, self._preemptor, self._resizer)
         self._quotas = QuotaTracker(settings.families, self.ledger.quotas)
         nodes = NodeTracker(settings, self.ledger, self._locks, self._liveness)
         self._node_watcher = Watcher(api, "/api/v1/nodes", Node, nodes)
         self._quota_watcher = Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._quotas)
         self._pod_watcher = Watcher(api, "/api/v1/pods", Pod, self._pods, fields=UNFINISHED_PODS)
-        self._watchers = self._node_watcher, self._quota_watcher, self._pod_watcher
+        self._rivals = Rivals(api, settings.scheduler_name, settings.rival_namespaces)
+        self._watchers = self._rivals.watcher, self._node_watcher, self._quota_watcher, self._pod_watcher
 
         self._leadership: Leadership | None = None
         if lease := settings.election:
@@ -72,7 +80,13 @@ class SchedulerService:
                 return f"the ledger is {watcher.behind_s:.0f} s old: {watcher.problem}"
         return self._why_incomplete()
 
+    def why_not_starting(self) -> str:
+        """For our kube-scheduler, which would else take the Lease from a scheduler that works."""
+        return self.why_not_ready() or self._rivals.problem
+
     def why_not_placing(self) -> str:
+        if self._rivals.problem:
+            return f"{self._rivals.problem}; scale that to 0, and we take over"
         term = self._leadership.term if self._leadership else 1
         if not term:
             return "this replica is not the leader"
@@ -82,6 +96,8 @@ class SchedulerService:
 
     def quota_refusal(self, pod: Pod, demand: Demand) -> str:
         """For admission, which cannot know yet what a percentage will come to."""
+        if not self.ledger.quotas.has_any(pod.metadata.namespace):
+            return ""
         allowances = self.ledger.quotas.allowances(account_of(pod))
         refusal = allowances and over_quota(allowances, least_usage(demand, self.settings.families))
         return str(refusal or "")
@@ -89,7 +105,7 @@ class SchedulerService:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._events.run())
-            tasks.create_task(self._lapse_reservations())
+            tasks.create_task(self._keep_time())
             for watcher in self._watchers:
                 tasks.create_task(watcher.run(on_request=self._leadership is None))
             if self._leadership is None:
@@ -114,7 +130,11 @@ class SchedulerService:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._liveness.run(self._api))
                 tasks.create_task(self._waiting.run(self._api, self.ledger))
-                tasks.create_task(self._locks.sweep())
+                for locks in self._locks.values():
+                    tasks.create_task(locks.sweep())
+                tasks.create_task(self._resizer.run(self._api))
+                if self._preemptor:
+                    tasks.create_task(self._preemptor.run(self._api))
                 tasks.create_task(self._quotas.run(self._api))
                 tasks.create_task(self._show_role("leader"))
         finally:
@@ -124,10 +144,10 @@ class SchedulerService:
 
     async def _take_over(self) -> None:
         """Once the predecessor's Bindings have landed or never can, a list of the pods shows all that is held."""
-        await asyncio.gather(self._node_watcher.list_anew(), self._quota_watcher.list_anew())
+        await asyncio.gather(*(each.list_anew() for each in self._watchers if each is not self._pod_watcher))
         while True:
             try:
-                await self._locks.fence_unbound_owners()
+                await self._locks[keys.NODE_LOCK].fence_unbound_owners()
                 break
             except ApiError as error:
                 log.warning("cannot take over yet: %s", error)
@@ -145,15 +165,21 @@ class SchedulerService:
                     pod_path(*own_pod), {"metadata": {"labels": {keys.SCHEDULER_ROLE: role}}}, msgspec.Raw
                 )
 
-    async def _lapse_reservations(self) -> None:
+    async def _keep_time(self) -> None:
+        rival = ""
         while True:
             await asyncio.sleep(1)
             self.ledger.lapse()
+            if rival != (rival := self._rivals.problem):
+                log.warning("%s", self.why_not_placing() if rival else "HAMi's scheduler has stopped")
+                for name in self.ledger.nodes:
+                    self._waiting.room_on(name)
 
     def _why_incomplete(self) -> str:
         unlisted = next((watcher for watcher in self._watchers if not watcher.listed.is_set()), None)
         return f"the ledger is not complete yet: {unlisted.problem}" if unlisted else ""
 
-    def _quota_changed(self, namespace: str) -> None:
+    def _quota_changed(self, namespace: str, is_room: bool) -> None:
         self._quotas.usage_changed(namespace)
-        self._waiting.room_in(namespace)
+        if is_room:
+            self._waiting.room_in(namespace)

@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import json
 
 from placement.fit import Fitter
-from protocol.booking import read_demand
-from protocol.family import Families
+from protocol.booking import Ask, read_ask, read_demand
+from protocol.family import Families, system_annotations
+from protocol.memo import Memo
 from protocol.objects import Pod
 from protocol.policy import Policy, read_policy
-from protocol.quota import account_of
+from protocol.quota import Account, account_of
+from protocol.requests import PodShape
 from scheduler.liveness import ANSWER_TIMEOUT_S
 
 
@@ -35,9 +40,36 @@ class SchedulerSettings:
     release_init_early: bool = False
     subtract_foreign_memory: bool = False
     election: Election | None = None
+    rival_namespaces: frozenset[str] = frozenset({"kube-system"})
+    preemption: bool = False
+    resize_namespaces: frozenset[str] = frozenset()
+    """`*` stands for all."""
+    _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
+    _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)
+
+    def ask_of(self, pod: Pod) -> Ask:
+        return self._asks.get(pod.requests_key(), lambda: read_ask(pod, self.families))
 
     def fitter_for(self, pod: Pod) -> Fitter:
+        """Raises InputError. Pods that ask for the same share one, so use up a pass before asking for another."""
+        key = pod.requests_key()
+        account = account_of(pod, sized=self._asks.get(key, lambda: read_ask(pod, self.families)).is_sized)
+        key += json.encode((self._choices(pod), account))
+        return self._fitters.get(key, lambda: self._new_fitter(pod, account))
+
+    def shape_of(self, pod: Pod) -> PodShape:
         """Raises InputError."""
+        key = pod.requests_key() + json.encode(self._choices(pod))
+        return self._fitters.get(key, lambda: self._new_fitter(pod, Account())).shape
+
+    @cached_property
+    def _system_annotations(self) -> frozenset[str]:
+        return system_annotations(self.families)
+
+    def _choices(self, pod: Pod) -> list[tuple[str, str]]:
+        return [item for item in pod.metadata.annotations.items() if item[0] not in self._system_annotations]
+
+    def _new_fitter(self, pod: Pod, account: Account) -> Fitter:
         demand = read_demand(pod, self.families)
         policy = read_policy(pod.metadata.annotations, self.policy) if demand.claims else self.policy
-        return Fitter(demand, policy, self.families, account_of(pod))
+        return Fitter(demand, policy, self.families, account)

@@ -11,6 +11,7 @@ from placement.ledger import Ledger
 from placement.node import Inventory
 from protocol.family import Families
 from protocol.objects import Node
+from protocol.topology import NUMA, build_topology
 from scheduler import wire
 
 
@@ -29,10 +30,14 @@ def _as_new(node: Node, families: Families) -> Inventory:
     """A template is a copy of a group's node, whose faults a new one would not have, or only its labels."""
     copied = read_inventory(node, families)
     devices = [replace(device, fault="") for device in copied.devices]
+    topologies = dict(copied.topologies)
     slots: Counter[str] = Counter()
     for name, family in families.items():
         if not any(device.kind.family == name for device in devices):
-            devices += family.devices_from_labels(node.metadata.labels)
+            devices += (foreseen := family.devices_from_labels(node.metadata.labels))
+            if foreseen:  # On an empty node, any affinity can be met.
+                topologies[name] = build_topology({device.id: {NUMA: "0"} for device in foreseen}, {})
     for device in devices:
-        slots[families[device.kind.family].names.count_resource] += device.kind.capacity.slots
-    return Inventory(tuple(devices), {**copied.allocatable, **slots})
+        if not device.kind.resources:
+            slots[families[device.kind.family].names.count_resource] += device.kind.capacity.slots
+    return Inventory(tuple(devices), {**copied.allocatable, **slots}, topologies=topologies)

@@ -66,9 +66,13 @@ class WaitingPods:
         hopeless: set[tuple[Demand, Policy, Account]] = set()
         for uid, (pod, fitter) in list(self._pods.items()):
             shape = fitter.demand, fitter.policy, fitter.account
-            if uid not in self._pods or shape in hopeless:
+            hold = ledger.holds().get(uid)
+            fits_its_hold = hold and not isinstance(ledger.place(fitter, hold.node, without=[uid]), Refusal)
+            if uid not in self._pods or (shape in hopeless and not fits_its_hold):
                 continue
-            if not _fits_any(ledger, fitter, ledger.nodes if pod.metadata.namespace in namespaces else nodes):
+            if not fits_its_hold and not _fits_any(
+                ledger, fitter, ledger.nodes if pod.metadata.namespace in namespaces else nodes
+            ):
                 hopeless.add(shape)
                 await asyncio.sleep(0)
                 continue

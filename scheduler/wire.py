@@ -1,5 +1,6 @@
 """The bodies of kube-scheduler's extender protocol (k8s.io/kube-scheduler/extender/v1)."""
 
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -10,6 +11,8 @@ from protocol.objects import Node, Object, Pod
 from protocol.text import decode_json
 
 MAX_SCORE = 10
+
+_MOST_SEARCHES = 8
 
 Args = TypeVar("Args", bound=Struct)
 
@@ -25,6 +28,35 @@ class FilterArgs(Struct, rename="pascal"):
     pod: Pod
     nodes: NodeList | None = None
     node_names: list[str] | None = None
+
+
+class NodeNames:
+    """Decoding thousands of names takes longer than placing the pod, so the first few are just searched for."""
+
+    def __init__(self, raw: Raw) -> None:
+        self._text = bytes(raw)
+        self._searches_left = 0 if b"\\" in self._text else _MOST_SEARCHES
+
+    def __contains__(self, name: object) -> bool:
+        if self._searches_left:
+            self._searches_left -= 1
+            return f'"{name}"'.encode() in self._text
+        return name in self._set
+
+    @cached_property
+    def listed(self) -> list[str]:
+        """Raises InputError."""
+        return decode_json(self._text, list[str], what="NodeNames")
+
+    @cached_property
+    def _set(self) -> frozenset[str]:
+        return frozenset(self.listed)
+
+
+class _UsualFilterArgs(Struct, rename="pascal", forbid_unknown_fields=True):
+    pod: Pod
+    node_names: Raw
+    nodes: None = None
 
 
 class FilterResult(Struct, rename="pascal"):
@@ -85,3 +117,12 @@ def decode_args(body: bytes, record: type[Args]) -> Args:
     if isinstance(args, BindArgs) and not (args.pod_name and args.pod_namespace and args.node):
         raise InputError("the request needs a PodName, a PodNamespace and a Node")
     return args
+
+
+def decode_usual_filter(body: bytes) -> tuple[Pod, NodeNames] | None:
+    """As kube-scheduler sends it. None for anything else, which `decode_args` then reads or refuses."""
+    try:
+        args = decode_json(body, _UsualFilterArgs, what="the request")
+    except InputError:
+        return None
+    return (args.pod, NodeNames(args.node_names)) if bytes(memoryview(args.node_names)[:2]) == b'["' else None

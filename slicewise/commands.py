@@ -1,28 +1,17 @@
-"""Each subcommand's flags."""
+"""The services' flags."""
 
 from argparse import ArgumentParser
 from pathlib import Path
 
-from protocol.policy import CardRule, NodePolicy
+from protocol.policy import Affinity, CardRule, NodePolicy
 from protocol.text import INT32_MAX, comma_list, parse_bool, parse_count, parse_duration_s
 from slicewise import flags
 from slicewise.flags import Flags, between, inert, one_of, option, some_of
+from vendors.cambricon import modes as mlu
 from vendors.nvidia.family import CORE_POLICIES, LIST_STRATEGIES, NvidiaSettings
 from vendors.nvidia.sharing import MAX_MPS_CLIENTS, MODES, SHARED_MODE
 
 _INERT = "accepted for HAMi's sake, with a warning that they have no effect"
-
-
-def demo(parser: ArgumentParser) -> None:
-    parser.add_argument("--keep", action="store_true", help="stay up until Ctrl-C, and print a kubeconfig")
-    text = "a manifest or a folder of them, in place of the examples; may be repeated"
-    parser.add_argument("-f", "--filename", action="append", type=Path, default=[], metavar="FILE", help=text)
-
-
-def top(parser: ArgumentParser) -> None:
-    _cluster(parser)
-    _accounting(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
 
 
 def scheduler(parser: ArgumentParser) -> None:
@@ -33,15 +22,21 @@ def scheduler(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("placement")
     option(group, "--scheduler-name", str, "hami-scheduler", "given to pods that ask for devices", shape="NAME")
-    option(group, "--node-scheduler-policy", one_of(*NodePolicy), "binpack", " or ".join(NodePolicy))
+    option(group, "--node-scheduler-policy", one_of(*NodePolicy), "binpack", ", ".join(NodePolicy))
     option(group, "--gpu-scheduler-policy", some_of(*CardRule), "spread", f"a comma list of {', '.join(CardRule)}")
+    option(group, "--device-affinity", one_of(*Affinity), "preferred", f"for close cards: {', '.join(Affinity)}")
+    text = "we place nothing while HAMi's scheduler runs in one of these, or in our own"
+    option(group, "--hami-namespaces", flags.namespaces, "kube-system,hami-system,hami", text, shape="LIST")
+    option(group, "--preemption", parse_bool, "false", "evict pods of lower priority to make room on the cards")
+    text = "namespaces, or *, whose pods may resize their shares"
+    option(group, "--resize-namespaces", flags.namespaces, "", text, shape="LIST")
     option(group, "--node-label-selector", flags.labels, "", "use only these nodes", shape="KEY=VALUE,...")
     option(
         group, "--node-lock-timeout", parse_duration_s, "5m", "take over a lock this old", env="HAMI_NODELOCK_EXPIRE"
     )
     option(group, "--node-lock-retry-timeout", parse_duration_s, "28s", "the longest that a bind queues")
     option(group, "--handshake-timeout", parse_duration_s, "50s", "a plugin that is silent this long is down")
-    _accounting(group)
+    accounting_flags(group)
 
     group = parser.add_argument_group("leadership")
     option(group, "--leader-elect", parse_bool, "false", "place pods only while our kube-scheduler holds its Lease")
@@ -61,6 +56,8 @@ def scheduler(parser: ArgumentParser) -> None:
     option(group, "--kube-scheduler-pipe", Path, None, "the named pipe from which it reads that")
 
     group = parser.add_argument_group(_INERT)
+    for name, fixed in (("memory", mlu.VMEMORY), ("cores", mlu.VCORE)):
+        inert(group, f"--cambricon-mlu-{name}", str, f"the plugins serve it as {fixed}", fixed)
     inert(group, "--profiling", parse_bool, "there is no profiling route", False)
     for name in ("--kube-qps", "--kube-burst"):
         inert(group, name, str, "requests are limited to 64 at a time, not by rate")
@@ -74,13 +71,17 @@ def device_plugin(parser: ArgumentParser) -> None:
     option(parser, "--kubelet-dir", Path, "/var/lib/kubelet", "the kubelet's root folder")
     option(parser, "--kubelet-socket", Path, None, "where plugins register, if not there", env="KUBELET_SOCKET")
     option(parser, "--state-dir", Path, None, "for the checkpoint; else `slicewise` in --kubelet-dir")
+    for kind in ("labels", "annotations"):
+        text = f"the pod {kind} to keep in the checkpoint, and to report"
+        option(parser, f"--checkpoint-{kind}", comma_list, "", text, shape="KEY,...")
     option(parser, "--metrics-bind-address", flags.address, ":9394", "the monitor's metrics")
     option(parser, "--legacy-metrics", parse_bool, "false", "export HAMi's older metric names too")
     _limits(parser.add_argument_group("limits"))
 
     group = parser.add_argument_group("modes")
-    option(group, "--mode", one_of(*MODES), SHARED_MODE, f"how cards are shared: {', '.join(MODES)}")
-    option(group, "--operating-mode", one_of(*MODES), None, "HAMi's name for --mode, which wins over it")
+    text = f"how cards are shared: {', '.join(MODES)}; for MLUs, {', '.join(mlu.MODES)}"
+    option(group, "--mode -mode", one_of(*MODES, *mlu.MODES), SHARED_MODE, text)
+    option(group, "--operating-mode", one_of(*MODES, *mlu.MODES), None, "HAMi's name for --mode, which wins over it")
     text = "single or mixed: serve the MIG instances that exist, on cards that are not in mode mig"
     option(group, "--mig-strategy", one_of("none", "single", "mixed"), "none", text, env="MIG_STRATEGY")
     option(group, "--card-modes", flags.choices_by_key(*MODES), "", "for single cards", shape="INDEX_OR_UUID=MODE,...")
@@ -91,7 +92,18 @@ def device_plugin(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("cards")
     _sharing(group)
-    option(group, "--filter-devices", comma_list, "", "UUIDs and indexes of cards to leave alone", shape="LIST")
+    text = "json; or text, for HAMi's scheduler up to v2.7"
+    option(group, "--register-format", one_of("json", "text"), "json", text)
+    text = "where HAMi's plugin kept its containers' files; else vgpu/containers in --hook-path"
+    option(group, "--hami-containers-dir", Path, None, text)
+    option(
+        group,
+        "--filter-devices",
+        comma_list,
+        "",
+        "UUIDs and indexes of cards, and names of NICs, to leave alone",
+        shape="LIST",
+    )
     text = "MiB of a card whose memory NVML cannot report; 0 leaves it out"
     option(group, "--preconfigured-device-memory", between(0, 999_999), "0", text, shape="N")
     option(group, "--nvidia-driver-root", Path, "/", "the driver's root on the host", env="NVIDIA_DRIVER_ROOT")
@@ -100,6 +112,8 @@ def device_plugin(parser: ArgumentParser) -> None:
         group, "--dev-root", Path, None, "the host's folder above dev/; else the driver's root", env="NVIDIA_DEV_ROOT"
     )
     _handover(parser.add_argument_group("what a container gets"))
+    _topology(parser.add_argument_group("topology"))
+    _mlus(parser.add_argument_group("Cambricon MLUs"))
 
     group = parser.add_argument_group(_INERT)
     inert(group, "--fail-on-init-error", parse_bool, "we wait for the driver", False, env="FAIL_ON_INIT_ERROR")
@@ -115,16 +129,35 @@ def device_plugin(parser: ArgumentParser) -> None:
     )
     inert(group, "--imex-channel-ids", str, "IMEX is not supported", "", env="IMEX_CHANNEL_IDS")
     inert(group, "--imex-required", parse_bool, "IMEX is not supported", False, env="IMEX_REQUIRED")
-    inert(
+
+
+def _mlus(group: Flags) -> None:
+    text = f"for mode topology-aware: {', '.join(mlu.LINK_POLICIES)}"
+    option(group, "--mlulink-policy", one_of(*mlu.LINK_POLICIES), mlu.BEST_EFFORT, text)
+    text = "shares of a card in modes env-share and sriov"
+    option(group, "--virtualization-num", between(1, 500), "1", text, env="VIRTUALIZATION_NUM", shape="N")
+    option(group, "--disable-health-check", parse_bool, "false", "the same as DP_DISABLE_HEALTHCHECKS=all")
+    option(group, "--enable-console", parse_bool, "false", "also pass each card's UART console")
+    option(group, "--enable-device-type", parse_bool, "false", "name the resource after the model")
+    option(group, "--cnmon-path", flags.host_file_or_blank, "", "mount the host's cnmon from here", shape="PATH")
+
+
+def _topology(group: Flags) -> None:
+    option(group, "--enable-numa-topology", parse_bool, "false", "tell the kubelet each device's NUMA node")
+    text = "name the chosen cards to the kubelet, as --enable-numa-topology does too"
+    option(group, "--enable-get-preferred-allocation", parse_bool, "false", text)
+    text = "when the kubelet picks another NUMA node: none, preferred (warn) or required (fail the pod)"
+    option(group, "--numa-alignment", one_of(*Affinity), "preferred", text)
+    option(
         group,
         "--enable-topology-score",
         parse_bool,
-        "link scores are read, not written",
-        False,
+        "true",
+        "also write HAMi's link scores",
         env="ENABLE_TOPOLOGY_SCORE",
     )
-    for name in ("--enable-numa-topology", "--enable-get-preferred-allocation"):
-        inert(group, name, parse_bool, "the kubelet's ids are only tokens", False)
+    option(group, "--rdma", parse_bool, "false", "also hand out the node's RDMA NICs")
+    option(group, "--sysfs-root", Path, "/sys", "where sysfs is mounted")
 
 
 def mps_daemon(parser: ArgumentParser) -> None:
@@ -152,9 +185,13 @@ def _limits(group: Flags) -> None:
     option(group, "--cgroup-root", Path, "/sys/fs/cgroup", "where the host's cgroups are mounted")
 
 
-def _cluster(parser: Flags) -> None:
+def connection_flags(parser: Flags) -> None:
     option(parser, "--kubeconfig", str, None, "else $KUBECONFIG, ~/.kube/config or the pod's account", shape="FILE")
     option(parser, "--kube-timeout", parse_duration_s, "10s", "for one request to the API server")
+
+
+def cluster_flags(parser: Flags) -> None:
+    connection_flags(parser)
     option(parser, "--resource-name", flags.resource_name, NvidiaSettings.count_resource, "the number of cards")
     text = "AWS's shares of a card; blank leaves them to another plugin"
     option(parser, "--resource-vgpu", flags.resource_name_or_blank, NvidiaSettings.fraction_resource, text)
@@ -162,13 +199,13 @@ def _cluster(parser: Flags) -> None:
 
 
 def _service(parser: Flags, config_flags: str, *, env: str) -> None:
-    _cluster(parser)
+    cluster_flags(parser)
     option(parser, config_flags, Path, None, "HAMi's device config; flags win over it", env=env)
     option(parser, "--debug", parse_bool, "false", "log more")
-    option(parser, "-v --v", parse_count, "0", "5 or more is the same as --debug", shape="N")
+    option(parser, "-v --v", flags.verbosity, "0", "5 or more is the same as --debug", shape="N")
 
 
-def _accounting(group: Flags) -> None:
+def accounting_flags(group: Flags) -> None:
     option(group, "--release-init-early", parse_bool, "false", "free init containers' room once they have succeeded")
     option(group, "--subtract-foreign-memory", parse_bool, "false", "count memory held outside our pods as taken")
 
@@ -197,16 +234,27 @@ def _admission(group: Flags) -> None:
     option(group, "--force-overwrite-default-scheduler", parse_bool, "true", "take over default-scheduler's GPU pods")
     option(group, "--allow-privileged", parse_bool, "false", "admit GPU pods that have a privileged container")
     option(group, "--overwrite-env", parse_bool, "false", "hide the cards from containers that ask for none")
+    option(group, "--gpu-core-policy", one_of(*CORE_POLICIES), "default", ", ".join(CORE_POLICIES))
+    option(group, "--runtime-class-name", str, "", "given to GPU pods that have none", shape="NAME")
+    requests_flags(group)
+
+
+def requests_flags(group: Flags) -> None:
     option(group, "--default-mem", between(0, 999_999), "0", "MiB when a container names none; 0 is all", shape="N")
     option(group, "--default-cores", between(0, 100), "0", "cores when a container names only memory", shape="N")
     option(group, "--default-gpu", parse_count, "1", "cards when a container names only memory or cores", shape="N")
     option(group, "--memory-factor", between(1, INT32_MAX), "1", "MiB per unit of the memory resource", shape="N")
-    option(group, "--gpu-core-policy", one_of(*CORE_POLICIES), "default", ", ".join(CORE_POLICIES))
-    option(group, "--runtime-class-name", str, "", "given to GPU pods that have none", shape="NAME")
     option(group, "--resource-mem", flags.resource_name, NvidiaSettings.memory_resource, "MiB of each card")
     option(group, "--resource-mem-percentage", flags.resource_name, NvidiaSettings.percentage_resource, "memory share")
     option(group, "--resource-cores", flags.resource_name, NvidiaSettings.cores_resource, "compute share")
     option(group, "--resource-priority", flags.resource_name, NvidiaSettings.priority_resource, "0 is high, 1 is low")
+    text = "more names for a count resource"
+    option(group, "--resource-aliases", flags.aliases, "", text, shape="ALIAS=RESOURCE,...")
+    option(
+        group, "--cambricon-mlu-name", flags.resource_name, mlu.VIRTUAL_COUNT, "one more name for the number of MLUs"
+    )
+    text = "how much of Katalyst's gpu_memory a card has"
+    option(group, "--gpu-memory-allocatable-per-gpu", between(1, 999_999), "100", text, shape="N")
 
 
 def _handover(group: Flags) -> None:

@@ -20,6 +20,8 @@ _PER_NODE_KEYS = {
     "libCudaLogLevel": "libcuda_log_level",
     "observeOnly": "observe_only",
     "vgpu": "vgpu",
+    "rdma": "rdma",
+    "numaAlignment": "numa_alignment",
 }
 _DEVICE_KEYS = {
     **_PER_NODE_KEYS,
@@ -42,9 +44,17 @@ _NODE_KEYS = {
     **_PER_NODE_KEYS,
     "operatingMode": "operating_mode",
     "cardModes": "card_modes",
+    "mlulinkPolicy": "mlulink_policy",
+    "virtualizationNum": "virtualization_num",
     "migStrategy": "mig_strategy",
     "enableGetPreferredAllocation": "enable_get_preferred_allocation",
 }
+_MLU_KEYS = {
+    "resourceCountName": "cambricon_mlu_name",
+    "resourceMemoryName": "cambricon_mlu_memory",
+    "resourceCoreName": "cambricon_mlu_cores",
+}
+_SECTIONS = {"nvidia": _DEVICE_KEYS, "cambricon": _MLU_KEYS}
 _ZERO_IS_UNSET = frozenset({"device_split_count", "device_memory_scaling", "device_cores_scaling", "memory_factor"})
 
 _Section = dict[str, Any]
@@ -62,10 +72,14 @@ class _NodeConfig(msgspec.Struct, forbid_unknown_fields=True):
 def apply_device_config(path: Path, args: Namespace, options: Mapping[str, Option]) -> list[str]:
     """A flag that was given wins over the file. Returns warnings, and raises InputError."""
     sections = read_user_file(path, _Section)
-    if not isinstance(nvidia := sections.pop("nvidia", None), dict):
-        raise InputError(f"{path} has no section `nvidia:` with keys under it")
-    values, warnings = _read_section(nvidia, _DEVICE_KEYS, options, f"{path}: nvidia")
-    vars(args).update({dest: value for dest, value in values.items() if dest not in args.given})
+    known = {name: sections.pop(name) for name in _SECTIONS if isinstance(sections.get(name), dict)}
+    if not known:
+        raise InputError(f"{path} has no section `nvidia:` with keys under it, nor `cambricon:`")
+    warnings = []
+    for name, section in known.items():
+        values, more_warnings = _read_section(section, _SECTIONS[name], options, f"{path}: {name}")
+        vars(args).update({dest: value for dest, value in values.items() if dest not in args.given})
+        warnings += more_warnings
     if sections:
         warnings.append(f"{path}: sections {quoted(', '.join(sections))} have no effect")
     return warnings

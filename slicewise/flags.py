@@ -106,6 +106,11 @@ def between(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def verbosity(text: str) -> int:
+    """The chart of HAMi v2.4 gives its plugin `-v=false`."""
+    return 0 if text == "false" else parse_count(text)
+
+
 def scaling(text: str) -> float:
     try:
         factor = float(text)
@@ -114,6 +119,17 @@ def scaling(text: str) -> float:
     if not 0.01 <= factor <= 1000:
         raise InputError(f"{quoted(text)} is not a number from 0.01 to 1000, such as 1.5")
     return factor
+
+
+def part(text: str) -> float:
+    """A percentage; or, up to 10 and with no sign, a ratio."""
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 < number <= 1000:
+        raise InputError(f"{quoted(text)} is not a percentage from 1 to 1000, such as 130%")
+    return number if number <= 10 and not text.endswith("%") else number / 100
 
 
 def address(text: str) -> Address:
@@ -140,6 +156,12 @@ def container_folder(text: str) -> str:
     return text
 
 
+def host_file_or_blank(text: str) -> str:
+    if text and not text.startswith("/"):
+        raise InputError(f"{quoted(text)} is not an absolute path, such as /usr/bin/cnmon")
+    return text
+
+
 def namespaces(text: str) -> tuple[str, ...]:
     return tuple(item if item == "*" else object_name(item.lower()) for item in comma_list(text))
 
@@ -153,6 +175,13 @@ def labels(text: str) -> dict[str, str]:
     if not all(key.strip() and equals for key, equals, _ in pairs):
         raise InputError(f"{quoted(text)} is not of the form KEY=VALUE,KEY=VALUE")
     return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def aliases(text: str) -> dict[str, str]:
+    pairs = labels(text)
+    if bad := next((alias for alias in pairs if "/" not in resource_name(alias)), None):
+        raise InputError(f"alias {quoted(bad)} needs a domain, such as example.com/gpu")
+    return pairs
 
 
 def namespaced_name(text: str) -> str:

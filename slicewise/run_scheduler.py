@@ -13,17 +13,16 @@ import uvloop
 
 from kube.api import Api
 from protocol.errors import InputError
-from protocol.family import Families, by_name
-from protocol.policy import CardRule, NodePolicy, Policy
+from protocol.policy import Affinity, CardRule, NodePolicy, Policy
 from scheduler.gate import Gate
 from scheduler.metrics import metrics_routes
 from scheduler.routes import extender_routes
 from scheduler.service import SchedulerService
 from scheduler.settings import Election, SchedulerSettings
+from slicewise.collector import keep_pauses_short
+from slicewise.families import families_for
 from slicewise.serving import Listener, Tls, probe_routes
 from slicewise.startup import start_up
-from vendors.nvidia.family import Nvidia, NvidiaSettings
-from vendors.nvidia.sharing import Sharing
 from webhook.admission import WebhookSettings
 from webhook.bundlecheck import BundleChecker
 from webhook.routes import webhook_routes
@@ -42,29 +41,9 @@ def run(args: Namespace) -> int:
     if args.webhook_configuration and not (args.webhook_secret or args.cert_file):
         raise InputError("--webhook-configuration needs a certificate; give --webhook-secret or --cert_file")
     start_up(args)
-    uvloop.run(_serve(args))
+    keep_pauses_short()
+    uvloop.run(_serve(args, _settings(args)))
     return 0
-
-
-def _families(args: Namespace) -> Families:
-    settings = NvidiaSettings(
-        count_resource=args.resource_name,
-        fraction_resource=args.resource_vgpu,
-        serves_mig_names=args.serve_mig_names,
-        memory_resource=args.resource_mem,
-        percentage_resource=args.resource_mem_percentage,
-        cores_resource=args.resource_cores,
-        priority_resource=args.resource_priority,
-        default_memory_mib=args.default_mem,
-        default_cores=args.default_cores,
-        default_count=args.default_gpu,
-        memory_factor=args.memory_factor,
-        overwrite_env=args.overwrite_env,
-        core_policy=args.gpu_core_policy,
-        runtime_class=args.runtime_class_name,
-        sharing=Sharing(args.device_split_count, args.device_memory_scaling, args.device_cores_scaling),
-    )
-    return by_name(Nvidia(settings))
 
 
 def _settings(args: Namespace) -> SchedulerSettings:
@@ -76,15 +55,24 @@ def _settings(args: Namespace) -> SchedulerSettings:
         own_pod=(namespace, pod) if namespace and pod else None,
     )
     return SchedulerSettings(
-        families=_families(args),
+        families=families_for(args),
         scheduler_name=args.scheduler_name,
-        policy=Policy(NodePolicy(args.node_scheduler_policy), tuple(map(CardRule, args.gpu_scheduler_policy))),
+        policy=Policy(
+            NodePolicy(args.node_scheduler_policy),
+            tuple(map(CardRule, args.gpu_scheduler_policy)),
+            affinity=Affinity(args.device_affinity),
+        ),
         node_labels=args.node_label_selector,
         lock_timeout_s=args.node_lock_timeout,
         queue_timeout_s=args.node_lock_retry_timeout,
         handshake_timeout_s=args.handshake_timeout,
         release_init_early=args.release_init_early,
         subtract_foreign_memory=args.subtract_foreign_memory,
+        rival_namespaces=frozenset(
+            {*args.hami_namespaces, namespace or "kube-system"} if "*" not in args.hami_namespaces else ()
+        ),
+        preemption=args.preemption,
+        resize_namespaces=frozenset(args.resize_namespaces),
         election=election if args.leader_elect else None,
     )
 
@@ -142,16 +130,16 @@ def _listeners(args: Namespace, service: SchedulerService, security: _Security) 
     return listeners
 
 
-async def _serve(args: Namespace) -> None:
+async def _serve(args: Namespace, settings: SchedulerSettings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout) as api:
-        service, security = SchedulerService(_settings(args), api), _Security(args, api)
+        service, security = SchedulerService(settings, api), _Security(args, api)
         listeners = _listeners(args, service, security)
         jobs = [service.run, *security.jobs]
         if args.kube_scheduler_pipe:
-            jobs.append(Gate(args.kube_scheduler_config, args.kube_scheduler_pipe, service.why_not_ready).run)
+            jobs.append(Gate(args.kube_scheduler_config, args.kube_scheduler_pipe, service.why_not_starting).run)
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(job()) for job in jobs]
             serving = [tasks.create_task(listener.serve_until_told()) for listener in listeners]

@@ -1,131 +1,164 @@
-"""`slicewise top`: the ledger, rebuilt from the API server with read access only."""
+"""`slicewise top`: what is booked, used and free on each card, and who holds it."""
 
 import asyncio
-import json
+import os
+import re
+import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
-from typing import Any
+from functools import partial
 
-from kube.api import Api, ApiError
-from kube.watch import UNFINISHED_PODS, Mirror, Watcher
-from placement.inventory import read_inventory
-from placement.node import NodeState
-from protocol.booking import read_booking
-from protocol.devices import MILLI_PER_CORE
-from protocol.errors import InputError
-from protocol.family import Families, by_name
-from protocol.handshake import Handshake, decode_handshake
-from protocol.objects import Node, Pod
-from vendors.nvidia.family import Nvidia, NvidiaSettings
+import msgspec
 
-_Json = dict[str, Any]
+from kube.api import Api
+from slicewise.cluster import Cluster, empty_cluster, following, read_cluster, with_api
+from slicewise.report import Json, describe_cluster
+from slicewise.terminal import aligned, counted, printable
 
-_HEADINGS = ("NODE", "CARD", "MODEL", "FREE MIB", "FREE CORES", "FREE SLOTS", "FOREIGN MIB", "PODS")
+_BAR_CELLS = 16
+_REDRAW_S = 2.0
+_CLEAR = "\x1b[H\x1b[2J"
 
 
 def run(args: Namespace) -> int:
-    families = by_name(
-        Nvidia(
-            NvidiaSettings(
-                count_resource=args.resource_name,
-                fraction_resource=args.resource_vgpu,
-                serves_mig_names=args.serve_mig_names,
-            )
-        )
-    )
-    try:
-        nodes, pods = asyncio.run(_fetch(args))
-    except ApiError as error:
-        raise InputError(str(error)) from None
-    report = [_describe(state, families) for state in _states(nodes, pods, families, args)]
-    sys.stdout.write(json.dumps({"nodes": report}, indent=2) + "\n" if args.json else _table(report))
+    if args.watch:
+        with_api(args, partial(_watch, args, empty_cluster(args)))
+    else:
+        sys.stdout.write(_render(args, describe_cluster(read_cluster(args))))
     return 0
 
 
-async def _fetch(args: Namespace) -> tuple[Iterable[Node], Iterable[Pod]]:
-    nodes, pods = Mirror[Node](), Mirror[Pod]()
-    async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout) as api:
-        await Watcher(api, "/api/v1/nodes", Node, nodes).list_once()
-        await Watcher(api, "/api/v1/pods", Pod, pods, fields=UNFINISHED_PODS).list_once()
-    return nodes.items.values(), pods.items.values()
+async def _watch(args: Namespace, cluster: Cluster, api: Api) -> None:
+    shown = ""
+    async with following(cluster, api) as problem:
+        while True:
+            text = _render(args, describe_cluster(cluster))
+            if trouble := problem():
+                text = text if args.json else f"Out of date: {printable(trouble)}\n\n{text}"
+            if text != shown:
+                sys.stdout.write((_CLEAR if sys.stdout.isatty() else "\n" * bool(shown and not args.json)) + text)
+                sys.stdout.flush()
+                shown = text
+            await asyncio.sleep(_REDRAW_S)
 
 
-def _states(nodes: Iterable[Node], pods: Iterable[Pod], families: Families, args: Namespace) -> list[NodeState]:
-    states = {}
-    for node in nodes:
-        inventory = read_inventory(
-            node,
-            families,
-            is_alive=lambda node, names, register: (
-                not register.answers_handshake
-                or decode_handshake(node.metadata.annotations.get(names.handshake, "")) is not Handshake.DELETED
-            ),
-            subtract_foreign=args.subtract_foreign_memory,
-        )
-        if inventory.devices or inventory.closed:
-            states[node.metadata.name] = NodeState(node.metadata.name, inventory)
-    for pod in pods:
-        state = states.get(pod.spec.node_name)
-        if state and (booking := read_booking(pod, families, release_init_early=args.release_init_early)):
-            state.add(pod.metadata.uid, booking)
-    return [states[name] for name in sorted(states)]
-
-
-def _describe(node: NodeState, families: Families) -> _Json:
-    devices = []
-    for device in node.inventory.devices:
-        capacity, used = device.kind.capacity, node.used(device.id)
-        devices.append(
-            {
-                "id": device.id,
-                "model": device.kind.model,
-                "healthy": device.healthy,
-                "fault": device.fault,
-                "cordoned": device.id in node.inventory.cordoned,
-                "memory_mib": capacity.memory_mib,
-                "free_memory_mib": max(capacity.memory_mib - used.memory_mib, 0),
-                "free_cores": max(capacity.compute_milli - used.compute_milli, 0) // MILLI_PER_CORE,
-                "free_slots": max(capacity.slots - used.slots, 0),
-                "foreign_memory_mib": node.inventory.foreign_mib.get(device.id, 0),
-                "slices": _slices(node, device.id),
-                "pods": sorted(booking.pod for booking in node.bookings.values() if device.id in booking.loads),
-            }
-        )
-    problems = sorted({str(refusal) for name in families if (refusal := node.closed_to(name))})
-    return {"name": node.name, "problems": problems, "devices": devices}
-
-
-def _slices(node: NodeState, device_id: str) -> list[_Json]:
-    return [
-        {"profile": each.profile, "start": each.placement.start, "state": each.shown_state, "pod": pod}
-        for each, pod in node.partitions()
-        if each.device_id == device_id
-    ]
-
-
-def _table(report: list[_Json]) -> str:
-    if not report:
+def _render(args: Namespace, report: Json) -> str:
+    if args.json:  # A line for each change, or else indented.
+        return msgspec.json.format(msgspec.json.encode(report), indent=-1 if args.watch else 2).decode() + "\n"
+    if not report["nodes"]:
         return "No node has registered any cards.\n"
-    rows: list[tuple[str, ...]] = [_HEADINGS]
+    is_terminal = sys.stdout.isatty() and (sys.stdout.encoding or "").lower().startswith("utf")
+    lines = [*(_bars if is_terminal else _plain)(report["nodes"]), *_namespaces(report["namespaces"])]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _plain(nodes: list[Json]) -> list[str]:
+    rows: list[tuple[object, ...]] = [
+        (
+            "NODE",
+            "CARD",
+            "MODEL",
+            "MODE",
+            "TOPOLOGY",
+            "HEALTH",
+            "BOOKED MIB",
+            "USED MIB",
+            "FREE MIB",
+            "FREE CORES",
+            "FREE SLOTS",
+            "FOREIGN MIB",
+            "PODS",
+        )
+    ]
     notes = []
-    for node in report:
-        notes += [f"{node['name']} takes no new pods: {problem}" for problem in node["problems"]]
+    for node in nodes:
+        notes += [f"{node['name']}: {_largest(node)}", *_problems(node)]
         for card in node["devices"]:
+            what = card["id"], card["model"], card["mode"] or "-", _place(card), _health(card)
             free = f"{card['free_memory_mib']} / {card['memory_mib']}", card["free_cores"], card["free_slots"]
-            cells = node["name"], card["id"], card["model"], *free, card["foreign_memory_mib"], ",".join(card["pods"])
-            rows.append(tuple(map(_printable, cells)))
-            notes += [
-                f"{card['id']} has slice {each['profile']} at {each['start']}: {each['state']} {each['pod']}".rstrip()
-                for each in card["slices"]
-            ]
-            if card["fault"] or card["cordoned"]:
-                notes.append(f"{card['id']} takes no new pods: {card['fault'] or 'it is cordoned'}")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "".join(f"{line}\n" for line in (*lines, *map(_printable, notes)))
+            pods = ",".join(card["pods"])
+            rows.append(
+                (node["name"], *what, card["booked_memory_mib"], _used(card), *free, card["foreign_memory_mib"], pods)
+            )
+            notes += (f"{card['id']} {note}" for note in _notes(card))
+    return [*aligned(rows), "", *map(printable, notes)]
 
 
-def _printable(value: object) -> str:
-    """Annotations can hold terminal control codes."""
-    return str(value).encode("unicode_escape").decode()
+def _bars(nodes: list[Json]) -> list[str]:
+    width, lines = shutil.get_terminal_size().columns, []
+    for node in nodes:
+        lines.append(f"{_styled(printable(node['name']), '1')}  {printable(_largest(node))}")
+        lines += (_styled(f"  {printable(problem)}", "31") for problem in _problems(node))
+        rows = [
+            (f"  {card['index']}", card["model"], card["mode"], _bar(card), _figures(card), _place(card))
+            for card in node["devices"]
+        ]
+        for card, line in zip(node["devices"], aligned(rows), strict=True):
+            colour = "31" if _health(card) != "ok" else "33" if not card["free_memory_mib"] else "32"
+            lines.append(re.sub("[█▒·]{2,}", _styled(r"\g<0>", colour), line))
+            holders = ", ".join(f"{each['pod']} {each['memory_mib']}/{each['cores']}" for each in card["holders"])
+            for note in filter(None, (holders, *_notes(card))):
+                text = f"     {printable(note)}"
+                lines.append(_styled(text if len(text) <= width else f"{text[: width - 1]}…", "2"))
+    return [*lines, "", "█ used  ▒ booked  · free   Each pod has MiB/cores."]
+
+
+def _bar(card: Json) -> str:
+    size = card["memory_mib"]
+    taken = (size - card["free_memory_mib"]) / size if size else float(not card["free_slots"])
+    used = min(round(_BAR_CELLS * (card["used_memory_mib"] or 0) / (size or 1)), _BAR_CELLS)
+    return ("█" * used).ljust(max(round(_BAR_CELLS * taken), bool(taken)), "▒").ljust(_BAR_CELLS, "·")
+
+
+def _figures(card: Json) -> str:
+    if not card["memory_mib"]:
+        return "free" if card["free_slots"] else "taken"
+    return f"{card['free_memory_mib']:>6} / {card['memory_mib']} MiB, {card['free_cores']:>3} cores free"
+
+
+def _styled(text: str, code: str) -> str:
+    return text if os.environ.get("NO_COLOR") else f"\x1b[{code}m{text}\x1b[0m"
+
+
+def _largest(node: Json) -> str:
+    largest = node["largest"]
+    if not largest["memory_mib"]:
+        return "no request fits"
+    size = (
+        f"slice {largest['profile']}"
+        if largest["profile"]
+        else f"{largest['memory_mib']} MiB with {largest['cores']} cores"
+    )
+    return f"the largest request that fits is {size}; {counted(largest['idle_cards'], 'idle card')}"
+
+
+def _problems(node: Json) -> list[str]:
+    return [f"{node['name']} takes no new pods: {problem}" for problem in node["problems"]]
+
+
+def _notes(card: Json) -> list[str]:
+    notes = [f"has slice {e['profile']} at {e['start']}: {e['state']} {e['pod']}".rstrip() for e in card["slices"]]
+    return notes + [f"takes no new pods: {card['fault'] or 'it is cordoned'}"] * (_health(card) != "ok")
+
+
+def _health(card: Json) -> str:
+    return "failed" if card["fault"] else "cordoned" if card["cordoned"] else "ok"
+
+
+def _used(card: Json) -> object:
+    return "-" if card["used_memory_mib"] is None else card["used_memory_mib"]
+
+
+def _place(card: Json) -> str:
+    return ",".join(f"{name}={card['topology'][name]}" for name in ("link", "numa") if name in card["topology"]) or "-"
+
+
+def _namespaces(namespaces: list[Json]) -> list[str]:
+    def quotas(namespace: Json) -> str:
+        if namespace["quotas"] is None:
+            return "not readable"
+        standings = (f"{e['resource'].rpartition('/')[2]} {e['used']} / {e['limit']}" for e in namespace["quotas"])
+        return ", ".join(standings) or "none"
+
+    rows = [(each["name"], each["pods"], each["memory_mib"], each["cores"], quotas(each)) for each in namespaces]
+    return ["", *aligned([("NAMESPACE", "PODS", "MIB", "CORES", "QUOTA"), *rows])] if rows else []

@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import APIRouter, FastAPI
 from fastapi.responses import PlainTextResponse
 
+from kube.inbound import quick_first
 from protocol.errors import InputError
 from slicewise.flags import Address
 from slicewise.sockets import listen
@@ -30,7 +31,7 @@ class Listener(uvicorn.Server):
         for router in routers:
             app.include_router(router)
         config = uvicorn.Config(
-            app,
+            quick_first(app, routers),
             http="httptools",
             ws="none",
             lifespan="off",

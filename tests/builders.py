@@ -78,6 +78,12 @@ def aws_pod(shares, *, name="p"):
     return pod(container(vgpu=shares, volumeMounts=mounts), name=name, hostIPC=True, volumes=volumes)
 
 
+def mlu_pod(*, name="p", annotations=None, **limits):
+    spellings = {"mlu_mem": "mlu-mem", "vcore": "mlu.smlu.vcore", "vmemory": "mlu.smlu.vmemory"}
+    limits = {f"cambricon.com/{spellings.get(key, key)}": str(value) for key, value in limits.items()}
+    return pod(container(limits=limits), name=name, annotations=annotations)
+
+
 def card(card_id="GPU-a", **fields):
     defaults = {"count": 10, "devmem": 24000, "devcore": 100, "type": "NVIDIA A30", "mode": "hami-core", "health": True}
     return {"id": card_id, **defaults, **fields}

@@ -8,6 +8,10 @@ from lab import images
 from lab.realnode import why_no_real_node
 from tests import fake_cuda, fake_nvml
 from tests.builders import ROOT
+from tests.needs import cannot_run
+
+# Else gRPC starts its threads again in each child that we fork, and one of them can abort it before the exec.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 pytest.register_assert_rewrite(
     "tests.cluster", "tests.kubelet_contract", "tests.fake_cuda.boxes", "tests.memory_contract"
@@ -28,7 +32,7 @@ def pytest_collection_modifyitems(items):
 def product_image(tmp_path_factory):
     """Built once for both workers. The one without clusters gets here first, which saves the other two minutes."""
     if reason := why_no_real_node():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        cannot_run(reason)
     folder = tmp_path_factory.getbasetemp()
     archive = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "product.tar"
     with archive.with_suffix(".lock").open("w") as lock:

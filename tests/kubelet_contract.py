@@ -17,6 +17,7 @@ from tests.cluster import assigned, booked_mib, device_variables, eventually
 
 WAITING_EXAMPLES = {
     "slice": "slices need a card in MIG mode",
+    "mlu-ring": "it asks for MLUs",
     "whole-t4": "CardTypeMismatch",
     "too-big": "CardInsufficientMemory: needs 50000 MiB, the best card has",
 }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """`durable` waits for the disk first. Raises OSError."""
+    """`durable` waits for the disk. Raises OSError."""
     draft = path.with_suffix(".tmp")
     with draft.open("wb") as file:
         file.write(content)
@@ -13,3 +13,9 @@ def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
             file.flush()
             os.fsync(file.fileno())
     draft.replace(path)
+    if durable:  # The new name is in the folder, which a power cut could else take back.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -11,9 +11,13 @@ Edits = Mapping[str, object]
 _VERSION = "0.5.0"  # The first with host paths for device nodes.
 
 
+def spec_name(kind: str) -> str:
+    return f"{kind.replace('/', '-')}.json"
+
+
 def write_spec(folder: Path, kind: str, devices: Mapping[str, Edits], common: Edits) -> None:
     """Atomically, since a runtime may read it at any time. With no devices, it is removed. Raises OSError."""
-    path = folder / f"{kind.replace('/', '-')}.json"
+    path = folder / spec_name(kind)
     if not devices:
         path.unlink(missing_ok=True)
         return

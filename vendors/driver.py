@@ -1,6 +1,7 @@
 """The node's half of a device family. `poll` and `supervise` may block, so the agent calls them from a thread."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -9,6 +10,7 @@ from protocol.devices import Device, Grant
 from protocol.family import Names
 from protocol.objects import Pod
 from protocol.partitions import Partition
+from protocol.topology import Topology
 
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 """A tenant's `runtime_id`, as it stands in the names of cgroups."""
@@ -19,6 +21,10 @@ OCCUPANCY_LAG_S = 10.0
 
 class DriverError(Exception):
     """The hardware cannot be reached. The message names the cause and the cure."""
+
+
+class OccupiedError(DriverError):
+    """Another instance is in the way, and may yet go."""
 
 
 class Mount(NamedTuple):
@@ -41,6 +47,9 @@ class Handover:
     device_nodes: list[DeviceNode] = field(default_factory=list)
     annotations: dict[str, str] = field(default_factory=dict)
     cdi_devices: list[str] = field(default_factory=list)
+    pod_annotations: dict[str, str] = field(default_factory=dict)
+    """Written once the pod's last container has been served, like `node_annotations`, where None removes a key."""
+    node_annotations: dict[str, str | None] = field(default_factory=dict)
 
 
 class Process(NamedTuple):
@@ -128,6 +137,9 @@ class Partitioner(Protocol):
     def devices(self) -> frozenset[str]:
         """Those that can have instances now."""
 
+    def plan(self, tenant: Tenant) -> Sequence[Partition]:
+        """The instances for a tenant whose assignment names none."""
+
     def fixed(self, device_id: str) -> Partition | None:
         """For a device that is itself an instance, made by the operator."""
 
@@ -140,33 +152,64 @@ class Partitioner(Protocol):
     def destroy(self, instance: Partition) -> None: ...
 
 
-class Driver(Protocol):
-    @property
-    def partitioner(self) -> Partitioner | None: ...
+class Driver(ABC):
+    names: Names
+    sockets: Mapping[str, str]
+    """The name of the socket for each resource that it serves. It may be empty until a poll has succeeded."""
+    partitioner: Partitioner | None = None
+    has_real_tokens = False
+    """Whether the kubelet's ids stand for their devices, so that an unknown one is an error."""
+    chooses_tokens = False
+    """Whether it has `choose_tokens`."""
 
-    @property
-    def names(self) -> Names: ...
-
-    @property
-    def sockets(self) -> Mapping[str, str]:
-        """The name of the socket for each resource that it serves."""
-
+    @abstractmethod
     def poll(self) -> Sequence[Device]:
         """The devices and their health now, opening the driver if need be. Raises DriverError.
 
         Lists failed devices too: leaving one out would hide the pods that are still on it.
         """
 
-    def processes(self) -> Mapping[str, Sequence[Process]]:
-        """By device, as of the last poll."""
+    @abstractmethod
+    def topology(self) -> Topology:
+        """As of the last poll."""
 
-    def uses(self) -> Mapping[str, DeviceUse]:
-        """By device, as of the last poll."""
-
+    @abstractmethod
     def hand_over(self, tenant: Tenant) -> Handover:
         """Raises DriverError."""
 
+    def tokens(self, resource: str, device: Device) -> Sequence[str]:
+        """The ids under which the kubelet knows the device."""
+        count = device.kind.parts if resource == self.names.fraction_resource else device.kind.capacity.slots
+        return [f"{device.id}-{number}" for number in range(count)]
+
+    def unassigned_grants(self, pod: Pod, tokens: Sequence[str]) -> Sequence[Grant]:
+        """For a container that our scheduler did not place; nothing to refuse it. Raises DriverError."""
+        return ()
+
+    def choose_tokens(self, available: Sequence[str], included: Sequence[str], size: int) -> Sequence[str]:
+        """The ids that it prefers for such a container. Raises DriverError."""
+        raise DriverError("it has no preference among its devices")
+
+    def resize(self, tenant: Tenant) -> None:
+        """Holds a running container to these grants from now on. Raises DriverError."""
+        raise DriverError("its limits are fixed when it starts; create the pod again")
+
+    def take_notes(self) -> Mapping[str, str | None]:
+        """Node annotations to write once, since the last call. None removes a key."""
+        return {}
+
+    def processes(self) -> Mapping[str, Sequence[Process]]:
+        """By device, as of the last poll."""
+        return {}
+
+    def uses(self) -> Mapping[str, DeviceUse]:
+        """By device, as of the last poll."""
+        return {}
+
     def supervise(self, occupancy: Occupancy) -> Sequence[ShareUse]:
         """After each poll: measures the tenants, keeps them to their shares, and clears up after those gone."""
+        return ()
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Lets go of the hardware."""
+        return

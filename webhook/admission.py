@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import json
 
 from protocol import keys
 from protocol.booking import read_demand
-from protocol.family import Families
+from protocol.family import Families, system_annotations
+from protocol.memo import Memo
 from protocol.objects import Container, Pod
 from protocol.policy import Policy, policy_warnings, read_policy
 from protocol.requests import Demand
 from webhook import patch
+from webhook.completion import Completed, complete_containers
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _MIRROR_POD = "kubernetes.io/config.mirror"
@@ -26,6 +31,22 @@ class WebhookSettings:
     take_over_default_scheduler: bool = True
     allow_privileged: bool = False
     quota_refusal: Callable[[Pod, Demand], str] = lambda pod, demand: ""
+    _demands: Memo[Demand] = field(default_factory=Memo, init=False, repr=False, compare=False)
+    _completed: Memo[Completed] = field(default_factory=Memo, init=False, repr=False, compare=False)
+
+    @cached_property
+    def system_annotations(self) -> frozenset[str]:
+        return system_annotations(self.families)
+
+    def completed(self, pod: Pod) -> Completed:
+        """Raises InputError."""
+        key = json.encode((pod.spec.init_containers, pod.spec.containers))
+        return self._completed.get(key, lambda: complete_containers(pod, self.families))
+
+    def demand_of(self, pod: Pod) -> Demand:
+        """Raises InputError."""
+        key = pod.requests_key() + json.encode(pod.metadata.annotations)
+        return self._demands.get(key, lambda: read_demand(pod, self.families))
 
 
 @dataclass
@@ -35,20 +56,12 @@ class Admission:
     note: str = ""
 
 
-def system_annotations(families: Families) -> frozenset[str]:
-    """The pod annotations that only the scheduler and the plugins may write."""
-    names = [family.names for family in families.values()]
-    return keys.SYSTEM_POD_ANNOTATIONS.union(
-        *({each.allocated, each.to_allocate, *each.other_system_annotations} for each in names)
-    )
-
-
 def admit(pod: Pod, settings: WebhookSettings) -> Admission:
     """Raises DeniedError, or InputError for a value that cannot be used."""
     if not pod.spec.containers:
         raise DeniedError("pod has no containers")
     admission = Admission()
-    _strip_forgeries(pod, settings.families, admission)
+    _strip_forgeries(pod, settings, admission)
     if _MIRROR_POD in pod.metadata.annotations and pod.spec.node_name:
         return admission  # It only shows a pod that the kubelet runs from a file.
     ours = ("", settings.scheduler_name, _DEFAULT_SCHEDULER if settings.take_over_default_scheduler else "")
@@ -56,29 +69,22 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
         admission.note = "pod already has different scheduler assigned"
         return admission
 
-    needs_scheduler = False
-    runtime_class = ""
-    for path, container in patch.container_paths(pod):
-        for family in settings.families.values():
-            completion = family.complete(container)
-            admission.operations += patch.set_resources(path, container, completion.resources)
-            admission.operations += patch.set_env(path, container, completion.env)
-            admission.warnings += [f"container {container.name}: {warning}" for warning in completion.warnings]
-            needs_scheduler |= completion.needs_scheduler
-            container.resources.limits |= completion.resources  # The checks below are of the completed pod.
-            runtime_class = runtime_class or completion.runtime_class
-
-    if runtime_class and not pod.spec.runtime_class_name:
-        admission.operations.append(patch.add("/spec/runtimeClassName", runtime_class))
-    if (demand := read_demand(pod, settings.families)).claims:
+    completed = settings.completed(pod)
+    admission.operations += completed.operations
+    admission.warnings += completed.warnings
+    for (container, _), limits in zip(pod.containers(), completed.limits, strict=True):
+        container.resources.limits |= limits  # The checks below are of the completed pod.
+    if completed.runtime_class and not pod.spec.runtime_class_name:
+        admission.operations.append(patch.add("/spec/runtimeClassName", completed.runtime_class))
+    if (demand := settings.demand_of(pod)).claims:
         _check_schedulable(pod, demand, settings, admission)
-    if needs_scheduler and settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
+    if completed.needs_scheduler and settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
         admission.operations.append(patch.add("/spec/schedulerName", settings.scheduler_name))
     return admission
 
 
-def _strip_forgeries(pod: Pod, families: Families, admission: Admission) -> None:
-    if forged := system_annotations(families) & pod.metadata.annotations.keys():
+def _strip_forgeries(pod: Pod, settings: WebhookSettings, admission: Admission) -> None:
+    if forged := settings.system_annotations & pod.metadata.annotations.keys():
         admission.operations += patch.remove_keys("/metadata/annotations", forged)
         admission.warnings.append(f"removed annotations that only the scheduler may write: {', '.join(sorted(forged))}")
     admission.operations += patch.remove_keys("/metadata/labels", pod.metadata.labels.keys() & {keys.ASSIGNED_NODE})

@@ -3,9 +3,9 @@
 import base64
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request
 
-from kube.inbound import read_body
+from kube.inbound import QuickRoute, read_body
 from protocol.errors import InputError, quoted
 from protocol.objects import Pod, Record
 from protocol.text import decode_json
@@ -31,16 +31,16 @@ class _Review(Record):
 def webhook_routes(settings: WebhookSettings) -> APIRouter:
     router = APIRouter()
 
-    @router.post("/webhook")
-    async def webhook(request: Request) -> Response:
+    async def webhook(request: Request) -> bytes:
         try:
             body = await read_body(request, limit_mib=MAX_BODY_MIB)
         except InputError as error:
             answer = _review(_VERSIONS[0], "", _refusal(413, error))
         else:
             answer = review(body, settings)
-        return Response(msgspec.json.encode(answer), media_type="application/json")
+        return msgspec.json.encode(answer)
 
+    QuickRoute(webhook).add_to(router, "/webhook")
     return router
 
 

@@ -9,6 +9,10 @@ image:
 global:
   imagePullSecrets: []
   gpuHookPath: /usr/local
+  managedNodeSelectorEnable: false # add the next to scheduler.nodeLabelSelector
+  managedNodeSelector: {}
+
+cleanup: false # run only `slicewise cleanup`, on each GPU node
 
 schedulerName: hami-scheduler
 resourceName: nvidia.com/gpu
@@ -17,11 +21,15 @@ resourceMemPercentage: nvidia.com/gpumem-percentage
 resourceCores: nvidia.com/gpucores
 resourcePriority: nvidia.com/priority
 resourceVgpu: k8s.amazonaws.com/vgpu # "" leaves its pods to AWS's own plugin
+mluResourceName: cambricon.com/vmlu # one more name for cambricon.com/mlu
+resourceAliases: {} # more names for a count resource, such as {example.com/gpu: nvidia.com/gpu}
 serveMigNames: true # false leaves nvidia.com/mig-* to another plugin
 
 legacyMetrics: false # also export HAMi's older metric names
 prometheus:
   enabled: false # render ServiceMonitors
+  rules: false # render a PrometheusRule with our alerts
+  grafanaDashboard: false # render a ConfigMap for Grafana's sidecar
   labels: {}
 
 device-config:
@@ -36,8 +44,12 @@ scheduler:
   replicas: 2
   leaderElect: true
   defaultSchedulerPolicy:
-    nodeSchedulerPolicy: binpack
+    nodeSchedulerPolicy: binpack # or spread, or least-waste
     gpuSchedulerPolicy: spread
+  deviceAffinity: preferred # whether a container's cards are close: none, preferred or required
+  gpuMemoryAllocatablePerGpu: 100 # how much of Katalyst's gpu_memory a card has
+  preemption: false # evict pods of lower priority to make room on the cards
+  resizeNamespaces: [] # whose pods may resize their shares; ["*"] is all
   defaultMem: 0 # MiB for a container that names no memory; 0 is the whole card
   defaultCores: 0
   defaultGPUNum: 1 # cards for a container that names only memory or cores
@@ -64,6 +76,8 @@ scheduler:
     resources: {}
   admissionWebhook:
     failurePolicy: Fail # for pods that ask for GPUs; no other pod waits on the webhook
+    namespaceSelector: {} # narrow the webhook further, like objectSelector
+    objectSelector: {}
     whitelistNamespaces: [] # never sent to the webhook
     # Under overwriteEnv, pods without a GPU request keep seeing the cards here and in the release's namespace.
     exemptNamespaces: [kube-system, gpu-operator]
@@ -118,6 +132,17 @@ devicePlugin:
   deviceMemoryScaling: 1
   deviceCoreScaling: 1
   preConfiguredDeviceMemory: 0 # MiB of a card whose memory NVML cannot report
+  enableNumaTopology: false # tell the kubelet each device's NUMA node
+  numaAlignment: preferred # if it picks another than the scheduler: none, preferred (warn) or required (fail the pod)
+  rdma: false # also hand out the node's RDMA NICs
+  checkpointLabels: [] # the keys of pods to keep in the checkpoint, and to report
+  checkpointAnnotations: []
+  registerFormat: json # or text, for HAMi's scheduler up to v2.7
+  hamiContainers: false # lift the priority blocks that HAMi's monitor left on its pods
+  gdrcopyEnabled: false
+  gdsEnabled: false
+  mofedEnabled: false
+  updateStrategy: {}
   disablecorelimit: false
   deviceListStrategy: envvar # a comma list of envvar, volume-mounts, cdi-annotations and cdi-cri
   passDeviceSpecsEnabled: false
@@ -128,4 +153,21 @@ devicePlugin:
     externalConfigName: "" # an existing ConfigMap with the key config.json
   extraArgs: []
   extraEnvs: []
+  resources: {}
+
+# A second DaemonSet, for nodes with Cambricon MLUs. Its options but for `mode` also apply to the one above.
+cambricon:
+  enabled: false
+  nodeSelector:
+    mlu: "on"
+  tolerations: []
+  emulate: "" # such as 8xMLU290
+  mode: default # or env-share, sriov, topology-aware, mlu-share or dynamic-smlu
+  mlulinkPolicy: best-effort # or restricted, or guaranteed
+  virtualizationNum: 1 # shares of a card in modes env-share and sriov
+  disableHealthCheck: false
+  enableConsole: false
+  enableDeviceType: false # name the resource after the model, such as cambricon.com/mlu370
+  cnmonPath: "" # mount the host's cnmon from here
+  extraArgs: []
   resources: {}

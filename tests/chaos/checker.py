@@ -11,6 +11,8 @@ from lab.errors import LabError
 
 ASSIGNMENT = "hami.io/vgpu-devices-allocated"
 SLICES = "hami.io/vgpu-mig-allocations"
+NOMINATION = "slicewise.io/nomination"
+RESIZE, RESIZE_STATUS = "slicewise.io/resize", "slicewise.io/resize-status"
 REPLIES = "lab.slicewise.io/env"
 
 
@@ -45,8 +47,8 @@ def containers(pod):
     return [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
 
 
-def segments(pod):
-    pieces = pod["metadata"]["annotations"][ASSIGNMENT].split(";")[:-1]
+def segments(pod, assignment=None):
+    pieces = (assignment or pod["metadata"]["annotations"][ASSIGNMENT]).split(";")[:-1]
     return [
         [(f[0], int(f[2]), int(f[3])) for f in (card.split(",") for card in piece.split(":") if card)]
         for piece in pieces
@@ -73,6 +75,8 @@ class Checker:
         self.violations = set()
         self.ran = set()
         self.failures = {}
+        self.evicted, self.resized = set(), set()
+        self._victims = {}
         self._plane = plane
         self._pods = {}
         self._first_assignments = {}
@@ -115,6 +119,14 @@ class Checker:
                     if not used[node["metadata"]["name"]][each["gpuUUID"], each["placement"]["start"]]:
                         found.add(f"a slice that no pod holds is left on {node['metadata']['name']}")
             for pod in self._pods.values():
+                annotations = pod["metadata"].get("annotations", {})
+                status = json.loads(annotations.get(RESIZE_STATUS, "{}"))
+                if pod["status"]["phase"] == "Running" and (
+                    status.get("request") != annotations.get(RESIZE) or "pending" in status
+                ):
+                    found.add(f"the resize of {pod['metadata']['name']} is not settled")
+                if NOMINATION in annotations and "nodeName" not in pod["spec"]:
+                    found.add(f"pods were evicted in vain for {pod['metadata']['name']}")
                 if pod["status"]["phase"] == "Pending" and "nodeName" in pod["spec"]:
                     found.add(f"{pod['metadata']['name']} is bound but not served")
                 elif pod["status"]["phase"] == "Pending" and any(self._fits(pod, name, used[name]) for name in used):
@@ -151,14 +163,18 @@ class Checker:
 
     def _judge(self, pod):
         name, node_name = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        self._judge_preemption(pod)
         if node_name is None:
             return
         cards, annotations = self._cards[node_name], pod["metadata"]["annotations"]
-        if self._first_assignments.setdefault(name, annotations[ASSIGNMENT]) != annotations[ASSIGNMENT]:
+        first = self._first_assignments.setdefault(name, annotations[ASSIGNMENT])
+        if RESIZE_STATUS in annotations:
+            self._judge_resize(pod, first)
+        elif first != annotations[ASSIGNMENT]:
             self.violations.add(f"the assignment of {name} changed")
         if profile_of(pod):
             self._judge_slices(pod, cards)
-        for container, given in () if profile_of(pod) else zip(containers(pod), segments(pod), strict=True):
+        for container, given in () if profile_of(pod) else zip(containers(pod), segments(pod, first), strict=True):
             count, mib, cores = asks(container)
             right = {(card_id, mib or card["devmem"], cores) for card_id, card in cards.items()}
             if len(right & set(given)) != count or len(given) != count:
@@ -178,6 +194,33 @@ class Checker:
                 self.violations.add(f"over-commit of {measure} on {node_name}")
         if pod["status"].get("reason") == "UnexpectedAdmissionError":
             self.failures[name] = pod["status"]["message"]
+
+    def _judge_preemption(self, pod):
+        name, nomination = pod["metadata"]["name"], pod["metadata"].get("annotations", {}).get(NOMINATION)
+        if nomination:
+            victims = {each["name"] for each in json.loads(nomination)["victims"]}
+            # A second set is in order only if the first one's record never became known, and so evicted nobody.
+            if (self._victims.get(name, victims) - victims) & self.evicted:
+                self.violations.add(f"pods were evicted twice for {name}")
+            self._victims[name] = victims
+        if any(each.get("reason") == "EvictionByEvictionAPI" for each in pod["status"].get("conditions", ())):
+            self.evicted.add(name)
+            if pod["spec"]["priority"] or not any(name in victims for victims in self._victims.values()):
+                self.violations.add(f"{name} was evicted for no pod of higher priority")
+
+    def _judge_resize(self, pod, first):
+        status, name = json.loads(pod["metadata"]["annotations"][RESIZE_STATUS]), pod["metadata"]["name"]
+        now, before = segments(pod), segments(pod, first)
+        if now[:-1] != before[:-1] or [each[0] for each in now[-1]] != [each[0] for each in before[-1]]:
+            self.violations.add(f"a resize moved {name}")
+        if (target := status.get("pending")) and any(
+            m < target["memory_mib"] or c < target["cores"] for _, m, c in now[-1]
+        ):
+            self.violations.add(f"the growth of {name} was not booked first")
+        if status["state"] == "done":
+            self.resized.add(name)
+            if {f"gpumem={mib},gpucores={cores}" for _, mib, cores in now[-1]} != {status["request"]}:
+                self.violations.add(f"{name} has another size than it asked for")
 
     def _judge_slices(self, pod, cards):
         name, annotations, profile = pod["metadata"]["name"], pod["metadata"]["annotations"], profile_of(pod)
@@ -211,7 +254,7 @@ class Checker:
         listing = self._plane.client.get("/api/v1/pods")
         with self._mutex:
             self._pods = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
-            for pod in listing["items"]:
+            for pod in sorted(listing["items"], key=lambda each: -each["spec"]["priority"]):
                 self._judge(pod)
         return listing["metadata"]["resourceVersion"]
 

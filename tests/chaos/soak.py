@@ -25,6 +25,7 @@ PROFILES = ["1g.6gb", "1g.6gb", "1g.6gb.me", "2g.12gb", "4g.24gb"]
 SHARED = {"nvidia.com/vgpu-mode": "hami-core"}
 WRITE_FAULTS = [409, "lose answer", "late"]
 WRITE_FAULT_RATE = 0.04
+RESIZE_RATE = URGENT_RATE = 0.15
 
 
 @contextmanager
@@ -48,7 +49,8 @@ class Soak:
         self.faults = Counter()
         self.nodes = [f"node-{number}" for number in range(nodes)]
         self.sliced = self.nodes[-(nodes // NODES_PER_SLICED) :]
-        self.release = release = Release(plane)
+        self.release = release = Release(plane, {"scheduler": {"preemption": True, "resizeNamespaces": ["*"]}})
+        plane.client.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "urgent"}, "value": 9})
         self.space = Space(plane, plane.client_for(release.scheduler_token))
         self._kubeconfigs = {
             "scheduler": proxy.kubeconfig(release.scheduler_token),
@@ -80,6 +82,8 @@ class Soak:
         for number in range(total):
             self._create(self._random_pod(f"p{number}", shapes))
             self._make_room(choices)
+            if choices.random() < RESIZE_RATE:
+                self._resize_one(choices)
             if number % pods_per_fault == pods_per_fault - 1:
                 faults = faults or order.sample(
                     ["scheduler", "our-kube-scheduler", "plugins", "kube-apiserver", "watches"], 5
@@ -113,8 +117,9 @@ class Soak:
         return {f"{cards - running} cards cannot be had although nobody holds them"} if running < cards else set()
 
     def _random_pod(self, name, shapes):
+        urgency = {"priorityClassName": "urgent"} if shapes.random() < URGENT_RATE else {}
         if shapes.random() < 1 / NODES_PER_SLICED:
-            return slices(*[shapes.choice(PROFILES)] * shapes.choice([1, 1, 1, 2]), name=name)
+            return slices(*[shapes.choice(PROFILES)] * shapes.choice([1, 1, 1, 2]), name=name, **urgency)
 
         def asks():
             if shapes.random() < 0.08:
@@ -126,10 +131,24 @@ class Soak:
         soft = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}}
         options = {
             "inits": [init(**asks())] if shapes.random() < 0.2 else [],
-            "annotations": {"hami.io/node-scheduler-policy": shapes.choice(["binpack", "spread"]), **SHARED},
+            "annotations": {
+                "hami.io/node-scheduler-policy": shapes.choice(["binpack", "spread", "least-waste"]),
+                **SHARED,
+            },
             **(soft if shapes.random() < 0.15 else {}),
         }
-        return pod(container(**asks()), name=name, **options)
+        return pod(container(**asks()), name=name, **options, **urgency)
+
+    def _resize_one(self, choices):
+        if running := [
+            each["metadata"]["name"] for each in self.checker.pods() if each["status"]["phase"] == "Running"
+        ]:
+            wish = f"gpumem={choices.randrange(1000, 20000)},gpucores={choices.choice([0, 10, 30, 60])}"
+            with suppress(LabError):
+                self.space.api.patch(
+                    f"{self.space.pods}/{choices.choice(running)}",
+                    {"metadata": {"annotations": {"slicewise.io/resize": wish}}},
+                )
 
     def _create(self, raw):
         def attempt():

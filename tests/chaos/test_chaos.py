@@ -30,11 +30,13 @@ def test_nothing_is_over_committed_misplaced_leaked_or_left_waiting(soak):
     problems |= soak.leaks(within_s=90) | soak.checker.violations
     failures = Counter(message.partition("due to ")[2][:60] for message in soak.checker.failures.values())
     print(f"\nseed {SEED}: {ran} of {PODS} pods ran on {NODES} nodes")
+    print(f"{len(soak.checker.evicted)} were evicted, and {len(soak.checker.resized)} resized")
     print(f"faults: {dict(soak.faults)}\nfailed at the kubelet: {dict(failures)}")
 
     assert problems == set()
     assert len(soak.faults) == 8
     assert ran > 0.6 * PODS
+    assert min(len(soak.checker.evicted), len(soak.checker.resized)) > PODS / 150
     assert len(soak.checker.places_by_uuid) > 4 * len(soak.sliced)
     # A kubelet fails a pod whose plugin is dead. The plugin's own last-ditch refusals must never be needed.
     assert [message for message in soak.checker.failures.values() if "over-commit" in message] == []

@@ -16,6 +16,7 @@ from lab import images
 from lab.processes import run
 from protocol.devices import Amount, Grant
 from tests.builders import as_pod, pod
+from tests.needs import cannot_run
 from tests.unit.test_mig_node import NOBODY, Plugin
 from vendors.driver import Occupancy, Tenant
 from vendors.nvidia.listing import Listing
@@ -26,7 +27,7 @@ NODES = ("nvidiactl", "nvidia4", "nvidia5", "nvidia-caps/nvidia-cap12", "nvidia-
 
 def needs(is_there, what):
     if not is_there:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {what}; .ci/run lists the packages")
+        cannot_run(f"it needs {what}; .ci/run lists the packages")
 
 
 @pytest.fixture

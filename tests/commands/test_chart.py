@@ -135,6 +135,16 @@ def test_only_mig_makes_the_plugin_privileged():
     )
 
 
+def test_cambricon_s_options_are_values():
+    mlu = {"mode": "sriov", "mlulinkPolicy": "guaranteed", "virtualizationNum": 4, "cnmonPath": "/usr/bin/cnmon"}
+    switches = {"enabled": True, "disableHealthCheck": True, "enableConsole": True, "enableDeviceType": True}
+    spec = objects(cambricon=mlu | switches)["DaemonSet", "hami-mlu-plugin"]["spec"]["template"]["spec"]
+    args = build_parser().parse_args(spec["containers"][0]["args"])
+    assert [args.mode, args.mlulink_policy, args.virtualization_num, args.cnmon_path] == list(mlu.values())
+    assert [args.disable_health_check, args.enable_console, args.enable_device_type] == [True] * 3
+    assert (spec["nodeSelector"], ("DaemonSet", "hami-mlu-plugin") in objects()) == ({"mlu": "on"}, False)
+
+
 def test_aws_s_shares_can_be_left_to_its_own_plugin():
     assert ("k8s.amazonaws.com/vgpu" in render(), "k8s.amazonaws.com/vgpu" in render(resourceVgpu="")) == (True, False)
 
@@ -186,6 +196,7 @@ def test_kube_scheduler_has_the_cluster_s_version():
 def test_secrets_and_webhooks_are_reached_only_by_name():
     rules = [rule for (kind, _), each in objects().items() if kind.endswith("Role") for rule in each["rules"]]
     assert sorted((*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule) == [
+        ("events", "create"),
         ("leases", "create"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
         ("nodes", "pods", "get", "list", "watch", "patch"),

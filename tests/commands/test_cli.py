@@ -65,6 +65,12 @@ def kubeconfig(tmp_path):
         (f"{PLUGIN} --hook-path /a:b", "without spaces or colons"),
         ("mps-daemon --mps-dir {config}/mps", "give a writable --mps-dir"),
         ("top --kubeconfig {config}", "cannot reach the API server at https://127.0.0.1:1"),
+        ("explain --kubeconfig {config}", "give a pod's name, or -f FILE"),
+        ("explain p --kubeconfig {config}", "cannot reach the API server"),
+        ("doctor", "no cluster found"),
+        ("dashboard --port 0 --kubeconfig {config}", "cannot reach the API server"),
+        ("resize p --gpumem lots", "gpumem 'lots' is not a number of MiB"),
+        ("simulate --nodes /no/such/file --pods x", "cannot read /no/such/file"),
         ("demo -f /no/such/file", "/no/such/file does not exist"),
     ],
     ids=lambda value: value[:50],
@@ -99,10 +105,11 @@ def test_help_imports_no_heavy_library():
     assert [name for name in ("fastapi", "grpc", "kubernetes", "numpy", "pynvml") if name in imports] == []
 
 
-def test_the_reference_names_every_flag():
-    reference = (ROOT / "docs/operations.md").read_text()
-    commands = "scheduler", "device-plugin", "mps-daemon", "demo", "top"
-    helps = "".join(slicewise(command, "--help").stdout for command in commands)
+def test_the_docs_name_every_flag():
+    reference = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    commands = "scheduler", "device-plugin", "mps-daemon", "demo", "top", "explain", "doctor", "dashboard", "resize"
+    helps = "".join(slicewise(command, "--help").stdout for command in (*commands, "simulate", "cleanup"))
+    assert helps.count("examples:") == 11
     flags = {line.split()[0].rstrip(",") for line in helps.splitlines() if line.startswith("  -")} - {"-h"}
     assert len(flags) > 40
     assert [flag for flag in sorted(flags) if f"`{flag}`" not in reference] == []

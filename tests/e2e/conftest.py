@@ -62,11 +62,12 @@ def environment_of(pid):
 class RealSite:
     node = NODE_NAME
 
-    def __init__(self, plane):
+    def __init__(self, plane, *, is_well=True):
         self.plane = plane
         self.space = Space(plane, plane.client_for(plane.token_for(NAMESPACE, f"{NAME}-scheduler")))
         self.kubelet_dir = plane.folder / NODE_NAME / "var/lib/kubelet"
-        self.wait_until_well()
+        if is_well:
+            self.wait_until_well()
 
     def our_pods(self, component):
         path = f"/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/component={component}"

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from deviceplugin import kubelet_pb2 as pb
+from deviceplugin import rpc
 from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
 from tests.builders import BIND_PHASE, ROOT, SLICES, aws_pod, container, pod, share, slices
-from tests.cluster import booked_mib, eventually, samples
+from tests.cluster import assigned, booked_mib, device_variables, eventually, samples
 from tests.e2e.conftest import CUDA_IMAGE, GREEDY_IMAGE, INSTALL, RealSite
 from tests.fake_nvml import NvmlMachine
 from tests.kubelet_contract import KubeletContract, runs_as_assigned, start
@@ -168,6 +171,36 @@ def test_applying_the_rendered_chart_again_breaks_nothing(site):
     assert site.our_pod("scheduler")["metadata"]["uid"] == before
 
 
+def test_an_upgrade_and_its_rollback_lose_no_pod_and_no_limit(site):
+    start(site, share(3000, cores=30))
+    before = runs_as_assigned(site, "p")
+    folder = site.kubelet_dir / f"slicewise/containers/{site.space.get('p')['metadata']['uid']}_main"
+
+    def on_host():
+        return {each.name: (each.stat().st_ino, each.read_bytes()) for each in folder.iterdir() if each.name != "usage"}
+
+    def ours():
+        return {each["metadata"]["uid"] for name in ("scheduler", "device-plugin") for each in site.our_pods(name)}
+
+    files, arrived = on_host(), []
+    upgrade = "upgrade", *INSTALL, "--set=devicePlugin.deviceSplitCount=12"
+    for command, slots in ((upgrade, "24"), (("rollback", NAME, f"--namespace={NAMESPACE}"), "20")):
+        earlier = ours()
+        site.plane.helm(*command)
+        while ours() & earlier or site.space.allocatable(site.node) != slots:
+            assert len(arrived) < 100
+            arrived.append(f"arrival-{len(arrived)}")
+            start(site, pod(container(mem=1000, then="true"), name=arrived[-1], restartPolicy="Never"))
+            time.sleep(1.5)
+    for name in arrived:
+        ended = site.space.in_phase(name, "Succeeded", within_s=120)
+        assert device_variables(site.read_env(ended, "main")) == assigned(ended)["main"]
+    print(f"{len(arrived)} pods arrived meanwhile")
+    assert site.space.get("p")["status"]["containerStatuses"][0]["restartCount"] == 0
+    assert (runs_as_assigned(site, "p"), on_host()) == (before, files)
+    eventually(lambda: sum(booked_mib(site.metrics(), site.node).values()) == 3000)
+
+
 class TestMig:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -204,16 +237,36 @@ class TestMig:
         assert (self.uuid_of(site, "p"), uuid in instances.read_text()) == (uuid, True)
 
 
+def test_a_pod_runs_on_two_emulated_mlus_with_their_device_nodes(site):
+    flags = ["--set=devicePlugin.enabled=false", "--set=cambricon.enabled=true,cambricon.emulate=8xMLU290"]
+    site.plane.kubectl("label", "node", site.node, "mlu=on")
+    site.plane.helm("upgrade", *INSTALL, *flags)
+    start(site, pod(container(limits={"cambricon.com/mlu": "2"}, then="find /dev -type c -name 'c*'; sleep 3600")))
+    running = site.space.running("p")
+    own = {
+        f"/dev/{name}{i}"
+        for name in ("cambricon_dev", "cambr-msgq:", "cambr-rpc:", "cmsg_ctrl", "commu")
+        for i in (0, 1)
+    }
+    eventually(
+        lambda: (
+            {line for line in site.log(running, "main").split() if line.startswith("/dev/c")}
+            == {*own, "/dev/cambricon_ctl"}
+        )
+    )
+    assert running["metadata"]["annotations"]["hami.io/cambricon-mlu-devices-allocated"].count(",MLU,32768,100:") == 2
+
+
 class TestOnNvml:
     """The chart's plugin is switched to the real driver code, with the fake library under a driver root.
 
-    Its last card is in MPS mode, and it serves AWS's shares too.
+    Its last card is in MPS mode, and it serves AWS's shares too. It tells the kubelet of its two NUMA nodes.
     """
 
     @pytest.fixture(scope="class")
     @staticmethod
     def eight_cards(plane):
-        site, root = RealSite(plane), plane.folder / "driver"
+        site, root = RealSite(plane, is_well=False), plane.folder / "driver"
         fake = {"name": "FAKE_NVML_DIR", "value": "/driver-root"}
         (root / "usr/bin").mkdir()
         control = Path(shutil.copy(ROOT / "tests/fake_mps/nvidia-cuda-mps-control", root / "usr/bin"))
@@ -221,6 +274,7 @@ class TestOnNvml:
         (root / "compute-mode-7").symlink_to("/dev/shm/compute-mode")  # Pods cannot write to the driver's root.
         config = json.dumps({"nodeconfig": [{"name": site.node, "cardModes": {"7": "mps"}}]})
         modes = {"vgpu": 4, "mps": {"enabled": True}, "nodeConfiguration": {"config": config}}
+        modes |= {"enableNumaTopology": True, "extraArgs": ["--sysfs-root=/driver-root/sys"]}
         values = {"devicePlugin": {"emulate": "", "nvidiaDriverRoot": str(root), "extraEnvs": [fake], **modes}}
         plane.helm("upgrade", *INSTALL[:-1], "--values=-", "--wait", stdin=json.dumps(values))
         eventually(lambda: "Driver Not Loaded" in site.log(site.our_pod("device-plugin"), "device-plugin"), within_s=60)
@@ -250,6 +304,33 @@ class TestOnNvml:
         assert cards == {card["id"] for card in site.space.cards(site.node)}
         assert site.space.events("reason=FailedScheduling") == []
         site.space.api.delete(f"{jobs}/j?propagationPolicy=Background")
+
+    def test_the_scheduler_s_card_wins_over_the_kubelet_s_numa_node_unless_alignment_is_required(
+        self, eight_cards, site
+    ):
+        ids = [card["id"] for card in site.space.cards(site.node)]
+        on_second = {"nvidia.com/use-gpuuuid": ids[5]}
+        required = {"slicewise.io/numa-alignment": "required"}
+        for name, annotations in (("agrees", required), ("warned", on_second), ("fails", on_second | required)):
+            start(site, share(1000, name=name, annotations=annotations))
+        agreed = runs_as_assigned(site, "agrees")["main"]["NVIDIA_VISIBLE_DEVICES"]
+        assert runs_as_assigned(site, "warned")["main"]["NVIDIA_VISIBLE_DEVICES"] == ids[5]
+        difference = "its devices are on NUMA node 1, and the kubelet has aligned it to 0"
+        assert difference in site.space.in_phase("fails", "Failed")["status"]["message"]
+        [event] = eventually(lambda: site.space.events("reason=NumaMisaligned"))
+        assert (event["involvedObject"]["name"], event["type"], difference in event["message"]) == (
+            "warned",
+            "Warning",
+            True,
+        )
+
+        kubelet = rpc.KubeletDir(site.kubelet_dir).pod_resources_socket
+        listing = asyncio.run(rpc.LIST_POD_RESOURCES.call(kubelet, pb.Empty(), timeout_s=5))
+        [[given]] = [each.containers[0].devices for each in listing.pod_resources if each.name == "agrees"]
+        assert (given.device_ids[0].rpartition("-")[0], [numa.id for numa in given.topology.nodes]) == (agreed, [0])
+        listing = asyncio.run(rpc.GET_ALLOCATABLE.call(kubelet, pb.Empty(), timeout_s=5))
+        numa_nodes = [each.topology.nodes[0].id for each in listing.devices if each.resource_name == "nvidia.com/gpu"]
+        assert sorted(numa_nodes) == [0] * 40 + [1] * 40
 
     def test_an_mps_client_reaches_a_daemon_that_outlives_the_agent(self, eight_cards, site):
         probe = "ls $CUDA_MPS_PIPE_DIRECTORY/control /dev/shm/compute-mode | sed 's/$/=found/'; sleep 3600"
@@ -281,14 +362,3 @@ class TestOnNvml:
         eight_cards.install(*["H100-80GB"] * 8)
         runs_as_assigned(site, "p")
         assert site.our_pod("device-plugin")["status"]["containerStatuses"] == plugin
-
-
-def test_uninstalling_leaves_no_webhook_and_harms_no_pod(site):
-    start(site, share(1000))
-    runs_as_assigned(site, "p")
-    uid, folders = site.space.get("p")["metadata"]["uid"], site.kubelet_dir / "slicewise/containers"
-    eventually(lambda: [folder.name for folder in folders.iterdir()] == [f"{uid}_main"])
-    site.plane.helm("uninstall", NAME, f"--namespace={NAMESPACE}", "--wait")
-    assert site.plane.kubectl("get", "mutatingwebhookconfigurations,validatingadmissionpolicies", "--output=name") == ""
-    eventually(lambda: not (site.kubelet_dir / "device-plugins/nvidia-gpu.sock").exists())
-    assert site.space.get("p")["status"]["containerStatuses"][0]["ready"]

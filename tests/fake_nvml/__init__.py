@@ -1,6 +1,7 @@
 """Two machines with the same controls: one behind the real pynvml and our fake library, and one emulated."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -25,6 +26,42 @@ def _replace(path, text):
     path.with_suffix(".new").replace(path)
 
 
+def _write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{text}\n")
+
+
+def _link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def _add_to_bus(sysfs, bus, *, switch, numa):
+    """Under a root port and a switch. Each NUMA node is a socket."""
+    address, node = f"0000:{bus:02x}:00.0", max(numa, 0)
+    folder = (
+        sysfs / f"devices/pci0000:00/0000:00:0{switch}.0/0000:1{switch}:00.0/0000:2{switch}:{bus % 32:02x}.0/{address}"
+    )
+    _write(folder / "numa_node", numa)
+    _link(sysfs / "bus/pci/devices" / address, folder)
+    _write(sysfs / f"devices/system/node/node{node}/cpulist", f"{32 * node}-{32 * node + 31}")
+    _write(sysfs / f"devices/system/cpu/cpu{32 * node}/topology/physical_package_id", node)
+    return folder
+
+
+def add_nic(sysfs, number, *, switch, numa, state="4: ACTIVE"):
+    """Return the file with its port's state."""
+    name, device = f"mlx5_{number}", _add_to_bus(sysfs, 0x50 + number, switch=switch, numa=numa)
+    for node in (f"infiniband_verbs/uverbs{number}", f"infiniband_mad/umad{number}", f"infiniband_mad/issm{number}"):
+        _write(device / node / "ibdev", name)
+    _write(port := device / f"infiniband/{name}/ports/1/state", state)
+    _link(device / f"infiniband/{name}/device", device)
+    _link(sysfs / "class/infiniband" / name, device / "infiniband" / name)
+    _write(sysfs / "class/misc/rdma_cm/dev", "10:58")
+    return port
+
+
 class NvmlMachine:
     def __init__(self, folder, root):
         self.folder, self.root = folder, root
@@ -37,13 +74,17 @@ class NvmlMachine:
             name, mib = MODELS[model]
             state = "lost" if index in failed else (states or {}).get(index, "ok")
             lines.append(f"GPU-{index:08x}-1111-2222-3333-444444444444 {mib} {0xA0 + index} {state} {name}\n")
-            numa = self.folder / f"sys/bus/pci/devices/0000:{0xA0 + index:02x}:00.0/numa_node"
-            numa.parent.mkdir(parents=True, exist_ok=True)
-            numa.write_text(f"{2 * index // len(models) if len(models) >= 4 else -1}\n")
+            numa = 2 * index // len(models) if len(models) >= 4 else -1
+            _add_to_bus(self.folder / "sys", 0xA0 + index, switch=index // 2, numa=numa)
         _replace(self.folder / "cards", "".join(lines))
 
     def unload_driver(self):
         (self.folder / "cards").unlink()
+
+    def link(self, counts):
+        """The number of NVLinks for each pair of a card's index and another's, or "switch"."""
+        ends = [(a, -1) if b == "switch" else (a, b) for (a, b), count in counts.items() for _ in range(count)]
+        _replace(self.folder / "links", "".join(f"{a} {b}\n" + f"{b} {a}\n" * (b >= 0) for a, b in ends))
 
     def raise_xid(self, index, xid):
         with (self.folder / "events").open("a") as events:

@@ -7,6 +7,7 @@
  *   events  a line per Xid: CARD_INDEX XID. Only lines added after the event set was made are delivered.
  *   processes  a line per process: CARD_INDEX PID MIB.
  *   model   the fake CUDA's processes, which are listed too; with $FAKE_HOST_PIDS, under other ids than their own.
+ *   links   a line per NVLink and end: CARD_INDEX PEER_INDEX, where a peer of -1 is an NVSwitch.
  *   calls   written by us: a line for the first init and the last shutdown.
  *   mps-clients     a line per client: CARD_INDEX PID.
  *   compute-mode-N  card N's, if it has been set.
@@ -265,6 +266,41 @@ int nvmlDeviceGetPciInfo_v3(void *handle, PciInfo *pci) {
     *pci = (PciInfo){.bus = card.bus};
     snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", card.bus);
     return OK;
+}
+
+/* Cards sit in pairs under a PCIe switch, and in fours on a NUMA node. */
+int nvmlDeviceGetTopologyCommonAncestor(void *one, void *other, unsigned *level) {
+    uintptr_t differing = ((uintptr_t)one - 1) ^ ((uintptr_t)other - 1);
+    *level = differing < 2 ? 10 : differing < 4 ? 40 : 50;
+    return OK;
+}
+
+static int find_peer(void *handle, unsigned link, int *peer) {
+    FIND(handle);
+    FILE *file = open_file("links", "r");
+    if (!file) return NOT_SUPPORTED;
+    int status = INVALID_ARGUMENT;
+    for (unsigned index; status && fscanf(file, "%u %d", &index, peer) == 2;)
+        if (index + 1 == (uintptr_t)handle && !link--) status = OK;
+    fclose(file);
+    return status;
+}
+
+int nvmlDeviceGetNvLinkState(void *handle, unsigned link, unsigned *is_active) {
+    int peer;
+    *is_active = 1;
+    return find_peer(handle, link, &peer);
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(void *handle, unsigned link, unsigned *type) {
+    int peer = 0, status = find_peer(handle, link, &peer);
+    *type = peer < 0 ? 2 : 0;
+    return status;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *handle, unsigned link, PciInfo *pci) {
+    int peer = 0, status = find_peer(handle, link, &peer);
+    return status ? status : peer < 0 ? NOT_SUPPORTED : nvmlDeviceGetPciInfo_v3((void *)(uintptr_t)(peer + 1), pci);
 }
 
 int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending,

@@ -24,7 +24,7 @@ def plane():
 
 @pytest.fixture(scope="package")
 def release(plane):
-    installed = Release(plane, {"scheduler": {"overwriteEnv": True}})
+    installed = Release(plane, {"scheduler": {"overwriteEnv": True, "preemption": True, "resizeNamespaces": ["*"]}})
     installed.start_scheduler()
     installed.start_kube_scheduler()
     installed.wait_until_ready()

@@ -5,17 +5,17 @@ import http.client
 import json
 import ssl
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from lab.client import Client
 from lab.release import NAME, NAMESPACE, wait_for_webhook
-from protocol.family import by_name
+from protocol.family import system_annotations
 from tests.builders import ALLOCATED, container, pod, share
 from tests.cluster import BY_HAND, eventually
 from tests.integration.injector import injecting_webhook, write_certificate
-from vendors.nvidia.family import Nvidia
-from webhook.admission import system_annotations
+from vendors.catalog import all_families
 from webhook.certificates import make_ca
 
 CONFIGURATION = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}-webhook"
@@ -92,14 +92,15 @@ def test_cards_are_hidden_from_other_pods_outside_exempt_namespaces(space):
     assert (env_in(space.name), env_in("kube-system")) == ([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}], None)
 
 
-@pytest.mark.parametrize("key", sorted(system_annotations(by_name(Nvidia()))))
-def test_a_tenant_cannot_write_a_system_annotation_by_any_route(space, key):
-    forged = {"annotations": {key: "x"}}
-    cause = f"only the GPU scheduler may write annotation {key}"
-    assert cause in space.refusal(lambda: space.create(pod(container(), labels=OPT_OUT, **forged)))
-    assert key not in space.create(pod(container(), schedulerName=BY_HAND, **forged))["metadata"].get("annotations", {})
-    for path in ("p", "p/status"):
-        assert cause in space.refusal(lambda path=path: space.api.patch(f"{space.pods}/{path}", {"metadata": forged}))
+def test_a_tenant_cannot_write_a_system_annotation_by_any_route(space):
+    for number, key in enumerate(sorted(system_annotations(all_families()))):
+        forged, name = {"annotations": {key: "x"}}, f"p{number}"
+        cause = f"only the GPU scheduler may write annotation {key}"
+        assert cause in space.refusal(partial(space.create, pod(container(), labels=OPT_OUT, **forged)))
+        created = space.create(pod(container(), name=name, schedulerName=BY_HAND, **forged))
+        assert key not in created["metadata"].get("annotations", {})
+        for path in (name, f"{name}/status"):
+            assert cause in space.refusal(partial(space.api.patch, f"{space.pods}/{path}", {"metadata": forged}))
 
 
 def test_an_assignment_cannot_be_removed_but_the_rest_of_the_pod_can_be_edited(rig, space):
@@ -181,7 +182,8 @@ def test_the_webhook_s_listener_has_no_extender_and_caps_its_requests(plane, rel
 def test_certificate_files_are_followed_and_a_bundle_that_does_not_match_is_named(rig, plane, tmp_path):
     with injecting_webhook(plane, rig.space.name, container(), tmp_path) as path:
         flags = f"--cert_file={tmp_path}/crt --key_file={tmp_path}/key --webhook-configuration={rig.space.name}"
-        rig.start_scheduler(*flags.split(), kubeconfig=plane.kubeconfig)
+        timers = {"slicewise.serving._FILE_CHECK_S": 0.5, "webhook.bundlecheck._INTERVAL_S": 0.5}
+        rig.start_scheduler(*flags.split(), kubeconfig=plane.kubeconfig, timers=timers)
 
         bundle = write_certificate(tmp_path)
         secure = Client(rig.extender.url.replace("http:", "https:"), ca=tmp_path / "ca")

@@ -97,12 +97,12 @@ def test_what_the_watch_missed_is_made_good_by_the_next_list(rig, space, proxy, 
     eventually(lambda: rig.used_mib(node) == 3000 and samples(rig.metrics, "slicewise_ledger_age_seconds") == [0])
 
 
-def test_a_ledger_that_has_long_been_cut_off_is_not_ready(rig, space, proxy, node):
+def test_a_ledger_that_has_long_been_cut_off_is_not_ready(rig, space, proxy):
+    node, timers = rig.add_node(), {"scheduler.service._STALE_AFTER_S": 2}
+    rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timers=timers)
     proxy.down = True
     space.annotate_node(node, {"touched": "so that the proxy breaks the watch"})
-    assert "s old: the API server refused" in eventually(
-        lambda: space.refusal(lambda: rig.metrics.get("/readyz")), within_s=45
-    )
+    assert "s old: the API server refused" in eventually(lambda: space.refusal(lambda: rig.metrics.get("/readyz")))
     assert rig.metrics.get("/healthz") == "ok"
     proxy.down = False
     eventually(lambda: rig.metrics.get("/readyz"))

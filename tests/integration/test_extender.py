@@ -117,10 +117,9 @@ def test_prioritize_and_preempt(rig, space):
     fuller, emptier = rig.add_node(), rig.add_node(card(devmem=9000))
     victim = rig.place(share(20000, name="victim"), fuller)
     asking = rig.unscheduled(share(10000))
-    assert rig.extender.post("/prioritize", {"Pod": asking, "NodeNames": [fuller, emptier]}) == [
-        {"Host": fuller, "Score": 10},
-        {"Host": emptier, "Score": 0},
-    ]
+    for raw, scores in ((share(2000), [10, 0]), (asking, [0, 0])):
+        answer = rig.extender.post("/prioritize", {"Pod": raw, "NodeNames": [fuller, emptier]})
+        assert answer == [{"Host": fuller, "Score": scores[0]}, {"Host": emptier, "Score": scores[1]}]
 
     def kept(*uids):
         victims = {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": 1}

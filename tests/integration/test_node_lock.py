@@ -44,7 +44,7 @@ def test_binds_queue_in_order_and_other_nodes_go_on(rig, space, queue):
     "fate", ["deleted", "terminating", "Failed", "refused by its plugin", "served but never unlocked"]
 )
 def test_the_lock_of_a_pod_that_is_done_with_it_is_taken_over(rig, space, queue, fate):
-    node = rig.add_node()
+    node = rig.add_node(card(slicewise={"version": 1}))
     rig.place(share(1000, name="first"), node)
     second = queue(share(1000), node)
     if fate in ("deleted", "terminating"):
@@ -54,6 +54,16 @@ def test_the_lock_of_a_pod_that_is_done_with_it_is_taken_over(rig, space, queue,
     else:
         phase = "failed" if "refused" in fate else "success"
         space.writer.patch(f"{space.pods}/first", {"metadata": {"annotations": {BIND_PHASE: phase}}})
+    assert (second.result(), owner(space, node)) == ("", "p")
+
+
+def test_hami_s_plugin_may_unlock_late_so_its_lock_stays_until_the_pod_runs(rig, space, queue):
+    node = rig.add_node()
+    rig.place(share(1000, name="first"), node)
+    space.writer.patch(f"{space.pods}/first", {"metadata": {"annotations": {BIND_PHASE: "success"}}})
+    second = queue(share(1000), node)
+    assert not wait([second], timeout=5).done
+    space.set_phase("first", "Running")
     assert (second.result(), owner(space, node)) == ("", "p")
 
 

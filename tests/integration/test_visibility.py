@@ -135,19 +135,30 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
         "free_cores": 70,
         "free_slots": 9,
         "foreign_memory_mib": 0,
+        "index": 0,
+        "mode": "hami-core",
+        "topology": {"numa": "0"},
+        "cores": 100,
+        "booked_memory_mib": 18000,
+        "used_memory_mib": None,
+        "holders": [{"pod": f"{space.name}/p", "memory_mib": 18000, "cores": 30}],
         "slices": [],
         "pods": [f"{space.name}/p"],
     }
     assert (second["healthy"], second["pods"]) == (False, [])
     table = top(kubeconfig)
-    assert f"{name} GPU-a NVIDIA A30 6000 / 24000 70 9 0 {space.name}/p" in " ".join(table.split())
+    for row in (
+        f"{name} GPU-a NVIDIA A30 hami-core numa=0 ok 18000 - 6000 / 24000 70 9 0 {space.name}/p",
+        f"{space.name} 1 18000 30 not readable",
+    ):
+        assert row in " ".join(table.split())
     assert ("GPU-b takes no new pods" in table, "\x1b" in table) == (True, False)
 
 
 def test_foreign_memory_is_shown_and_subtracted_on_request(rig, space, plane, machine):
     machine.install("A30")
     [name] = rig.start_nodes("")
-    rig.start_plugin(name, *machine.flags, env=machine.env)
+    rig.start_plugin(name, *machine.flags, env=machine.env, timers={"deviceplugin.publisher._FOREIGN_SPACING_S": 1})
     rig.wait_for_cards(name)
     machine.hold_memory(12000, pid=os.getpid())
     eventually(lambda: samples(rig.metrics, "slicewise_gpu_foreign_memory_bytes", node=name) == [12000 * MIB])

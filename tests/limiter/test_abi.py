@@ -1,7 +1,6 @@
 """The library against NVIDIA's own headers and runtimes, and against the oldest glibc on both architectures."""
 
 import json
-import os
 import platform
 import re
 import shutil
@@ -15,6 +14,7 @@ from lab.tools import conda_prefix
 from tests.builders import ROOT
 from tests.fake_cuda import HEADERS, NVIDIA, build_driver, compile_c, variants
 from tests.fake_cuda.boxes import MIB, Client
+from tests.needs import cannot_run
 from vendors.nvidia.limits.folders import built_library
 
 LIMITER = ROOT / "limiter"
@@ -141,7 +141,7 @@ def test_it_needs_only_an_old_libc_and_exports_only_what_it_replaces(machine, ho
 def test_it_holds_a_limit_on_glibc_2_17(shipped, tmp_path, machine):
     emulator = [] if machine == platform.machine() else [f"qemu-{machine}"]
     if emulator and not shutil.which(emulator[0]):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{emulator[0]} is missing; install qemu-user")
+        cannot_run(f"{emulator[0]} is missing; install qemu-user")
     libraries = conda_prefix([f"sysroot_{MACHINES[machine]}==2.17"]) / f"{machine}-conda-linux-gnu/sysroot/lib64"
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.2.17", "-w", "-s"]
     driver = build_driver(tmp_path / "driver", compiler=compiler)

@@ -1,23 +1,29 @@
 """The node's side: what containers are handed, what is measured of them, and what their files cannot do to it."""
 
+import asyncio
 import fcntl
 import os
 import random
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.metrics import render
 from deviceplugin.monitor import Measurements, pids_by_container
+from deviceplugin.resizes import Resizes
+from protocol.booking import Holder
 from protocol.errors import InputError
-from protocol.objects import ContainerState, ContainerStatus, Record
-from tests.builders import ROOT
-from tests.fake_cuda.boxes import MIB
+from protocol.objects import ContainerState, ContainerStatus, Record, Role
+from protocol.resize import Status, Target, encode_status, read_status
+from tests.builders import ALLOCATED, ROOT
+from tests.fake_cuda.boxes import MIB, OK, OUT_OF_MEMORY
 from vendors.driver import OCCUPANCY_LAG_S, DriverError, Mount, Occupancy
 from vendors.nvidia.limits import files
 from vendors.nvidia.limits.arbiter import Calibration, Contender, arbitrate
@@ -308,3 +314,35 @@ def test_files_of_format_version_1_still_open(shipped):
     assert box.limits() == Limits((CardLimits(shipped.devices[0].id, 3000 * MIB, 30),), core_policy=CorePolicy.FORCE)
     assert box.start().do("info") == [2700 * MIB, 3000 * MIB]
     assert (box.usage().held_bytes, box.usage().refusals) == (300 * MIB, 1)
+
+
+def test_a_running_process_is_held_to_a_new_size_and_a_shrink_waits_for_its_use(shipped, tmp_path):
+    box = shipped.box(3000)
+    client, record = box.start(), box.tenant.pod
+    client.do("alloc", "plain", 2000 * MIB)
+    record.spec.containers[0].resources.limits["nvidia.com/gpu"] = "1"
+    checkpoint, card_id = Checkpoint(tmp_path), shipped.devices[0].id
+    checkpoint.record(record, "NVIDIA", [Holder("main", Role.APP, tuple(box.tenant.grants))])
+
+    async def annotate_pod(pod, annotations, if_version):
+        pod.metadata.annotations |= annotations
+
+    view = SimpleNamespace(live_pods={record.metadata.uid: record})
+    resizes = Resizes(SimpleNamespace(annotate_pod=annotate_pod), view, checkpoint, shipped.driver)
+
+    def after_rounds():
+        for _ in range(3):
+            asyncio.run(resizes.run_round(shipped.devices, shipped.supervise()))
+        return read_status(record).state, record.metadata.annotations[ALLOCATED].split(",")[2]
+
+    def grant(mib):
+        status = encode_status(Status(1, "", "granted", pending=Target("main", mib, 0)))
+        record.metadata.annotations |= {"slicewise.io/resize-status": status, ALLOCATED: f"{card_id},NVIDIA,5000,0:;"}
+
+    assert client.ask("alloc", "plain", 2000 * MIB)[0] == OUT_OF_MEMORY
+    grant(5000)
+    assert (after_rounds(), client.ask("alloc", "plain", 2000 * MIB)[0]) == (("done", "5000"), OK)
+    grant(3000)
+    assert (after_rounds(), client.ask("alloc", "plain", MIB)[0]) == (("granted", "5000"), OUT_OF_MEMORY)
+    client.kill()
+    assert after_rounds() == ("done", "3000")

@@ -1,21 +1,56 @@
 """A ledger filled from API objects, the way the scheduler fills it."""
 
+import tempfile
 import time
+from pathlib import Path
 
+from lab.nodes import emulated_drivers
 from placement.inventory import read_inventory
 from placement.ledger import Ledger
 from protocol.booking import read_booking
-from protocol.family import by_name
 from protocol.refusals import Refusal
+from protocol.register import encode_register
+from protocol.reports import encode_links
+from protocol.topology import build_topology, encode_topology
 from scheduler.settings import SchedulerSettings
-from tests.builders import ALLOCATED, as_node, as_pod, share, unique
-from vendors.nvidia.family import Nvidia
+from tests.builders import ALLOCATED, as_node, as_pod, card, node, share, unique
+from vendors.catalog import all_families
 
-SETTINGS = SchedulerSettings(by_name(Nvidia()))
+SETTINGS = SchedulerSettings(all_families())
 
 
 def inventory_of(raw_node):
     return read_inventory(as_node(raw_node), SETTINGS.families)
+
+
+def plain_node(places, strengths=None, *, name="n1", kubelet_aligns=False):
+    """Cards GPU-0 and on. `strengths` is by pair of numbers."""
+    links = {}
+    for (one, other), strength in (strengths or {}).items():
+        links.setdefault(f"GPU-{one}", {})[f"GPU-{other}"] = links.setdefault(f"GPU-{other}", {})[f"GPU-{one}"] = (
+            strength
+        )
+    topology = build_topology({f"GPU-{number}": place for number, place in enumerate(places)}, links)
+    annotations = {
+        "slicewise.io/node-nvidia-topology": encode_topology(topology._replace(kubelet_aligns=kubelet_aligns))
+    }
+    cards = (card(card_id, numa=int(place["numa"])) for card_id, place in zip(topology.ids, places, strict=True))
+    return node(*cards, name=name, annotations=annotations)
+
+
+def emulated_node(layout, *, mode="", name="n1"):
+    """As its plugin and kubelet would describe it."""
+    annotations, allocatable = {}, {}
+    with tempfile.TemporaryDirectory() as state:
+        for driver in emulated_drivers(name, layout, mode, state=Path(state)):
+            devices, names = driver.poll(), driver.names
+            annotations[names.register] = encode_register(devices)
+            annotations[names.topology] = encode_topology(driver.topology())
+            annotations[names.link_scores] = encode_links(driver.topology().links)
+            allocatable |= {each: str(sum(len(driver.tokens(each, d)) for d in devices)) for each in driver.sockets}
+    return node(
+        name=name, annotations={key: value for key, value in annotations.items() if key}, allocatable=allocatable
+    )
 
 
 def ledger_of(*nodes, running=(), clock=time.monotonic):

@@ -11,7 +11,7 @@ from protocol.errors import InputError
 from protocol.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.lock import Owner, decode_lock, encode_lock
 from protocol.quantity import parse_quantity, whole_quantity
-from protocol.register import decode_register, encode_register
+from protocol.register import Register, decode_register, encode_register
 from protocol.text import parse_duration_s
 
 ids = st.from_regex(r"GPU-[0-9a-f-]{1,36}", fullmatch=True)
@@ -56,7 +56,8 @@ def test_go_durations(text, seconds):
 
 @given(st.lists(devices, min_size=1, max_size=8, unique_by=lambda device: device.id))
 def test_a_register_value_survives_a_round_trip(listed):
-    assert decode_register(encode_register(listed), family="NVIDIA") == (tuple(listed), True)
+    expected = Register(tuple(listed), answers_handshake=True, is_ours=True)
+    assert decode_register(encode_register(listed), family="NVIDIA") == expected
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_register_value_survives_a_round_trip(listed):
 def test_every_generation_of_the_register_is_read(value, mode, answers):
     kind = Kind("NVIDIA", "NVIDIA A30", mode, Amount(10, 24576, 1000))
     expected = Device("GPU-a", kind, 0, 0), Device("GPU-b", kind, 1, 1, "its plugin reports it as unhealthy")
-    assert decode_register(value, family="NVIDIA") == (expected, answers)
+    assert decode_register(value, family="NVIDIA") == Register(expected, answers, is_ours=False)
 
 
 @pytest.mark.parametrize(

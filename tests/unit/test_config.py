@@ -127,7 +127,7 @@ def test_a_wrong_value_names_the_file_the_key_and_what_is_allowed(started, files
 
 def test_what_has_no_effect_says_so(started, caplog, monkeypatch):
     monkeypatch.setenv("DEVICE_DISCOVERY_STRATEGY", "tegra")
-    device = "nvidia: {migProfileAllowlist: [{models: [A30]}], enableNumaTopology: true}\ncambricon: {a: b}"
+    device = "nvidia: {migProfileAllowlist: [{models: [A30]}], enableNumaTopology: true}\nhygon: {a: b}"
     started(
         "device-plugin",
         "--imex-required=false",
@@ -136,9 +136,8 @@ def test_what_has_no_effect_says_so(started, caplog, monkeypatch):
     )
     assert [record.getMessage().rpartition("device: ")[2].partition(" no effect")[0] for record in caplog.records] == [
         "nvidia: key 'migprofileallowlist' has",
-        "sections 'cambricon' have",
+        "sections 'hygon' have",
         "--device-discovery-strategy=tegra has",
-        "--enable-numa-topology=true has",
     ]
 
 

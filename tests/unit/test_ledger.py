@@ -8,6 +8,7 @@ from placement.explain import MAX_EXPLAINED_CLAIMS, refusal_messages
 from placement.fit import MAX_BACKTRACKS_PER_PASS
 from placement.ledger import RESERVATION_LIFETIME_S, State
 from placement.node import Inventory
+from placement.quota import Quota
 from protocol.booking import read_booking
 from protocol.devices import NOTHING
 from protocol.refusals import Reason, Refusal
@@ -121,3 +122,31 @@ def test_a_hopeless_pod_of_many_containers_costs_bounded_work(monkeypatch, asks)
     causes = Counter(message.partition(":")[0] for message in refusal_messages(ledger, fitter, names).values())
     assert causes == {"CardInsufficientMemory": 1111, "NodeNotExplained": 89}
     assert len(steps) <= MAX_EXPLAINED_CLAIMS + MAX_BACKTRACKS_PER_PASS
+
+
+@given(st.lists(st.lists(cards, max_size=3), min_size=1, max_size=20), st.data())
+def test_a_remembered_verdict_is_what_a_new_fit_gives(layouts, data):
+    def as_inventory(name, layout):
+        return inventory_of(node(*(card(f"GPU-{i}", **each) for i, each in enumerate(layout)), name=name))
+
+    ledger, names = ledger_of(), [f"n{number}" for number in range(len(layouts))]
+    shapes = data.draw(st.lists(st.lists(asks, min_size=1, max_size=2), min_size=1, max_size=2))
+    for number, (name, layout) in enumerate(zip(names, layouts, strict=True)):
+        ledger.set_inventory(name, as_inventory(name, layout))
+        touched = data.draw(st.sampled_from(names))
+        match data.draw(st.sampled_from(["leaves", "changes", "vanishes", "quota"])):
+            case "leaves":
+                ledger.release(f"uid-{touched}")
+            case "changes":
+                ledger.set_inventory(touched, as_inventory(touched, layout))
+            case "vanishes":
+                ledger.set_inventory(touched, Inventory())
+            case "quota":
+                ledger.quotas.set_quota(Quota("default", "q", {"nvidia.com/gpumem": 4000 * number}))
+        for containers in shapes:
+            raw = pod(*(container(f"c{i}", **each) for i, each in enumerate(containers)), name=name)
+            fitter = fitter_for(raw)
+            fresh = {each: got if isinstance(got := ledger.place(fitter, each), Refusal) else None for each in names}
+            assert dict(ledger.verdicts(fitter, names)) == fresh
+            assert set(ledger.fitting(fitter, names)) == {each for each in names if not fresh[each]}
+        ledger.reserve(as_pod(raw), fitter, names)

@@ -11,7 +11,6 @@ from copy import deepcopy
 import pytest
 
 from kube.events import EventWriter
-from kube.nodelock import NodeLocks
 from placement.ledger import Ledger, State
 from protocol.assignment import encode_for_pod
 from protocol.errors import InputError
@@ -42,7 +41,7 @@ class World:
         self.ledger = Ledger(clock=lambda: self.now)
         waiting = WaitingPods()
         self.extender = Extender(SETTINGS, self.ledger, waiting, Journal(EventWriter(None, component="")))
-        self.tracker = PodTracker(SETTINGS, self.ledger, NodeLocks(None, timeout_s=1), waiting)
+        self.tracker = PodTracker(SETTINGS, self.ledger, {}, waiting)
         self.queued, self.in_flight = {}, {}
         for name in CARDS:
             self.set_cards(name, healthy=True)

@@ -250,3 +250,17 @@ def test_a_pod_with_aws_s_shares_gets_only_our_scheduler():
     assert admitted(raw, fraction_resource="") == raw
     refusal = ask(pod(container(vgpu=2, mem=1000)))
     assert (refusal["allowed"], "it sizes the share by itself" in refusal["status"]["message"]) == (False, True)
+
+
+def test_what_is_remembered_of_one_pod_changes_no_later_answer():
+    own_variable = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    pods = [
+        pod(container(mem="4Gi")),
+        pod(container(mem="4Gi"), nodeName="n1"),
+        pod(container(mem="4Gi", env=own_variable)),
+        pod(container("first"), container(mem="4Gi")),
+    ]
+    settings = WebhookSettings(by_name(Nvidia()))
+    for raw in pods * 2:
+        body = json.dumps({"request": {"uid": "u1", "object": raw}}).encode()
+        assert review(body, settings)["response"] == ask(raw)

@@ -1,10 +1,11 @@
 """The seam between NVIDIA's driver logic and the hardware, real or emulated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from protocol.topology import Place
 from vendors.driver import DeviceUse, Process
 
 LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib")
@@ -28,6 +29,8 @@ class Card:
     """Whether its compute mode admits only one process."""
     instance: tuple[int, int] | None = None
     """If it is a MIG device: the ids of its GPU instance and its compute instance."""
+    place: Place = field(default_factory=dict)
+    links: Mapping[str, int] = field(default_factory=dict)
 
 
 class CardSource(Protocol):

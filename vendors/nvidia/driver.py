@@ -1,16 +1,20 @@
 """NVIDIA's node driver: cards as they are registered, and what a container is given."""
 
+import logging
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from protocol.devices import Device, Grant, Kind
 from protocol.family import Names
-from vendors.driver import DeviceUse, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
+from protocol.topology import Topology, build_topology, without_gaps
+from vendors.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
 from vendors.nvidia.cards import Card, CardSource
 from vendors.nvidia.family import CORE_POLICY_VARIABLE
+from vendors.nvidia.inheritance import clear_blocks
 from vendors.nvidia.limits.enforcer import Enforcer, LimitSettings
 from vendors.nvidia.listing import CdiSpec, Listing
 from vendors.nvidia.mig.hardware import MigHardware
@@ -19,6 +23,10 @@ from vendors.nvidia.mig.slicer import Slicer
 from vendors.nvidia.modes import Modes
 from vendors.nvidia.mps.link import MpsLink, MpsSettings
 from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE, Sharing
+
+log = logging.getLogger(__name__)
+
+_UNBLOCK_INTERVAL_S = 10.0  # Its monitor may outlive its plugin by a moment.
 
 
 @dataclass(frozen=True)
@@ -39,11 +47,12 @@ class DriverSettings:
     """Without them, containers get only the variables."""
     mps: MpsSettings | None = None
     mig: MigHardware | None = None
+    hami_containers: Path | None = None
     mig_strategy: str = "none"
     """With `single` or `mixed`, the instances that the operator has made are the devices."""
 
 
-class NvidiaDriver:
+class NvidiaDriver(Driver):
     def __init__(
         self,
         source: CardSource,
@@ -72,6 +81,7 @@ class NvidiaDriver:
             close_session=source.close,
         )
         self._source = source
+        self._unblock_at = 0.0
         self._settings = settings
         self._known: dict[str, Card] = {}
         self._hidden = set(settings.hidden)
@@ -98,6 +108,10 @@ class NvidiaDriver:
             Device(key, self._kinds[key], card.index, card.numa, card.fault or faults.get(key, ""))
             for key, card in self._known.items()
         ]
+
+    def topology(self) -> Topology:
+        places = without_gaps({key: card.place for key, card in self._known.items()})
+        return build_topology(places, {key: card.links for key, card in self._known.items()})
 
     def processes(self) -> Mapping[str, Sequence[Process]]:
         return {card.uuid: card.processes for card in self._known.values()}
@@ -133,7 +147,17 @@ class NvidiaDriver:
             handover.mounts += enforcer.hand_over(tenant, throttled=MPS_MODE not in modes)
         return handover
 
+    def resize(self, tenant: Tenant) -> None:
+        if isinstance(self._enforcer, Enforcer):
+            self._enforcer.resize(tenant)
+        else:
+            super().resize(tenant)
+
     def supervise(self, occupancy: Occupancy) -> Sequence[ShareUse]:
+        if (theirs := self._settings.hami_containers) and time.monotonic() >= self._unblock_at:
+            self._unblock_at = time.monotonic() + _UNBLOCK_INTERVAL_S
+            for path in clear_blocks(theirs):
+                log.info("lifted the priority block that HAMi's monitor left on %s", path.parent.name)
         tenants, is_sure = occupancy.tenants, occupancy.live_pods is not None
         self._modes.unsliced = _cards_held(each for each in tenants if not each.partitions) if is_sure else None
         if self._mps:

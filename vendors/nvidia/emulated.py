@@ -2,13 +2,14 @@
 
 import hashlib
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
 from protocol.errors import InputError
+from protocol.topology import NUMA, ONE_LINK, Place, distance
 from vendors.driver import DeviceUse, DriverError, Process
-from vendors.layout import read_layout
+from vendors.layout import CardGroup, emulated_place, one_by_one, read_layout
 from vendors.nvidia.cards import Card
 
 MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
@@ -21,10 +22,14 @@ MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
     }
 )
 
+_NVLINKS = {"A30": 4, "A100-40GB": 12, "A100-80GB": 12, "H100-80GB": 18}
+_PATH_STRENGTHS = (50, 20, 20, 10)  # By distance.
+
 
 class EmulatedCards:
-    def __init__(self, layout: str, *, node_name: str) -> None:
+    def __init__(self, layout: str, *, node_name: str, other_models: Collection[str] = ()) -> None:
         """Raises InputError."""
+        self._other_models = other_models
         self._layout = layout
         self._node_name = node_name
         self._cards()
@@ -42,17 +47,33 @@ class EmulatedCards:
         pass
 
     def _cards(self) -> list[Card]:
-        groups = [group for group in read_layout(self._layout, models=MODELS) for _ in range(group.count)]
-        cards = []
-        for index, group in enumerate(groups):
-            name, memory_mib = MODELS[group.model]
-            # Servers with four cards or more put half of them on each socket.
-            usual_numa = 2 * index // len(groups) if len(groups) >= 4 else 0
-            numa = usual_numa if group.numa is None else group.numa
-            digest = hashlib.sha256(f"{self._node_name}/{index}".encode()).digest()
-            card_id = f"GPU-{uuid.UUID(bytes=digest[:16])}"
-            strangers = (Process(None, group.foreign_mib),) if group.foreign_mib else ()
-            memory_mib = group.memory_mib or memory_mib
-            use = DeviceUse(memory_bytes=group.foreign_mib * 2**20, busy_percent=0, memory_busy_percent=0)
-            cards.append(Card(card_id, index, name, memory_mib, numa, group.fault, processes=strangers, use=use))
-        return cards
+        groups = one_by_one(read_layout(self._layout, models=MODELS, other_models=self._other_models))
+        digests = (hashlib.sha256(f"{self._node_name}/{index}".encode()).digest() for index in range(len(groups)))
+        ids = [f"GPU-{uuid.UUID(bytes=digest[:16])}" for digest in digests]
+        places = [emulated_place(groups, index) for index in range(len(groups))]
+        return [
+            Card(
+                ids[index],
+                index,
+                name=MODELS[group.model][0],
+                memory_mib=group.memory_mib or MODELS[group.model][1],
+                numa=int(places[index][NUMA]),
+                fault=group.fault,
+                processes=(Process(None, group.foreign_mib),) if group.foreign_mib else (),
+                use=DeviceUse(memory_bytes=group.foreign_mib * 2**20, busy_percent=0, memory_busy_percent=0),
+                place=places[index],
+                links={each: _strength(groups, places, index, other) for other, each in enumerate(ids)},
+            )
+            for index, group in enumerate(groups)
+        ]
+
+
+def _strength(cards: Sequence[CardGroup], places: Sequence[Place], one: int, other: int) -> int:
+    """Unless the layout says otherwise, A30s are bridged in pairs, and the other linked models share NVSwitches."""
+    first, second = cards[one], cards[other]
+    if first.link_group is not None:
+        links = _NVLINKS.get(first.model, 1) * (first.link_group == second.link_group)
+    else:
+        is_linked = first.model == second.model and (first.model != "A30" or one // 2 == other // 2)
+        links = _NVLINKS.get(first.model, 0) * is_linked
+    return ONE_LINK * links + _PATH_STRENGTHS[distance(places[one], places[other])]

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError, quoted
-from protocol.family import Completion, Names
+from protocol.family import Completion, Family, Names
 from protocol.objects import Container
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
+from protocol.resources import whole_number
 from protocol.text import comma_list, is_true
 from vendors.nvidia.mig.profiles import MIG_MODE, offer_slices
+from vendors.nvidia.settings import KATALYST_MEMORY
 from vendors.nvidia.settings import NvidiaSettings as NvidiaSettings
-from vendors.nvidia.sharing import FAMILY, MODES, SHARED_MODE
-from vendors.nvidia.written import BYTES_FROM, read_written, warnings_about, whole_number
+from vendors.nvidia.sharing import FAMILY, MODES, MPS_MODE, SHARED_MODE
+from vendors.nvidia.written import BYTES_FROM, read_written, warnings_about
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 CORE_POLICY_VARIABLE = "GPU_CORE_UTILIZATION_POLICY"
@@ -27,7 +29,7 @@ _SLICES = "hami.io/vgpu-mig-allocations"
 _ALL_COMPUTE = 100 * MILLI_PER_CORE
 
 
-class Nvidia:
+class Nvidia(Family):
     def __init__(self, settings: NvidiaSettings | None = None) -> None:
         settings = settings or NvidiaSettings()
         if settings.fraction_resource == settings.count_resource:
@@ -37,7 +39,7 @@ class Nvidia:
         self.names = Names(
             family=FAMILY,
             count_resource=settings.count_resource,
-            share_resources=frozenset({*shares, settings.priority_resource}),
+            share_resources=frozenset({*shares, settings.priority_resource, KATALYST_MEMORY}),
             memory_resource=settings.memory_resource,
             cores_resource=settings.cores_resource,
             memory_unit_mib=settings.memory_factor,
@@ -52,6 +54,8 @@ class Nvidia:
             profile_prefixes=settings.profile_prefixes,
             partitions=_SLICES,
             existing_partitions="slicewise.io/node-nvidia-slices",
+            topology="slicewise.io/node-nvidia-topology",
+            aliases=settings.aliases,
         )
 
     def complete(self, container: Container) -> Completion:
@@ -157,6 +161,13 @@ class Nvidia:
         # Only the dashes within a name such as A100-SXM4-40GB are real, so selectors are offered both spellings.
         kind = self._settings.sharing.kind(f"{product} ({product.replace('-', ' ')})", memory_mib)
         return [Device(f"GPU-template-{index}", kind, index) for index in range(count)]
+
+    def why_not_resizable(self, kind: Kind) -> str:
+        if kind.profiles:
+            return "a MIG slice has the size that the hardware gave it; create the pod again with another profile"
+        if kind.mode == MPS_MODE:
+            return "MPS fixes a client's limits when it starts; create the pod again"
+        return ""
 
     def advice(self, request: Request, refusal: Refusal) -> str:
         if (refusal.others or refusal).reason is Reason.CARD_MEMORY and request.memory_percent == 100:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-from vendors.cdi import write_spec
+from vendors.cdi import spec_name, write_spec
 from vendors.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.family import VISIBLE_DEVICES
 
 _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
+CDI_FILE = spec_name(_CDI_KIND)
 _VOLUME_ROOT = "/var/run/nvidia-container-devices"
 _CONTROL_NODES = ("dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
 

@@ -8,14 +8,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
 
+from protocol.topology import NUMA, Place
 from vendors.driver import DeviceUse, DriverError, Process
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.health import Quarantine, XidRules
+from vendors.nvidia.links import read_links
+from vendors.pci import pci_folder, pci_place
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +27,8 @@ T = TypeVar("T")
 
 _LIBRARY = "libnvidia-ml.so.1"
 _REOPEN_INTERVAL_S = 10.0
+_SURVEY_INTERVAL_S = 30.0
+_UNREADABLE = "NVML cannot read it"
 _EVENTS_PER_READ = 1000
 _NO_LIMIT = 2**64 - 1
 
@@ -51,6 +57,10 @@ class NvmlCards:
         self._last_seen: dict[int, Card] = {}
         self._complaints: set[str] = set()
         self._sampled_until_us: dict[str, int] = {}
+        self._surveyed: dict[str, int] = {}
+        self._survey_at = 0.0
+        self._places: dict[str, Place] = {}
+        self._links: dict[str, dict[str, int]] = {}
 
     def read(self) -> Sequence[Card]:
         # Handles go stale when a card leaves the bus or the driver is reloaded; only a new session sees it return.
@@ -59,7 +69,7 @@ class NvmlCards:
         try:
             self._ensure_open()
             self._take_events()
-            return [card for index in range(pynvml.nvmlDeviceGetCount()) if (card := self._card(index))]
+            return self._placed([card for index in range(pynvml.nvmlDeviceGetCount()) if (card := self._card(index))])
         except pynvml.NVMLError as error:
             self.close()
             raise DriverError(
@@ -114,7 +124,6 @@ class NvmlCards:
                 index=index,
                 name=pynvml.nvmlDeviceGetName(handle),
                 memory_mib=memory_mib,
-                numa=self._numa(handle),
                 fault=self._fault(uuid, handle),
                 minor=_if_supported(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None),
                 driver_version=self._driver_version,
@@ -128,7 +137,7 @@ class NvmlCards:
             self._reopen_soon()
             if (known := self._last_seen.get(index)) is None:
                 self._complain(f"card {index} is left out, because NVML cannot read it: {error}")
-            return known and replace(known, fault=f"NVML cannot read it: {error}")
+            return known and replace(known, fault=f"{_UNREADABLE}: {error}")
         self._last_seen = {i: each for i, each in self._last_seen.items() if each.uuid != uuid} | {index: card}
         return card
 
@@ -155,14 +164,24 @@ class NvmlCards:
 
         return self._quarantine.fault(uuid, needs_reset=needs_reset)
 
-    def _numa(self, handle: Any) -> int:
-        if (pci := _if_supported(lambda: pynvml.nvmlDeviceGetPciInfo(handle), None)) is None:
-            return 0
-        domain, _, rest = pci.busId.lower().partition(":")  # NVML pads the domain to 8 digits, and sysfs to 4.
-        try:
-            return max(int((self._sysfs / f"bus/pci/devices/{int(domain, 16):04x}:{rest}/numa_node").read_text()), 0)
-        except (OSError, ValueError):
-            return 0
+    def _placed(self, cards: list[Card]) -> list[Card]:
+        """The links take hundreds of calls, so they are read only now and then, or when the cards change."""
+        readable = {card.uuid: card.index for card in cards if not card.fault.startswith(_UNREADABLE)}
+        if readable != self._surveyed or self._clock() >= self._survey_at:
+            self._surveyed, self._survey_at = readable, self._clock() + _SURVEY_INTERVAL_S
+            found = {
+                uuid: _if_told(partial(pynvml.nvmlDeviceGetHandleByIndex, i), None) for uuid, i in readable.items()
+            }
+            handles = {uuid: handle for uuid, handle in found.items() if handle}
+            for uuid, links in read_links(handles).items():
+                self._links[uuid] = {**self._links.get(uuid, {}), **links}  # A lost card keeps its place.
+                if pci := _if_told(partial(pynvml.nvmlDeviceGetPciInfo, handles[uuid]), None):
+                    self._places[uuid] = pci_place(self._sysfs, pci_folder(self._sysfs, pci.busId))
+        places = [self._places.get(card.uuid, {}) for card in cards]
+        return [
+            replace(card, numa=int(place.get(NUMA, 0)), place=place, links=self._links.get(card.uuid, {}))
+            for card, place in zip(cards, places, strict=True)
+        ]
 
     def _subscribe(self, uuid: str, handle: Any) -> None:
         if self._events is not None and uuid not in self._subscribed:

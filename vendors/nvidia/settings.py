@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from vendors.nvidia.mig.profiles import DAS_PREFIX, NVIDIA_PREFIX
 from vendors.nvidia.sharing import Sharing
 
+KATALYST_MEMORY = "resource.katalyst.kubewharf.io/gpu_memory"
+
 
 @dataclass(frozen=True)
 class NvidiaSettings:
@@ -25,6 +27,9 @@ class NvidiaSettings:
     fraction_resource: str = "k8s.amazonaws.com/vgpu"
     serves_mig_names: bool = True
     """Else `nvidia.com/mig-*` is another plugin's."""
+    aliases: frozenset[str] = frozenset()
+    katalyst_units: int = 100
+    """How much of KATALYST_MEMORY a card has."""
 
     @property
     def profile_prefixes(self) -> tuple[str, ...]:

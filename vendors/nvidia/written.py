@@ -1,15 +1,16 @@
 """A container's NVIDIA resources as its author wrote them: read, checked, and warned about. Raises InputError."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from protocol.errors import InputError, quoted
 from protocol.objects import Container
 from protocol.quantity import whole_quantity
 from protocol.register import MAX_DEVICES
+from protocol.resources import invalid_value, whole_number
 from protocol.text import INT32_MAX
 from vendors.nvidia.mig.profiles import DAS_PREFIX, NVIDIA_PREFIX, profile_of
-from vendors.nvidia.settings import NvidiaSettings
+from vendors.nvidia.settings import KATALYST_MEMORY, NvidiaSettings
 
 BYTES_FROM = 1_000_000  # No card has this many MiB, and no program fits in fewer bytes.
 
@@ -48,6 +49,8 @@ def read_written(settings: NvidiaSettings, container: Container) -> Written:
         parts=whole_number(container, settings.fraction_resource),
         profiles=_profiles(settings, container),
     )
+    if total := whole_number(container, KATALYST_MEMORY, most=2**62):
+        written = _with_total_memory(settings, container, written, total)
     if (slices := len(written.profiles)) and (
         written.sizes_a_share or written.parts or written.count not in (None, slices)
     ):
@@ -57,8 +60,22 @@ def read_written(settings: NvidiaSettings, container: Container) -> Written:
         )
     if written.parts and (written.count or written.sizes_a_share):
         rule = f"it sizes the share by itself, so leave out {settings.count_resource} and its memory and cores"
-        raise _invalid(container, settings.fraction_resource, rule)
+        raise invalid_value(container, settings.fraction_resource, rule)
     return written
+
+
+def _with_total_memory(settings: NvidiaSettings, container: Container, written: Written, total: int) -> Written:
+    """Katalyst's resource is split evenly over the cards."""
+    if written.memory is not None or written.percent is not None:
+        raise invalid_value(container, KATALYST_MEMORY, "the memory is asked for twice; leave one resource out")
+    cards, units = written.count or settings.default_count or 1, settings.katalyst_units
+    if total >= BYTES_FROM and (mib := math.ceil(total / cards / 2**20)) < BYTES_FROM:
+        return replace(written, memory=math.ceil(mib / settings.memory_factor))
+    if total > units * cards:
+        raise invalid_value(
+            container, KATALYST_MEMORY, f"a card has {units}, so ask for more {settings.count_resource}"
+        )
+    return replace(written, percent=math.ceil(100 * total / (units * cards)))
 
 
 def _profiles(settings: NvidiaSettings, container: Container) -> tuple[str, ...]:
@@ -79,23 +96,13 @@ def _memory(settings: NvidiaSettings, container: Container) -> tuple[int | None,
     number = whole_quantity(value)
     if number is None or str(value).endswith("m"):
         hint = f"; the suffix m means thousandths, so write {str(value)[:-1]}" if _is_milli(value) else ""
-        raise _invalid(container, resource, f"must be a whole number of MiB, such as 4096{hint}")
+        raise invalid_value(container, resource, f"must be a whole number of MiB, such as 4096{hint}")
     is_bytes = number >= BYTES_FROM
     if is_bytes:
         number = math.ceil(number / (2**20 * factor)) if number < 2**62 else INT32_MAX
     if number >= BYTES_FROM or number * factor > INT32_MAX:
-        raise _invalid(container, resource, "is more than any card has; write the MiB per card, such as 4096")
+        raise invalid_value(container, resource, "is more than any card has; write the MiB per card, such as 4096")
     return number, is_bytes
-
-
-def whole_number(container: Container, resource: str, *, most: int = INT32_MAX) -> int | None:
-    value = container.quantity(resource)
-    if value is None:
-        return None
-    number = whole_quantity(value)
-    if number is None or number > most:
-        raise _invalid(container, resource, f"must be an integer between 0 and {most}")
-    return number
 
 
 def warnings_about(settings: NvidiaSettings, container: Container, written: Written) -> list[str]:
@@ -117,8 +124,3 @@ def warnings_about(settings: NvidiaSettings, container: Container, written: Writ
 
 def _is_milli(value: object) -> bool:
     return isinstance(value, str) and value.endswith("m") and value[:-1].isdigit() and len(value) < 12
-
-
-def _invalid(container: Container, resource: str, rule: str) -> InputError:
-    value = quoted(container.quantity(resource))[1:-1]
-    return InputError(f"invalid {resource} value {value} in container {quoted(container.name)[1:-1]}: {rule}")

@@ -1,10 +1,13 @@
+{{- if not .Values.cleanup }}
 {{- if .Values.scheduler.admissionPolicy.enabled }}
 {{- $id := list . "assignments" }}
 {{- $writers := .Values.scheduler.admissionPolicy.extraWriters }}
 {{- range list "scheduler" "device-plugin" }}
 {{- $writers = append $writers (printf "system:serviceaccount:%s:%s" $.Release.Namespace (include "slicewise.name" (list $ .))) }}
 {{- end }}
-{{- $shares := list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores }}
+{{- $shares := list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores "resource.katalyst.kubewharf.io/gpu_memory" }}
+{{- /* Cambricon's own plugin answers in these, under an account that we do not know. No booking depends on them. */}}
+{{- $answers := list "CAMBRICON_DSMLU_ASSIGHED" "CAMBRICON_DSMLU_ASSIGNED" "CAMBRICON_DSMLU_PROFILE_INSTANCE" }}
 # Unlike the webhook, this has no opt-out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -25,7 +28,9 @@ spec:
       expression: "object.metadata.?annotations.orValue({})"
     - name: changed
       expression: >-
-        {{ include "slicewise.systemAnnotations" . }}.filter(key, variables.before[?key] != variables.after[?key])
+        {{ include "slicewise.systemAnnotations" . }}.filter(key, variables.before[?key] != variables.after[?key] &&
+        !(key in {{ toJson $answers }} && variables.before.exists(k, k in {{ toJson $answers }} && variables.before[k] == "false")
+        && variables.after[?key].orValue("false") != "false"))
     - name: shares
       expression: >-
         {{ include "slicewise.containers" . }}.filter(c, {{ include "slicewise.limitsAny" $shares }})
@@ -54,4 +59,5 @@ metadata:
 spec:
   policyName: {{ include "slicewise.name" $id }}
   validationActions: [Deny]
+{{- end }}
 {{- end }}

@@ -24,12 +24,15 @@ data:
       deviceMemoryScaling: {{ $plugin.deviceMemoryScaling }}
       deviceCoreScaling: {{ $plugin.deviceCoreScaling }}
       preConfiguredDeviceMemory: {{ int $plugin.preConfiguredDeviceMemory }}
+      enableNumaTopology: {{ $plugin.enableNumaTopology }}
+      numaAlignment: {{ $plugin.numaAlignment }}
+      rdma: {{ $plugin.rdma }}
       libCudaLogLevel: {{ int .Values.devices.nvidia.libCudaLogLevel }}
       gpuCorePolicy: {{ .Values.devices.nvidia.gpuCorePolicy }}
       disableCoreLimit: {{ $plugin.disablecorelimit }}
       runtimeClassName: {{ $plugin.runtimeClassName | default "" | quote }}
     {{- end }}
-{{- if and $plugin.enabled (not $plugin.nodeConfiguration.externalConfigName) }}
+{{- if and (or $plugin.enabled .Values.cambricon.enabled) (not $plugin.nodeConfiguration.externalConfigName) }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -37,6 +40,10 @@ metadata:
   {{- include "slicewise.metadata" (list . "device-plugin") | nindent 2 }}
 data:
   config.json: {{ quote $plugin.nodeConfiguration.config }}
+{{- end }}
+{{- $nodeConfig := $plugin.nodeConfiguration.config | default "{}" | fromYaml }}
+{{- if hasKey $nodeConfig "Error" }}
+{{- fail (printf "devicePlugin.nodeConfiguration.config is not JSON: %s" $nodeConfig.Error) }}
 {{- end }}
 {{- /* The webhook entries, the policy and kube-scheduler are rendered from the values, so the two must agree. */}}
 {{- $given := get (index .Values "device-config" "content" | fromYaml) "nvidia" | default dict }}

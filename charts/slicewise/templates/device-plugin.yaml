@@ -8,11 +8,15 @@
 {{- $usesCdi := contains "cdi-" $plugin.deviceListStrategy }}
 {{- /* A CDI spec names the driver's files by their paths on the host. */}}
 {{- $driverRoot := $plugin.nvidiaDriverRoot | default ($usesCdi | ternary "/" "") }}
+{{- $hamiContainers := printf "%s/vgpu/containers" .Values.global.gpuHookPath | clean }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "slicewise.metadata" $id | nindent 2 }}
 spec:
+  {{- with $plugin.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "slicewise.selector" $id | nindent 6 }}
@@ -31,7 +35,7 @@ spec:
         - name: device-plugin
           {{- include "slicewise.image" . | nindent 10 }}
           args:
-            - device-plugin
+            {{- include "slicewise.agentCommand" . | nindent 12 }}
             - --config-file=/device-config/device-config.yaml
             - {{ printf "--device-list-strategy=%s" $plugin.deviceListStrategy | quote }}
             - --pass-device-specs={{ $plugin.passDeviceSpecsEnabled }}
@@ -57,6 +61,15 @@ spec:
             {{- end }}
             {{- with $plugin.optOutNamespaces }}
             - {{ printf "--opt-out-namespaces=%s" (join "," .) | quote }}
+            {{- end }}
+            - {{ printf "--checkpoint-labels=%s" (join "," $plugin.checkpointLabels) | quote }}
+            - {{ printf "--checkpoint-annotations=%s" (join "," $plugin.checkpointAnnotations) | quote }}
+            {{- include "slicewise.mluFlags" . | nindent 12 }}
+            - --register-format={{ $plugin.registerFormat }}
+            {{- range list "gdrcopy" "gds" "mofed" }}
+            {{- if eq (get $plugin (print . "Enabled") | toString) "true" }}
+            - --{{ . }}-enabled
+            {{- end }}
             {{- end }}
             - --cgroup-limits={{ $plugin.cgroupLimits }}
             - --cgroup-root=/host/cgroup
@@ -88,8 +101,9 @@ spec:
           securityContext:
             {{- if $usesMig }}
             privileged: true # each new instance has new device nodes
-            {{- else if $setsCgroups }}
-            capabilities: { drop: [ALL], add: [SYS_ADMIN] } # NVML's test for an administrator
+            {{- else if or $setsCgroups $plugin.hamiContainers }}
+            # SYS_ADMIN is NVML's test for an administrator. HAMi's files belong to their containers' users.
+            capabilities: { drop: [ALL], add: {{ list (and $setsCgroups "SYS_ADMIN") (and $plugin.hamiContainers "DAC_OVERRIDE") | compact | toJson }} }
             {{- else }}
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
             {{- end }}
@@ -107,6 +121,9 @@ spec:
             {{- end }}
             - { name: device-config, mountPath: /device-config, readOnly: true }
             - { name: node-config, mountPath: /config, readOnly: true }
+            {{- if $plugin.hamiContainers }}
+            - { name: hami-containers, mountPath: {{ quote $hamiContainers }} }
+            {{- end }}
             {{- if $usesCdi }}
             - { name: cdi, mountPath: /var/run/cdi }
             {{- end }}
@@ -135,6 +152,10 @@ spec:
         - name: node-config
           configMap:
             name: {{ $plugin.nodeConfiguration.externalConfigName | default (include "slicewise.name" $id) }}
+        {{- if $plugin.hamiContainers }}
+        - name: hami-containers
+          hostPath: { path: {{ quote $hamiContainers }}, type: DirectoryOrCreate }
+        {{- end }}
         {{- if $usesCdi }}
         - name: cdi
           hostPath: { path: /var/run/cdi, type: DirectoryOrCreate }

@@ -1,3 +1,4 @@
+{{- if not .Values.cleanup }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -26,8 +27,8 @@ data:
           - name: NodeResourcesFit
             args:
               # The extender counts every other resource of this group against the node's allocatable.
-              ignoredResourceGroups: [{{ splitList "/" .Values.resourceName | first | quote }}, "mig.das.com"{{ if and .Values.serveMigNames (not (hasPrefix "nvidia.com/" .Values.resourceName)) }}, "nvidia.com"{{ end }}]
-              ignoredResources: {{ list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority | toJson }}
+              ignoredResourceGroups: [{{ splitList "/" .Values.resourceName | first | quote }}, "cambricon.com", "mig.das.com", "slicewise.io"{{ if and .Values.serveMigNames (not (hasPrefix "nvidia.com/" .Values.resourceName)) }}, "nvidia.com"{{ end }}]
+              ignoredResources: {{ include "slicewise.unadvertised" . }}
           - name: PodTopologySpread
             args:
               defaultingType: List
@@ -48,3 +49,4 @@ data:
         nodeCacheCapable: true
         weight: 1 # at 2 or more, a pod's own soft affinity loses
         httpTimeout: 30s
+{{- end }}

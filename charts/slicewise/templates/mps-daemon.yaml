@@ -1,3 +1,4 @@
+{{- if not .Values.cleanup }}
 {{- $plugin := .Values.devicePlugin }}
 {{- if and $plugin.enabled (not $plugin.emulate) (or $plugin.mps.enabled (eq $plugin.mode "mps")) }}
 {{- $id := list . "mps-daemon" }}
@@ -48,4 +49,5 @@ spec:
         - name: driver-root
           hostPath: { path: {{ quote . }}, type: Directory }
         {{- end }}
+{{- end }}
 {{- end }}

@@ -33,6 +33,14 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
+  {{- if .Values.scheduler.preemption }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  {{- end }}
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list, watch]
@@ -64,7 +72,7 @@ rules:
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "scheduler" "account" $scheduler) }}
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "kube-scheduler" "account" $scheduler "role" "system:kube-scheduler") }}
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "volume-scheduler" "account" $scheduler "role" "system:volume-scheduler") }}
-{{- if .Values.devicePlugin.enabled }}
+{{- if or .Values.devicePlugin.enabled .Values.cambricon.enabled }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -79,5 +87,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "device-plugin" "account" $plugin) }}
 {{- end }}

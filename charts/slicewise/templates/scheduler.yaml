@@ -1,12 +1,10 @@
+{{- if not .Values.cleanup }}
 {{- $scheduler := .Values.scheduler }}
 {{- $id := list . "scheduler" }}
-{{- $nodeLabels := list }}
-{{- range $key, $value := $scheduler.nodeLabelSelector }}
-{{- $nodeLabels = append $nodeLabels (printf "%s=%v" $key $value) }}
-{{- end }}
 {{- if and (gt (int $scheduler.replicas) 1) (not $scheduler.leaderElect) }}
 {{- fail "several replicas would over-commit cards without scheduler.leaderElect; turn it on, or set scheduler.replicas to 1" }}
 {{- end }}
+{{- $nodeLabels := merge dict ($scheduler.nodeLabelSelector | default dict) (and .Values.global.managedNodeSelectorEnable .Values.global.managedNodeSelector | default dict) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -79,7 +77,13 @@ spec:
             - --scheduler-name={{ .Values.schedulerName }}
             - --node-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
             - --gpu-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
-            - {{ printf "--node-label-selector=%s" (join "," $nodeLabels) | quote }}
+            - --cambricon-mlu-name={{ .Values.mluResourceName }}
+            - --preemption={{ $scheduler.preemption }}
+            - {{ printf "--resize-namespaces=%s" (join "," $scheduler.resizeNamespaces) | quote }}
+            - --device-affinity={{ $scheduler.deviceAffinity }}
+            - --gpu-memory-allocatable-per-gpu={{ int $scheduler.gpuMemoryAllocatablePerGpu }}
+            - {{ printf "--resource-aliases=%s" (include "slicewise.pairs" .Values.resourceAliases) | quote }}
+            - {{ printf "--node-label-selector=%s" (include "slicewise.pairs" $nodeLabels) | quote }}
             - --node-lock-timeout={{ $scheduler.nodeLockExpire }}
             - --force-overwrite-default-scheduler={{ $scheduler.forceOverwriteDefaultScheduler }}
             - --allow-privileged={{ $scheduler.allowPrivileged }}
@@ -123,10 +127,14 @@ spec:
             {{- include "slicewise.noPrivileges" . | nindent 12 }}
             readOnlyRootFilesystem: true
         - name: kube-scheduler
-          {{- with $scheduler.kubeScheduler.image }}
+          {{- $image := $scheduler.kubeScheduler.image }}
+          {{- if kindIs "string" $image }}{{/* as in HAMi v2.4 */}}
+          {{- $image = dict "repository" $image "tag" $scheduler.kubeScheduler.imageTag "pullPolicy" "IfNotPresent" }}
+          {{- end }}
+          {{- with $image }}
           {{- /* Managed clusters add a suffix, such as -eks-1234, that the public image lacks. */}}
           {{- $tag := .tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" $.Capabilities.KubeVersion.Version) }}
-          image: {{ printf "%s:%s" (list .registry .repository | compact | join "/") $tag | quote }}
+          image: {{ printf "%s:%v" (list .registry .repository | compact | join "/") $tag | quote }}
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
           # A named pipe, so that it waits here until the extender is ready.
@@ -187,4 +195,5 @@ spec:
   selector:
     matchLabels:
       {{- include "slicewise.selector" $id | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- $webhook := .Values.scheduler.admissionWebhook }}
 {{- define "slicewise.concernsUs" -}}
-{{- $resources := list .Values.resourceName .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority .Values.resourceVgpu | compact -}}
-object.metadata.?annotations.orValue({}).exists(key, key in {{ include "slicewise.systemAnnotations" . }}) || {{ include "slicewise.containers" . }}.exists(c, {{ include "slicewise.limitsAny" $resources }} || {{ include "slicewise.asksForSlices" . }})
+{{- $resources := concat (list .Values.resourceName .Values.resourceVgpu "slicewise.io/rdma" "slicewise.io/rdma-proportional") (include "slicewise.unadvertised" . | fromJsonArray) | compact -}}
+object.metadata.?annotations.orValue({}).exists(key, key in {{ include "slicewise.systemAnnotations" . }}) || {{ include "slicewise.containers" . }}.exists(c, {{ include "slicewise.limitsAny" $resources }} || {{ include "slicewise.asksForSlices" . }} || c.?resources.?limits.orValue({}).exists(resource, resource.startsWith("cambricon.com/mlu")))
 {{- end }}
 {{- define "slicewise.webhookEntry" -}}
 admissionReviewVersions: [v1, v1beta1]
@@ -21,16 +21,23 @@ clientConfig:
   {{- end }}
 rules:
   - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced }
-objectSelector:
+{{- range $name := list "objectSelector" "namespaceSelector" }}
+{{- $given := get $.root.Values.scheduler.admissionWebhook $name | default dict }}
+{{ $name }}:
+  {{- with $given.matchLabels }}
+  matchLabels: {{ toJson . }}
+  {{- end }}
   matchExpressions:
     - { key: hami.io/webhook, operator: NotIn, values: [ignore] }
-namespaceSelector:
-  matchExpressions:
-    - { key: hami.io/webhook, operator: NotIn, values: [ignore] }
+    {{- range $given.matchExpressions }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}
     {{- with .skipped }}
     - { key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq . | toJson }} }
     {{- end }}
 {{- end }}
+{{- if not .Values.cleanup }}
 {{- if not .Values.scheduler.certManager.enabled }}
 # The scheduler writes the certificate here. Rendering the empty Secret spares it the right to create Secrets.
 apiVersion: v1
@@ -64,6 +71,7 @@ webhooks:
     matchConditions:
       - name: asks-for-no-gpu
         expression: {{ printf "!(%s)" (include "slicewise.concernsUs" .) | quote }}
-    {{- $skipped := concat (list .Release.Namespace) $webhook.exemptNamespaces $webhook.whitelistNamespaces }}
+    {{- $skipped := concat (list .Release.Namespace) ($webhook.exemptNamespaces | default list) ($webhook.whitelistNamespaces | default list) }}
     {{- include "slicewise.webhookEntry" (dict "root" . "skipped" $skipped) | nindent 4 }}
   {{- end }}
+{{- end }}

@@ -82,6 +82,20 @@ class Enforcer:
         cards = [CardLimits(g.device_id, g.cost.memory_mib * _MIB, g.cost.cores * throttled) for g in tenant.grants]
         return self._folders.create(tenant, self._limits(tenant, cards))
 
+    def resize(self, tenant: Tenant) -> None:
+        """Raises DriverError."""
+        path, costs = self._folders.of(tenant) / "limits", {grant.device_id: grant.cost for grant in tenant.grants}
+        if not path.exists():
+            raise DriverError("it runs without our limiter, as on a whole card; create the pod again")
+        try:
+            cards = [
+                CardLimits(each.uuid, costs[each.uuid].memory_mib * _MIB, costs[each.uuid].cores, *each[3:])
+                for each in read_limits(path).cards
+            ]
+            rewrite_limits(path, self._limits(tenant, cards))
+        except (OSError, DamagedError, KeyError) as error:
+            raise DriverError(f"cannot rewrite {path}: {error}") from None
+
     def supervise(self, occupancy: Occupancy, cards: Mapping[str, Card]) -> list[ShareUse]:
         self._troubled &= {tenant.key for tenant in occupancy.tenants}
         readings = [self._read(tenant) for tenant in sorted(occupancy.tenants, key=lambda tenant: tenant.key)]

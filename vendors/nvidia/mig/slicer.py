@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from protocol.devices import Profile
 from protocol.partitions import Partition, Placement
-from vendors.driver import DeviceUse, DriverError
+from vendors.driver import DeviceUse, DriverError, Tenant
 from vendors.nvidia.cards import Card
 from vendors.nvidia.mig.hardware import SUFFIXES, GpuInstance, MigHardware, Shape
 from vendors.nvidia.mig.profiles import profile_name
@@ -83,6 +83,9 @@ class Slicer:
                     inner.uuid, name, Placement(0, 1), uuid=inner.uuid, outer_id=outer.id, inner_id=inner.id
                 )
         return devices
+
+    def plan(self, tenant: Tenant) -> Sequence[Partition]:
+        return ()
 
     def fixed(self, device_id: str) -> Partition | None:
         return self._static.get(device_id)

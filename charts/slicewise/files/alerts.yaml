@@ -1,0 +1,32 @@
+groups:
+  - name: slicewise
+    rules:
+      - alert: SlicewiseHasNoLeader
+        expr: max(slicewise_leader) == 0 or absent(slicewise_leader)
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "No GPU pod is being placed. Run `slicewise doctor`." }
+      - alert: SlicewiseLedgerIsStale
+        expr: slicewise_ledger_age_seconds > 30
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "A scheduler replica cannot watch the API server." }
+      - alert: SlicewiseBindsFail
+        expr: sum(rate(slicewise_binds_total{result="failed"}[10m])) > 0.2 * sum(rate(slicewise_binds_total[10m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "More than a fifth of binds fail. See the pods' BindingFailed events." }
+      - alert: SlicewiseCardIsOverCommitted
+        expr: max by (node, device_uuid) (hami_gpu_memory_allocated_bytes) > max by (node, device_uuid) (hami_gpu_memory_limit_bytes)
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "More is booked on card {{ $labels.device_uuid }} of {{ $labels.node }} than it has." }
+      - alert: SlicewiseCardHasForeignMemory
+        expr: slicewise_gpu_foreign_memory_bytes > 1024 * 1024 * 1024
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "A process of no pod holds memory on card {{ $labels.device_uuid }} of {{ $labels.node }}." }
+      - alert: SlicewiseContainerIsAtItsLimit
+        expr: increase(slicewise_container_over_limit_total[10m]) > 0
+        labels: { severity: info }
+        annotations: { summary: "{{ $labels.namespace }}/{{ $labels.pod }} asks for more GPU memory than its share." }

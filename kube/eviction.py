@@ -1,0 +1,60 @@
+"""Evicting pods through the API that honours their disruption budgets, and knowing beforehand that all can go."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import field
+
+from kube.api import Api, ApiError, namespaced_path, pod_path
+from protocol.nomination import Victim
+from protocol.objects import Object, Pod, Record
+from protocol.selectors import LabelSelector
+
+
+class _BudgetSpec(Record):
+    selector: LabelSelector | None = None
+
+
+class _BudgetStatus(Record):
+    disruptions_allowed: int = 0
+
+
+class _Budget(Object):
+    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
+    status: _BudgetStatus = field(default_factory=_BudgetStatus)
+
+
+class _Budgets(Record):
+    items: list[_Budget]
+
+
+async def evict(api: Api, victim: Victim, *, dry_run: bool = False) -> None:
+    """A pod that is gone, or was replaced, counts as evicted. Raises ApiError."""
+    options = {"preconditions": {"uid": victim.uid}, **({"dryRun": ["All"]} if dry_run else {})}
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": victim.name}, "deleteOptions": options}
+    try:
+        await api.create(f"{pod_path(victim.namespace, victim.name)}/eviction", body)
+    except ApiError as error:
+        if error.status != 404 and not (error.status == 409 and "UID" in str(error)):
+            raise
+
+
+async def first_protected(api: Api, victims: Sequence[Victim]) -> Victim | None:
+    """The first that could not be evicted after those before it. Raises ApiError."""
+    taken: Counter[str] = Counter()
+    for victim in victims:
+        if (pod := await api.find(pod_path(victim.namespace, victim.name), Pod)) is None:
+            continue
+        path = namespaced_path(victim.namespace, "poddisruptionbudgets", group="/apis/policy/v1")
+        for budget in (await api.get(path, _Budgets)).items if pod.started else ():
+            if budget.spec.selector and budget.spec.selector.matches(pod.metadata.labels):
+                taken[budget.metadata.uid] += 1
+                if taken[budget.metadata.uid] > budget.status.disruptions_allowed:
+                    return victim
+        try:
+            await evict(api, victim, dry_run=True)
+        except ApiError as error:
+            if error.status not in (400, 403, 429) and "more than one PodDisruptionBudget" not in str(error):
+                raise
+            return victim
+    return None

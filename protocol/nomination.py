@@ -1,0 +1,37 @@
+"""The annotation by which a waiting pod holds the room that its victims are leaving."""
+
+from typing import Literal
+
+import msgspec
+
+from protocol import keys
+from protocol.devices import Amount
+from protocol.errors import InputError
+from protocol.objects import Pod
+from protocol.text import decode_json
+
+
+class Victim(msgspec.Struct, frozen=True):
+    namespace: str
+    name: str
+    uid: str
+
+
+class Nomination(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    node: str
+    loads: dict[str, Amount]
+    victims: tuple[Victim, ...]
+
+
+def encode_nomination(nomination: Nomination) -> str:
+    return msgspec.json.encode(nomination).decode()
+
+
+def read_nomination(pod: Pod) -> Nomination | None:
+    """An unreadable one holds nothing."""
+    try:
+        value = pod.metadata.annotations.get(keys.NOMINATION)
+        return decode_json(value, Nomination, what="it") if value else None
+    except InputError:
+        return None

@@ -1,0 +1,81 @@
+"""Reading the resources of containers, pods and nodes."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from operator import add
+
+from protocol.errors import InputError, quoted
+from protocol.family import Names
+from protocol.objects import Container, Pod, Role
+from protocol.quantity import Quantity, parse_quantity, whole_quantity
+from protocol.requests import NO_HOST, Host
+from protocol.text import INT32_MAX
+
+
+def device_count(container: Container, resource: str) -> int:
+    return whole_quantity(container.quantity(resource) or "0") or 0
+
+
+def whole_number(container: Container, resource: str, *, most: int = INT32_MAX) -> int | None:
+    """None if it is absent. Raises InputError."""
+    value = container.quantity(resource)
+    if value is None:
+        return None
+    number = whole_quantity(value)
+    if number is None or number > most:
+        raise invalid_value(container, resource, f"must be an integer between 0 and {most}")
+    return number
+
+
+def invalid_value(container: Container, resource: str, rule: str) -> InputError:
+    value = quoted(container.quantity(resource))[1:-1]
+    return InputError(f"invalid {resource} value {value} in container {quoted(container.name)[1:-1]}: {rule}")
+
+
+def asks_for_devices(container: Container, names: Names) -> bool:
+    """Whether the kubelet calls the family's plugin for it."""
+    resources = container.resources
+    return any(
+        names.is_served(name) and device_count(container, name) for name in (*resources.limits, *resources.requests)
+    )
+
+
+def aliased_count(container: Container, names: Names) -> int | None:
+    """What the container asks for under another name. Raises InputError."""
+    given = sorted(alias for alias in names.aliases if container.quantity(alias) is not None)
+    if not given:
+        return None
+    count = whole_number(container, given[0])
+    if len(given) > 1 or whole_number(container, names.count_resource) not in (None, count):
+        both = " and ".join([*given, names.count_resource][:2])
+        raise InputError(f"container {quoted(container.name)} asks for {both}, the same devices; leave one out")
+    return count
+
+
+def host_of(quantities: Mapping[str, Quantity]) -> Host:
+    """What cannot be read counts as nothing, since only a preference depends on it."""
+    return Host(_scaled(quantities.get("cpu", 0), 1000, 1), _scaled(quantities.get("memory", 0), 1, 2**20))
+
+
+def pod_host(pod: Pod) -> Host:
+    """As kube-scheduler counts it."""
+    running = peak = NO_HOST
+    for container, role in pod.containers():
+        moment = Host(*map(add, running, host_of(container.resources.limits | container.resources.requests)))
+        peak, running = Host(*map(max, peak, moment)), running if role is Role.INIT else moment
+    own = host_of(pod.spec.resources.requests) if pod.spec.resources else NO_HOST
+    return Host(
+        *(
+            ((first or second) + extra)
+            for first, second, extra in zip(own, peak, host_of(pod.spec.overhead or {}), strict=True)
+        )
+    )
+
+
+@lru_cache(maxsize=4096)
+def _scaled(value: Quantity, times: int, over: int) -> int:
+    try:
+        return min(max(math.ceil(parse_quantity(value) * times / over), 0), INT32_MAX)
+    except InputError:
+        return 0

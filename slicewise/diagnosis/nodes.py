@@ -1,0 +1,122 @@
+"""The doctor's checks of the nodes: plugins, handshakes, locks, and bookings against the kubelet's."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from kube.nodelock import will_not_start
+from protocol import keys
+from protocol.errors import InputError
+from protocol.family import Names
+from protocol.handshake import Handshake, decode_handshake
+from protocol.lock import Owner, decode_lock
+from protocol.objects import Node, Pod
+from protocol.quantity import whole_quantity
+from protocol.register import Register, decode_register
+from protocol.reports import decode_disagreements
+from slicewise.cluster import Cluster
+
+_OVERDUE = timedelta(minutes=2)  # It allows for clocks that differ a little.
+
+
+class Finding(NamedTuple):
+    problem: str
+    cure: str
+
+
+def _registers(cluster: Cluster) -> Iterator[tuple[Node, Names, Register]]:
+    for node in cluster.nodes.values():
+        for family in cluster.settings.families.values():
+            if (value := node.metadata.annotations.get(family.names.register)) is not None:
+                try:
+                    yield node, family.names, decode_register(value, family=family.names.family)
+                except InputError:
+                    continue  # The check of the plugins names it.
+
+
+def check_plugins(cluster: Cluster) -> Iterator[Finding]:
+    restart = "read the log of the node's device plugin, and restart it"
+    states = {name: node for name, node in cluster.ledger.nodes.items() if name in cluster.nodes}
+    if not any(node.inventory.devices or node.inventory.closed for node in states.values()):
+        yield Finding("no node has registered a card", "label the GPU nodes: kubectl label node NAME gpu=on")
+    for name, node in cluster.nodes.items():
+        state = states.get(name)
+        for refusal in dict.fromkeys(state.inventory.closed.values()) if state else ():
+            yield Finding(f"node {name} takes no new pods: {refusal}", restart)
+        if node.metadata.labels.get("gpu") == "on" and not (
+            state and (state.inventory.devices or state.inventory.closed)
+        ):
+            yield Finding(f"node {name} is labelled gpu=on, but has registered no card", restart)
+        for device in state.inventory.devices if state else ():
+            if device.fault:
+                yield Finding(f"card {device.id} of node {name} is withdrawn: {device.fault}", "mend or reset the card")
+
+
+def check_handshakes(cluster: Cluster) -> Iterator[Finding]:
+    for node, names, register in _registers(cluster):
+        value = node.metadata.annotations.get(names.handshake, "")
+        is_unanswered = decode_handshake(value) is Handshake.REQUESTING and _is_overdue(value.partition("_")[2])
+        if register.answers_handshake and (is_unanswered or decode_handshake(value) is Handshake.DELETED):
+            cure = "start its device plugin; if the node should have none, run `slicewise cleanup`"
+            yield Finding(f"the plugin of node {node.metadata.name} does not answer the handshake: {value}", cure)
+
+
+def check_locks(cluster: Cluster) -> Iterator[Finding]:
+    pods = {Owner.of(pod): pod for pod in cluster.pods.values()}
+    for name, node in cluster.nodes.items():
+        if (value := node.metadata.annotations.get(keys.NODE_LOCK)) and (why := why_stale(value, pods, name)):
+            yield Finding(f"node {name} is locked, but {why}", f"kubectl annotate node {name} {keys.NODE_LOCK}-")
+
+
+def why_stale(lock: str, pods: dict[Owner, Pod], node_name: str) -> str:
+    try:
+        owner = decode_lock(lock)
+    except InputError as error:
+        return str(error)
+    pod = pods.get(owner) if owner else None
+    if owner and (pod is None or will_not_start(pod) or pod.started or pod.spec.node_name not in ("", node_name)):
+        return f"pod {owner} no longer needs that"
+    return f"that dates from {lock.partition(',')[0]}" * _is_overdue(lock.partition(",")[0])
+
+
+def check_counts(cluster: Cluster) -> Iterator[Finding]:
+    """Of two plugins for one resource, the kubelet hears only the one that registered last."""
+    for node, names, register in _registers(cluster):
+        slots = sum(each.kind.capacity.slots for each in register.devices if not each.kind.resources)
+        counted = whole_quantity(node.status.capacity.get(names.count_resource, 0))
+        if slots and counted and counted != slots:
+            yield Finding(
+                f"node {node.metadata.name} registers {slots} {names.count_resource}, but its kubelet has {counted}",
+                "another device plugin serves that resource there; stop it, and restart ours",
+            )
+
+
+def check_bookings(cluster: Cluster) -> Iterator[Finding]:
+    for name, node in cluster.nodes.items():
+        said = decode_disagreements(node.metadata.annotations.get(keys.DISAGREEMENTS))
+        for pod in said.unserved:
+            yield Finding(
+                f"pod {pod} is booked on node {name}, but its kubelet gave it no device", "create the pod again"
+            )
+        if (state := cluster.ledger.nodes.get(name)) is None or not state.inventory.devices:
+            continue
+        problems = {each.pod: each.problem for each in state.bookings.values() if each.problem}
+        for pod in said.unbooked:
+            problems.setdefault(pod, f"the kubelet gave pod {pod} a device that is not booked")
+        for problem in problems.values():
+            yield Finding(f"on node {name}, {problem.partition('; delete')[0]}", "delete the pod, or let it end")
+        for device in state.inventory.devices:
+            if not state.booked(device.id).within(device.kind.capacity):
+                yield Finding(
+                    f"card {device.id} of node {name} is over-committed",
+                    "move a pod off it; `slicewise top` lists them",
+                )
+
+
+def _is_overdue(text: str) -> bool:
+    """A time with no zone is in UTC, as our scheduler writes it."""
+    try:
+        then = datetime.fromisoformat(text[:10].replace(".", "-") + text[10:])
+    except ValueError:
+        return False
+    return datetime.now(UTC) - (then if then.tzinfo else then.replace(tzinfo=UTC)) > _OVERDUE

@@ -1,0 +1,98 @@
+"""`slicewise explain`: why a pod waits and what would make it fit, or where it runs."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+import msgspec
+
+from kube.api import Api, default_namespace, pod_path
+from protocol.booking import read_holders
+from protocol.errors import InputError
+from protocol.nomination import read_nomination
+from protocol.objects import Pod
+from protocol.resize import read_status
+from protocol.text import decode_json
+from slicewise.cluster import Cluster, empty_cluster, with_api
+from slicewise.diagnosis.constraints import Particulars
+from slicewise.diagnosis.waiting import explain_waiting
+from slicewise.manifests import read_pods
+from slicewise.terminal import printable
+from webhook.admission import DeniedError, WebhookSettings, admit
+
+
+def run(args: Namespace) -> int:
+    if bool(args.pod) == bool(args.filename):
+        raise InputError("give a pod's name, or -f FILE")
+    cluster, namespace = empty_cluster(args), args.namespace or default_namespace(args.kubeconfig)
+    pods = read_pods(args.filename, namespace) if args.filename else []
+
+    async def load(api: Api) -> None:
+        if args.pod:
+            if (raw := await api.find(pod_path(namespace, args.pod), msgspec.Raw)) is None:
+                raise InputError(f"there is no pod {args.pod} in namespace {namespace}; give another with -n")
+            pods.append((decode_json(raw, Pod, what="the pod"), decode_json(raw, Particulars, what="the pod")))
+        await cluster.load(api)
+
+    with_api(args, load)
+    for number, (pod, more) in enumerate(pods):
+        lines = _new(cluster, pod, more) if args.filename else _existing(cluster, pod, more, args.scheduler_name)
+        print(*[""] * bool(number), *map(printable, lines), sep="\n")
+    return 0
+
+
+def _new(cluster: Cluster, pod: Pod, more: Particulars) -> Iterator[str]:
+    try:
+        admission = admit(pod, WebhookSettings(cluster.settings.families, scheduler_name=""))
+    except (DeniedError, InputError) as error:
+        yield f"{pod.full_name} would be refused: {error}"
+        return
+    if name := pod.spec.node_name:
+        more.spec.node_selector = {**(more.spec.node_selector or {}), "kubernetes.io/hostname": name}
+    yield from (f"Warning: {warning}" for warning in admission.warnings)
+    yield from _fit(cluster, pod, more, waits="would wait")
+
+
+def _existing(cluster: Cluster, pod: Pod, more: Particulars, scheduler_name: str) -> Iterator[str]:
+    if pod.spec.node_name:
+        yield from _placed(cluster, pod, more)
+    elif gates := more.spec.scheduling_gates:
+        yield f"{pod.full_name} waits for its scheduling gates to be removed: {', '.join(each.name for each in gates)}"
+    elif nomination := read_nomination(pod):
+        left = [f"{each.namespace}/{each.name}" for each in nomination.victims if each.uid in cluster.pods]
+        yield (
+            f"{pod.full_name} has preempted on {nomination.node}"
+            + f", and waits for {', '.join(left)} to stop." * bool(left)
+        )
+        yield from () if left else _fit(cluster, pod, more, waits="waits")
+    else:
+        if pod.spec.scheduler_name != scheduler_name and cluster.settings.fitter_for(pod).demand.claims:
+            yield f"Its scheduler is {pod.spec.scheduler_name}, not {scheduler_name}: it missed the webhook."
+        yield from _fit(cluster, pod, more, waits="waits")
+
+
+def _fit(cluster: Cluster, pod: Pod, more: Particulars, *, waits: str) -> Iterator[str]:
+    fits_on, causes, change = explain_waiting(cluster, pod, more)
+    if fits_on:
+        yield f"{pod.full_name} fits now on {fits_on}."
+        if more.last_word:
+            yield f"kube-scheduler, which also checks volumes, ports and other pods, last said: {more.last_word}"
+        elif pod.metadata.uid:
+            yield "If it still waits in a few seconds, run `slicewise doctor`."
+        return
+    yield f"{pod.full_name} {waits}:" if causes else f"{pod.full_name} {waits}: the cluster has no nodes."
+    yield from (f"  {cause}" for cause in causes)
+    if cluster.quota_problem:
+        yield "Quotas were not checked, because they cannot be listed."
+    yield f"The smallest change: {change}." if change else "No single change to it would fit now."
+
+
+def _placed(cluster: Cluster, pod: Pod, more: Particulars) -> Iterator[str]:
+    verb = {"Running": "runs", "Succeeded": "ran", "Failed": "failed"}.get(pod.status.phase, "is starting")
+    yield f"{pod.full_name} {verb} on {pod.spec.node_name}{f': {more.status.message}' if more.status.message else '.'}"
+    for family in cluster.settings.families.values():
+        for holder in read_holders(pod, family.names):
+            for device_id, cost, profile in holder.grants:
+                size = f": {cost.memory_mib} MiB and {cost.cores} cores" * bool(cost.memory_mib)
+                yield f"  container {holder.container} has {f'slice {profile} of ' * bool(profile)}{device_id}{size}"
+    if status := read_status(pod):
+        yield f"Its last resize is {status.state}: {status.message}"

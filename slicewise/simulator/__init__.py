@@ -1,0 +1,1 @@
+"""Replaying a trace of pods through the scheduler's own ledger, fit and policies."""

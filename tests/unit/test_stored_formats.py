@@ -1,0 +1,83 @@
+"""What a release has stored must open whole in every later one."""
+
+import json
+import shutil
+
+import msgspec
+import pytest
+import yaml
+
+from deviceplugin.checkpoint import Checkpoint
+from protocol import keys
+from protocol.devices import Amount
+from protocol.nomination import read_nomination
+from protocol.objects import Node, Pod
+from protocol.register import decode_register, encode_text_register
+from protocol.reports import Disagreements, decode_disagreements
+from protocol.resize import read_status
+from slicewise.cluster import Cluster
+from slicewise.report import describe_cluster
+from tests.builders import REGISTER, ROOT
+from tests.unit.ledgers import SETTINGS
+
+FIXTURES = ROOT / "tests/fixtures"
+STORED = yaml.safe_load((FIXTURES / "annotations-v1.yaml").read_text())
+NODES = {each["metadata"]["name"]: msgspec.convert(each, Node) for each in STORED["nodes"]}
+PODS = {each["metadata"]["name"]: msgspec.convert(each, Pod) for each in STORED["pods"]}
+
+
+@pytest.fixture
+def cluster():
+    made = Cluster(SETTINGS)
+    for node in NODES.values():
+        made.put_node(node)
+    for pod in PODS.values():
+        made.put_pod(pod)
+    return made
+
+
+def test_the_ledger_is_rebuilt_from_version_1(cluster):
+    nodes = describe_cluster(cluster)["nodes"]
+    fields = "pods", "booked_memory_mib", "used_memory_mib", "foreign_memory_mib"
+    assert [[card[field] for field in fields] for node in nodes for card in node["devices"]] == [
+        [["team/train"], 14000, 0, 0],
+        [["team/train"], 14000, 0, 512],
+        [["team/train"], 0, None, 0],
+        [[], 0, None, 0],
+        [[], 0, 0, 0],
+        [["team/smlu"], 2048, 0, 0],
+        [["team/slice"], 5952, 0, 0],
+    ]
+    assert nodes[2]["devices"][0]["slices"] == [
+        {"profile": "1g.6gb", "start": 0, "state": "inUse", "pod": "team/slice"}
+    ]
+    assert [node["problems"] for node in nodes] == [[]] * 3
+    gpus, mlus, sliced = (cluster.ledger.nodes[name].inventory for name in ("gpus", "mlus", "sliced"))
+    assert [each.shape.strengths[0][1] for each in (gpus.topologies["NVIDIA"], mlus.topologies["MLU"])] == [450, 200]
+    assert (gpus.topologies["RDMA"].place("mlx5_1")["socket"], gpus.associated) == ("1", {"rdma/hca": {"0": 1}})
+    assert [each.profile for each in (*mlus.instances, *sliced.instances)] == ["20c.2048m", "1g.6gb"]
+
+
+def test_the_records_of_version_1_open(tmp_path):
+    nomination, resize = read_nomination(PODS["urgent"]), read_status(PODS["train"])
+    assert (list(nomination.loads.values()), nomination.victims[0].name) == ([Amount(1, 20000)], "train")
+    assert (resize.state, resize.request) == ("done", PODS["train"].metadata.annotations[keys.RESIZE])
+    said = decode_disagreements(NODES["gpus"].metadata.annotations[keys.DISAGREEMENTS])
+    assert said == Disagreements(1, ["default/x"], ["default/y"])
+
+    shutil.copy(FIXTURES / "checkpoint-replies-v1.json", tmp_path / "checkpoint.json")
+    [answer] = Checkpoint(tmp_path).answers(PODS["train"].metadata.uid, "NVIDIA")
+    assert (len(answer.tokens), answer.reply.env["CUDA_DEVICE_SM_LIMIT"], len(answer.reply.mounts)) == (2, "10", 3)
+
+
+def test_each_of_our_annotations_has_a_sample():
+    sampled = {key for each in (*NODES.values(), *PODS.values()) for key in each.metadata.annotations}
+    shared = {value for value in vars(keys).values() if isinstance(value, str) and value.startswith("slicewise.io/")}
+    assert shared - sampled == {keys.DEVICE_AFFINITY, keys.NUMA_ALIGNMENT, keys.RETRY}  # These are plain words.
+
+
+def test_the_text_register_has_the_seven_fields_of_hami_up_to_v2_7():
+    for name, rest in (("gpus", "10,24576,100,NVIDIA A30,0,true"), ("sliced", "4,24576,100,NVIDIA A30,0,false")):
+        stored = NODES[name].metadata.annotations[REGISTER]
+        text = encode_text_register(decode_register(stored, family="NVIDIA").devices)
+        assert text == "".join(f"{card['id']},{rest}:" for card in json.loads(stored))

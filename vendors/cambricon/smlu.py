@@ -1,0 +1,73 @@
+"""sMLU instances, for the life cycle that all hardware instances share. Each is named after its pod's UID."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from msgspec import structs
+
+from protocol.partitions import Partition
+from vendors.cambricon.hardware import Hardware, SmluInstance
+from vendors.driver import DriverError, OccupiedError, Tenant
+
+
+class Smlus:
+    is_wanted = True
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.slots: Mapping[str, int] = {}
+        """Of the cards that are in sMLU mode."""
+        self._hardware = hardware
+
+    @property
+    def devices(self) -> frozenset[str]:
+        return frozenset(self.slots)
+
+    def plan(self, tenant: Tenant) -> Sequence[Partition]:
+        return [_sized(g.device_id, tenant.pod.metadata.uid, g.cost.cores, g.cost.memory_mib) for g in tenant.grants]
+
+    def fixed(self, device_id: str) -> Partition | None:
+        return None
+
+    def existing(self, device_id: str) -> Sequence[Partition]:
+        return [_described(device_id, each) for each in self._hardware.instances(self._slot(device_id))]
+
+    def create(self, wanted: Partition) -> Partition:
+        slot, size = self._slot(wanted.device_id), (wanted.cores, wanted.memory_mib)
+        equal = (each.id for each in self._hardware.profiles(slot) if (each.cores, each.memory_mib) == size)
+        if (profile_id := next(equal, None)) is None:
+            profile_id = self._hardware.create_profile(slot, *size)
+        try:
+            if not any(each.id == profile_id and each.room for each in self._hardware.profiles(slot)):
+                raise OccupiedError(f"other instances leave no room for {wanted.profile} on {wanted.device_id}")
+            self._hardware.create_instance(slot, profile_id, wanted.name)
+            if made := next((each for each in self.existing(wanted.device_id) if each.place == wanted.place), None):
+                return made
+            raise DriverError(f"the driver does not list the new instance of {wanted.device_id} by its name")
+        except DriverError:
+            self._drop_if_unused(slot, profile_id)
+            raise
+
+    def destroy(self, instance: Partition) -> None:
+        slot = self._slot(instance.device_id)
+        self._hardware.destroy_instance(slot, instance.inner_id or 0)
+        self._drop_if_unused(slot, instance.outer_id or 0)
+
+    def _drop_if_unused(self, slot: int, profile_id: int) -> None:
+        with suppress(DriverError):  # A profile takes no room, and the next pod of its size uses it.
+            if all(each.profile_id != profile_id for each in self._hardware.instances(slot)):
+                self._hardware.destroy_profile(slot, profile_id)
+
+    def _slot(self, device_id: str) -> int:
+        if device_id not in self.slots:
+            raise DriverError(f"{device_id} is not in sMLU mode")
+        return self.slots[device_id]
+
+
+def _sized(device_id: str, name: str, cores: int, memory_mib: int) -> Partition:
+    return Partition(device_id, f"{cores}c.{memory_mib}m", name=name, cores=cores, memory_mib=memory_mib)
+
+
+def _described(device_id: str, instance: SmluInstance) -> Partition:
+    """A container knows its instance by the device node, so that is what must be the same after a reboot."""
+    sized = _sized(device_id, instance.name or f"#{instance.id}", instance.cores, instance.memory_mib)
+    return structs.replace(sized, uuid=instance.device_node, outer_id=instance.profile_id, inner_id=instance.id)

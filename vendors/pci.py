@@ -1,0 +1,39 @@
+"""Where a PCI device sits, from sysfs."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from protocol.topology import NUMA, PCIE, SOCKET
+
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+def pci_folder(sysfs: Path, address: str) -> Path:
+    """Drivers pad the domain to 8 digits, and sysfs to 4."""
+    domain, _, rest = address.lower().partition(":")
+    return sysfs / f"bus/pci/devices/{domain.lstrip('0'):0>4}:{rest}"
+
+
+def pci_place(sysfs: Path, folder: Path) -> dict[str, str]:
+    """Leaves out what sysfs does not tell."""
+    place: dict[str, str] = {}
+    with suppress(OSError, ValueError):
+        # Root port, a switch's upstream and downstream ports, perhaps more switches, and the device. The outermost
+        # switch counts, because traffic under it never passes the CPU.
+        if chain := list(filter(_ADDRESS.fullmatch, folder.resolve(strict=True).parts)):
+            place[PCIE] = chain[1] if len(chain) >= 4 else chain[-1]
+        place[NUMA] = str(max(int((folder / "numa_node").read_text()), 0))  # It is -1 on a machine with only one.
+        first_cpu = int(re.split("[-,]", (sysfs / f"devices/system/node/node{place[NUMA]}/cpulist").read_text())[0])
+        package = sysfs / f"devices/system/cpu/cpu{first_cpu}/topology/physical_package_id"
+        place[SOCKET] = str(max(int(package.read_text()), 0))
+    return place
+
+
+def has_vendor(sysfs: Path, vendor: str) -> bool:
+    """Whether any device on the bus has that id, such as 0x10de."""
+    for file in sysfs.glob("bus/pci/devices/*/vendor"):
+        with suppress(OSError):
+            if file.read_text().strip() == vendor:
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""RDMA NICs, which go near a container's cards."""
