@@ -40,7 +40,10 @@ def served(nvml_machine, tmp_path, clock):
     (root / "usr/lib64/libcuda.so.550.54.15").write_text("the driver\n")
     (minors := tmp_path / "mig-minors").write_text("gpu4/gi1/access 12\ngpu4/gi1/ci0/access 13\n")
     places = {"cdi_folder": tmp_path / "cdi", "driver_root": root, "dev_root": root, "mounted_root": root}
-    listing = Listing(("cdi-cri",), cdi_hook="/bin/true", mig_minors=minors, **places)
+    # It reads its input, as the real hook does: an older crun fails on a hook that has left before it writes.
+    (hook := tmp_path / "hook").write_text(f'#!/bin/sh\n/bin/cat >/dev/null\necho "$@" >>{tmp_path}/hook.log\n')
+    hook.chmod(0o755)
+    listing = Listing(("cdi-cri",), cdi_hook=str(hook), mig_minors=minors, **places)
     nvml_machine.install("A100-40GB", "A30")
     plugin = Plugin(nvml_machine, tmp_path, clock, listing=listing, card_modes={"1": "hami-core"})
     share = Tenant(as_pod(pod()), "main", [Grant(plugin.devices[1].id, Amount(1, 100))])
@@ -117,3 +120,4 @@ def test_podman_injects_a_slice_and_a_card(served, tmp_path):
     of_slice, of_card = map(seen_with, served[2])
     assert set(of_slice) == {*(f"/dev/{name}" for name in NODES if name != "nvidia5"), "the driver", "void"}
     assert of_card == ["/dev/nvidia5", "/dev/nvidiactl", "the driver", "void"]
+    assert (tmp_path / "hook.log").read_text().splitlines() == ["update-ldcache --folder=/usr/lib64"] * 2
