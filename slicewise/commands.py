@@ -70,6 +70,7 @@ def device_plugin(parser: ArgumentParser) -> None:
     option(parser, "--emulate", str, None, "COUNTxMODEL, such as 2xA100-40GB, or a layout file", shape="CARDS")
     option(parser, "--kubelet-dir", Path, "/var/lib/kubelet", "the kubelet's root folder")
     option(parser, "--kubelet-socket", Path, None, "where plugins register, if not there", env="KUBELET_SOCKET")
+    option(parser, "--pod-resources-dir", Path, None, "the kubelet's; else `pod-resources` in --kubelet-dir")
     option(parser, "--state-dir", Path, None, "for the checkpoint; else `slicewise` in --kubelet-dir")
     for kind in ("labels", "annotations"):
         text = f"the pod {kind} to keep in the checkpoint, and to report"
@@ -84,6 +85,8 @@ def device_plugin(parser: ArgumentParser) -> None:
     option(group, "--operating-mode", one_of(*MODES, *mlu.MODES), None, "HAMi's name for --mode, which wins over it")
     text = "single or mixed: serve the MIG instances that exist, on cards that are not in mode mig"
     option(group, "--mig-strategy", one_of("none", "single", "mixed"), "none", text, env="MIG_STRATEGY")
+    text = "on cards in mode mig, destroy the idle instances that another plugin left"
+    option(group, "--destroy-foreign-mig", parse_bool, "false", text)
     option(group, "--card-modes", flags.choices_by_key(*MODES), "", "for single cards", shape="INDEX_OR_UUID=MODE,...")
     option(group, "--mps-dir", Path, None, "shared with `slicewise mps-daemon`; else `mps` in --state-dir")
     option(group, "--mps-shm-dir", Path, "/dev/shm/slicewise-mps", "the host's folder that is its /dev/shm")
@@ -106,6 +109,8 @@ def device_plugin(parser: ArgumentParser) -> None:
     )
     text = "MiB of a card whose memory NVML cannot report; 0 leaves it out"
     option(group, "--preconfigured-device-memory", between(0, 999_999), "0", text, shape="N")
+    text = "MiB of each card to leave unregistered, besides what the driver keeps"
+    option(group, "--memory-margin", between(0, 999_999), "0", text, shape="N")
     option(group, "--nvidia-driver-root", Path, "/", "the driver's root on the host", env="NVIDIA_DRIVER_ROOT")
     _mounted_driver_root(group)
     option(
@@ -187,6 +192,7 @@ def _limits(group: Flags) -> None:
 
 def connection_flags(parser: Flags) -> None:
     option(parser, "--kubeconfig", str, None, "else $KUBECONFIG, ~/.kube/config or the pod's account", shape="FILE")
+    option(parser, "--context", str, None, "of the kubeconfig; else its current one", shape="NAME")
     option(parser, "--kube-timeout", parse_duration_s, "10s", "for one request to the API server")
 
 
@@ -233,6 +239,8 @@ def _listeners(group: Flags) -> None:
 def _admission(group: Flags) -> None:
     option(group, "--force-overwrite-default-scheduler", parse_bool, "true", "take over default-scheduler's GPU pods")
     option(group, "--allow-privileged", parse_bool, "false", "admit GPU pods that have a privileged container")
+    text = "namespaces, or *, in which such pods are admitted all the same"
+    option(group, "--allow-privileged-namespaces", flags.namespaces, "", text, shape="LIST")
     option(group, "--overwrite-env", parse_bool, "false", "hide the cards from containers that ask for none")
     option(group, "--gpu-core-policy", one_of(*CORE_POLICIES), "default", ", ".join(CORE_POLICIES))
     option(group, "--runtime-class-name", str, "", "given to GPU pods that have none", shape="NAME")
