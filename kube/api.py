@@ -79,12 +79,14 @@ class Api:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, kubeconfig: str | None, *, timeout_s: float = 0) -> AsyncIterator["Api"]:
+    async def connect(
+        cls, kubeconfig: str | None, *, timeout_s: float = 0, context: str | None = None
+    ) -> AsyncIterator["Api"]:
         """Try `kubeconfig`, then $KUBECONFIG, the usual file, and the in-cluster account. Sends nothing yet."""
         kubeconfig = _find_kubeconfig(kubeconfig)
         configuration = Configuration()
         configuration.connection_pool_maxsize = _CONNECTIONS
-        await _load_credentials(configuration, kubeconfig)
+        await _load_credentials(configuration, kubeconfig, context)
         try:
             api = cls(configuration, kubeconfig, timeout_s)
         except (OSError, ssl.SSLError) as error:
@@ -183,7 +185,7 @@ def _metadata(**fields: object) -> dict[str, object]:
     return {"metadata": {name: value for name, value in fields.items() if value}}
 
 
-def default_namespace(kubeconfig: str | None) -> str:
+def default_namespace(kubeconfig: str | None, *, context: str | None = None) -> str:
     """That of the current context, as for kubectl. Raises InputError."""
     if paths := _find_kubeconfig(kubeconfig):
         with suppress(Exception):  # Connecting says what is wrong with the file.
@@ -199,10 +201,10 @@ def _find_kubeconfig(given: str | None) -> str | None:
     return paths
 
 
-async def _load_credentials(configuration: Configuration, kubeconfig: str | None) -> None:
+async def _load_credentials(configuration: Configuration, kubeconfig: str | None, context: str | None = None) -> None:
     try:
         if kubeconfig:
-            await load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)
+            await load_kube_config(kubeconfig, context, client_configuration=configuration, persist_config=False)
         else:
             load_incluster_config(configuration)
     except Exception as error:  # The loader lets whatever a malformed file causes escape.

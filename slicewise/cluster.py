@@ -142,7 +142,7 @@ def with_api(args: Namespace, work: Callable[[Api], Awaitable[T]]) -> T:
     """Raises InputError."""
 
     async def connected() -> T:
-        async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout) as api:
+        async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout, context=args.context) as api:
             return await work(api)
 
     try:

@@ -27,7 +27,7 @@ def run(args: Namespace) -> int:
 
 
 async def _resize(args: Namespace, request: str, api: Api) -> str:
-    namespace = args.namespace or default_namespace(args.kubeconfig)
+    namespace = args.namespace or default_namespace(args.kubeconfig, context=args.context)
     path = pod_path(namespace, args.pod)
     if (pod := await api.find(path, Pod)) is None:
         raise InputError(f"there is no pod {args.pod} in namespace {namespace}; give another with -n")

@@ -134,7 +134,7 @@ async def _serve(args: Namespace, settings: SchedulerSettings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout) as api:
+    async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout, context=args.context) as api:
         service, security = SchedulerService(settings, api), _Security(args, api)
         listeners = _listeners(args, service, security)
         jobs = [service.run, *security.jobs]
