@@ -1,11 +1,12 @@
 PYTHON ?= python3
 SEED ?= 1
+VERSION ?= 1.37.3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constraint constraints.txt
 
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 
-.PHONY: demo test test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint protos constraints clean
+.PHONY: demo test test-all kubernetes test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
@@ -13,7 +14,11 @@ demo: .venv/.lab
 
 # A whole run has two workers: one for the clusters, one at a time, and one for all else.
 test: lint $(LIMITER)
-	$(BIN)/pytest $(or $(ARGS),--numprocesses=2 --dist=loadgroup)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses=2 --dist=loadgroup -m "not matrix")
+
+# Builds a release that conda-forge lacks, with Go, and prints the folder to put in $SLICEWISE_KUBERNETES.
+kubernetes: .venv/.lab
+	@$(BIN)/python -m lab._build_kubernetes $(VERSION)
 
 # On a real driver. It skips, with the reason, what this machine cannot run.
 test-gpu: .venv/.dev $(LIMITER)
