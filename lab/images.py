@@ -8,13 +8,14 @@ import shutil
 import sys
 import tarfile
 import tempfile
+import tomllib
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 
-from lab.errors import LabError
+from lab._debian import debian_root
 from lab.processes import run
-from lab.tools import cache_dir, conda_prefix
+from lab.tools import cache_dir, cached_folder, conda_prefix
 
 BUSYBOX = "docker.io/library/busybox:1.36"
 
@@ -23,7 +24,10 @@ _GLIBC_PARTS = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", 
 
 
 def busybox_image(archive: Path, *, name: str = BUSYBOX, env: Sequence[str] = (), programs: Path | None = None) -> Path:
-    """It also serves as the pods' sandbox image. `programs` is a folder to put on the PATH, along with glibc."""
+    """Like the official one, it is linked dynamically and has glibc without libdl. It is the sandbox image too.
+
+    `programs` is a folder to put on the PATH, along with the rest of glibc.
+    """
     with tempfile.TemporaryDirectory() as root:
         _add_busybox(Path(root))
         if programs:
@@ -42,12 +46,25 @@ def program_image(program: Path, archive: Path, name: str) -> Path:
 
 def product_image(source: Path, archive: Path, name: str) -> Path:
     """Build the real Dockerfile with buildah. Only its base image is a local stand-in, and pip works offline."""
+    zig_cache = cache_dir().with_name("zig")  # Zig's own, where it keeps the C runtimes that it has compiled.
+    zig_cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        buildah = ["buildah", f"--root={work}/root", f"--runroot={work}/run", "--storage-driver=vfs"]
+        # In a mount namespace, so that no mount of buildah's outlives it.
+        buildah = [
+            "unshare",
+            "--mount",
+            "buildah",
+            f"--root={work}/root",
+            f"--runroot={work}/run",
+            "--storage-driver=overlay",
+        ]
         run([*buildah, "pull", f"docker-archive:{_python_image(work / 'base.tar')}"])
-        options = ["--isolation=chroot", "--pull-never", f"--volume={_wheelhouse(source)}:/wheels:ro"]
-        run([*buildah, "build", *options, f"--build-arg=BASE_IMAGE={_PYTHON_BASE}", f"--tag={name}", source])
+        options = [
+            *("--isolation=chroot", "--pull-never", f"--build-arg=BASE_IMAGE={_PYTHON_BASE}"),
+            *(f"--volume={_wheelhouse(source)}:/wheels:ro", f"--volume={zig_cache}:/zig-cache"),
+        ]
+        run([*buildah, "build", *options, f"--tag={name}", source])
         run([*buildah, "push", name, f"docker-archive:{archive}:{name}"])
     return archive
 
@@ -60,26 +77,42 @@ def _python_image(archive: Path) -> Path:
         _add_busybox(root)
         shutil.copytree(prefix, root / "usr/local", symlinks=True, ignore=shutil.ignore_patterns("conda-meta", "*.a"))
         _add_glibc(root)
-        env = ["LD_LIBRARY_PATH=/usr/local/lib", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
+        env = [
+            "LD_LIBRARY_PATH=/usr/local/lib",
+            "PIP_NO_INDEX=1",
+            "PIP_FIND_LINKS=/wheels",
+            "ZIG_GLOBAL_CACHE_DIR=/zig-cache",
+        ]
         return _pack(root, archive, _PYTHON_BASE, env=env)
 
 
 def _wheelhouse(source: Path) -> Path:
+    """What building and running the product need, without the tools of its tests."""
+    project = tomllib.loads((source / "pyproject.toml").read_text())
+    requirements = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
     constraints = source / "constraints.txt"
-    folder = cache_dir() / f"wheels-{hashlib.sha256(constraints.read_bytes() + sys.version.encode()).hexdigest()[:12]}"
-    if not (folder / ".complete").exists():
+
+    def download(folder: Path) -> None:
         run(
-            [sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={folder}", f"--requirement={constraints}"]
+            [
+                sys.executable,
+                "-m",
+                "pip",
+                "wheel",
+                f"--wheel-dir={folder}",
+                f"--constraint={constraints}",
+                *requirements,
+            ]
         )
-        (folder / ".complete").touch()
-    return folder
+
+    return cached_folder("wheels", (requirements, constraints.read_text(), sys.version), download)
 
 
 def _add_busybox(root: Path) -> None:
-    if (busybox := shutil.which("busybox")) is None:
-        raise LabError("busybox is missing; install Debian's busybox-static")
+    busybox = debian_root(["busybox"]) / "bin/busybox"
+    _add_libraries(root, _libraries_of(busybox))
     for folder in ("bin", "etc", "tmp"):
-        (root / folder).mkdir()
+        (root / folder).mkdir(exist_ok=True)
     (root / "tmp").chmod(0o1777)
     shutil.copy(busybox, root / "bin/busybox")
     for applet in set(run([busybox, "--list"]).split()) - {"busybox"}:
@@ -87,9 +120,17 @@ def _add_busybox(root: Path) -> None:
 
 
 def _add_glibc(root: Path) -> None:
-    loaded = [Path(path) for path in re.findall(r"(/\S+) \(0x", run(["ldd", "/bin/sh"]))]
+    loaded = _libraries_of(Path("/bin/sh"))
     libc = next(path for path in loaded if path.name.startswith("libc.so"))
-    for file in (*loaded, *(libc.with_name(part) for part in _GLIBC_PARTS)):
+    _add_libraries(root, [*loaded, *(libc.with_name(part) for part in _GLIBC_PARTS)])
+
+
+def _libraries_of(program: Path) -> list[Path]:
+    return [Path(path) for path in re.findall(r"(/\S+) \(0x", run(["ldd", program]))]
+
+
+def _add_libraries(root: Path, libraries: Sequence[Path]) -> None:
+    for file in libraries:
         target = root / file.relative_to("/")
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, target)

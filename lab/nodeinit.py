@@ -1,6 +1,7 @@
 """The first process of the real node's namespaces: `python -m lab.nodeinit DIR KUBELET_COMMAND...`.
 
-Like systemd, it starts the kubelet again whenever that ends. When this process dies, the kernel ends all the others.
+Like systemd, it starts the kubelet and containerd again when they are killed.
+When this process dies, the kernel ends all the others.
 """
 
 import os
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from lab.errors import LabError
 from lab.isolation import isolate_mounts
-from lab.processes import Processes, run
+from lab.processes import Command, Processes, run
 
 NODE_NAME = "node-1"
 
@@ -19,17 +20,26 @@ NODE_NAME = "node-1"
 def main(folder: Path, kubelet: list[str]) -> None:
     socket.sethostname(NODE_NAME)
     isolate_mounts(folder)
+    os.environ["PATH"] = f"{folder}/runtime:{os.environ['PATH']}"
+    services: dict[str, Command] = {
+        "containerd": ["containerd", "--config", folder / "containerd.toml"],
+        "kubelet": kubelet,
+    }
     processes = Processes(folder)
-    processes.start("containerd", ["containerd", "--config", folder / "containerd.toml"])
+    processes.start("containerd", services["containerd"])
     processes.wait_for("containerd", lambda: run(["ctr", "version"]))
     for archive in sorted((folder / "images").iterdir()):
         run(["ctr", "--namespace=k8s.io", "images", "import", archive])
+    processes.start("kubelet", kubelet)
     while True:
-        pid = processes.start("kubelet", kubelet).pid
-        while (ended := os.wait()[0]) != pid:  # Orphans are ours to reap, too.
-            if ended == processes["containerd"].pid:
-                raise LabError(f"containerd exited:\n{processes.log('containerd')[-2000:]}")
-        time.sleep(0.5)
+        ended, status = os.wait()  # Orphans are ours to reap, too.
+        for name, command in services.items():
+            if processes[name].pid != ended:
+                continue
+            if name == "containerd" and not os.WIFSIGNALED(status):
+                raise LabError(f"containerd exited:\n{processes.log(name)[-2000:]}")
+            time.sleep(0.5)
+            processes.start(name, command)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,8 +22,16 @@ _LOG_TAIL_BYTES = 1500
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """For the next minute the kernel gives them to no one who asks for any port, so clusters can start side by side."""
+    return [_reserve_port() for _ in range(count)]
+
+
+def _reserve_port() -> int:
+    """Closing our end of a connection first leaves the port in TIME_WAIT. A server with SO_REUSEADDR can still bind it."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        port: int = server.getsockname()[1]
+    return port
 
 
 def run(command: Command, *, stdin: str | None = None, env: Mapping[str, str] | None = None) -> str:

@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from lab._containerd import CNI_PLUGINS, WITH_CDI, Containerd
+from lab._debian import why_no_debian_packages
 from lab.controlplane import API_SERVICE_IP, ControlPlane
-from lab.images import BUSYBOX
 from lab.isolation import child_cgroups, private_network
 from lab.nodeinit import NODE_NAME
 from lab.processes import Processes, run
@@ -17,8 +19,7 @@ from lab.processes import Processes, run
 _ADDRESS = "198.51.100.1"
 _POD_RANGE = "198.51.100.0/24"
 _BRIDGE = "lab0"
-_CNI_PLUGINS = Path("/usr/lib/cni")
-_PROGRAMS = ("buildah", "busybox", "containerd", "ctr", "ip", "iptables", "runc", "unshare")
+_PROGRAMS = ("buildah", "ip", "iptables", "runc", "unshare")
 _JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo $$ > "$1/cgroup.procs"; shift; done; shift; exec "$@"'
 
 
@@ -26,13 +27,22 @@ def why_no_real_node() -> str:
     if os.geteuid() != 0:
         return "a real kubelet needs root"
     missing = [program for program in _PROGRAMS if not shutil.which(program)]
-    missing += [] if (_CNI_PLUGINS / "bridge").exists() else ["the CNI plugins"]
-    return f"a real kubelet needs {', '.join(missing)}; .ci/run lists the packages" if missing else ""
+    missing += [] if (CNI_PLUGINS / "bridge").exists() else ["the CNI plugins"]
+    return (
+        f"a real kubelet needs {', '.join(missing)}; .ci/run lists the packages"
+        if missing
+        else why_no_debian_packages()
+    )
 
 
 @contextmanager
-def real_cluster(folder: Path, tools: Path, images: Sequence[Path]) -> Iterator[ControlPlane]:
-    """The calling thread is inside the private network for as long as the cluster lives."""
+def real_cluster(
+    folder: Path, tools: Path, images: Sequence[Path], *, runtime: Containerd = WITH_CDI
+) -> Iterator[ControlPlane]:
+    """The calling thread is inside the private network, and can fetch nothing, for as long as the cluster lives."""
+    node = folder / NODE_NAME
+    _write_configuration(node, images)
+    runtime.install(node)
     with private_network(), child_cgroups() as cgroups, Processes(folder) as processes:
         run(["ip", "link", "add", _BRIDGE, "type", "bridge"])
         run(["ip", "address", "add", f"{_ADDRESS}/24", "dev", _BRIDGE])
@@ -41,8 +51,6 @@ def real_cluster(folder: Path, tools: Path, images: Sequence[Path]) -> Iterator[
         plane.start()
         _route_api_service(plane.port)
 
-        node = folder / NODE_NAME
-        _write_configuration(node, images)
         namespaces = ["unshare", "--mount", "--pid", "--uts", "--cgroup", "--fork", "--kill-child", "--mount-proc"]
         kubelet = [
             *(str(tools / "kubelet"), f"--config={node}/kubelet.json", f"--kubeconfig={plane.kubeconfig}"),
@@ -57,6 +65,14 @@ def real_cluster(folder: Path, tools: Path, images: Sequence[Path]) -> Iterator[
 
         processes.wait_for("the node", is_ready, timeout_s=120)
         yield plane
+
+
+def change_runtime(plane: ControlPlane, runtime: Containerd) -> None:
+    """As an administrator would: install it and restart it, while the containers run on."""
+    node = plane.folder / NODE_NAME
+    runtime.install(node)
+    [pid] = find_in_node(plane, str(node / "containerd.toml"))
+    os.kill(pid, signal.SIGKILL)
 
 
 def find_in_node(plane: ControlPlane, *words: str) -> list[int]:
@@ -95,20 +111,6 @@ def _write_configuration(node: Path, images: Sequence[Path]) -> None:
     }
     (node / "cni/lab.conflist").write_text(json.dumps(network))
 
-    cri = 'plugins."io.containerd.grpc.v1.cri"'
-    containerd = {
-        "version": 2,
-        f"{cri}.sandbox_image": BUSYBOX,
-        f"{cri}.disable_apparmor": True,
-        f"{cri}.restrict_oom_score_adj": True,
-        f"{cri}.cni.bin_dir": str(_CNI_PLUGINS),
-        f"{cri}.cni.conf_dir": str(node / "cni"),
-        'plugins."io.containerd.internal.v1.opt".path': str(node / "opt"),
-    }
-    (node / "containerd.toml").write_text(
-        "".join(f"{key} = {json.dumps(value)}\n" for key, value in containerd.items())
-    )
-
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -122,6 +124,7 @@ def _write_configuration(node: Path, images: Sequence[Path]) -> None:
         "failSwapOn": False,
         "imageGCHighThresholdPercent": 100,
         "makeIPTablesUtilChains": False,
+        "nodeStatusUpdateFrequency": "2s",  # For the tests that wait for what the node advertises.
         "resolvConf": "",
         "topologyManagerPolicy": "best-effort",
         "volumePluginDir": str(node / "flex"),
