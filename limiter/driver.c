@@ -1,7 +1,5 @@
 #include "driver.h"
 
-#include <dlfcn.h>
-
 #if defined(__x86_64__)
 #define OLDEST_GLIBC "GLIBC_2.2.5"
 #elif defined(__aarch64__)
@@ -14,10 +12,27 @@ const char *const entry_symbols[ENTRY_COUNT] = {ALL_ENTRIES(X)};
 
 void *_Atomic driver_functions[ENTRY_COUNT];
 
+/* How glibc before 2.34 loads its own plugins. */
+__attribute__((weak)) void *__libc_dlopen_mode(const char *name, int flags);
+__attribute__((weak)) void *__libc_dlsym(void *handle, const char *symbol);
+
+static void *find_nothing(__attribute__((unused)) void *handle, __attribute__((unused)) const char *symbol) {
+    return NULL;
+}
+
+/* A plugin of libc's, such as a name service, can bring libdl in later. Its calls of dlsym still come to us. */
+static dlsym_function *dlsym_of_late_libdl(void) {
+    void *libdl = __libc_dlopen_mode ? __libc_dlopen_mode("libdl.so.2", RTLD_LAZY) : NULL;
+    void *function = libdl ? __libc_dlsym(libdl, "dlsym") : NULL;
+    return function ? (dlsym_function *)function : find_nothing;
+}
+
 RUNS_EARLY dlsym_function *libc_dlsym(void) {
     static dlsym_function *_Atomic known;
     dlsym_function *function = known;
-    if (!function) known = function = (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+    if (function) return function;
+    function = has_libdl() ? (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : dlsym_of_late_libdl();
+    known = function;
     return function;
 }
 
@@ -26,6 +41,7 @@ static bool is_nvml(enum entry entry) { return (int)entry >= CUDA_HOOK_COUNT && 
 /* The handle is never closed, so the addresses that we keep stay good. */
 static void *library_of(enum entry entry, int flags) {
     static void *_Atomic handles[2];
+    if (!has_libdl()) return NULL;
     bool nvml = is_nvml(entry);
     void *handle = handles[nvml];
     if (!handle && (handle = dlopen(nvml ? "libnvidia-ml.so.1" : "libcuda.so.1", RTLD_LAZY | flags)))
@@ -36,7 +52,7 @@ static void *library_of(enum entry entry, int flags) {
 void *driver_function_if_loaded(enum entry entry) {
     void *library = library_of(entry, RTLD_NOLOAD);
     void *function = library ? libc_dlsym()(library, entry_symbols[entry]) : NULL;
-    if (!function) dlerror(); /* The failure is ours, and the program must not find it. */
+    if (!function && has_libdl()) dlerror(); /* The failure is ours, and the program must not find it. */
     return function;
 }
 

@@ -1,13 +1,24 @@
 /* The driver's own functions, found when they are first needed. */
 #pragma once
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #include "entries.h"
 
+/* Before glibc 2.34 these are in libdl, which many images lack, and a preload's missing dependency stops every program.
+ * Weak references need no libdl. They are null in a program that started without it, and so without the driver. */
+#pragma weak dladdr
+#pragma weak dlclose
+#pragma weak dlerror
+#pragma weak dlopen
+#pragma weak dlvsym
+
 /* For code that runs while a sanitizer is still starting. It must not call libc's string functions either. */
 #define RUNS_EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+RUNS_EARLY static inline bool has_libdl(void) { return dlopen != NULL; }
 
 typedef void *dlsym_function(void *, const char *);
 

@@ -1,5 +1,4 @@
 /* Programs that look functions up at run time get ours: through dlsym, and through cuGetProcAddress. */
-#include <dlfcn.h>
 #include <string.h>
 
 #include "driver.h"
@@ -66,7 +65,7 @@ static void *dlsym_of_hook(void *handle, const char *symbol) {
 }
 
 RUNS_EARLY __attribute__((used)) dlsym_function *choose_dlsym(const char *symbol) {
-    return symbol && hook_of_symbol(symbol) != NO_HOOK ? dlsym_of_hook : libc_dlsym();
+    return symbol && has_libdl() && hook_of_symbol(symbol) != NO_HOOK ? dlsym_of_hook : libc_dlsym();
 }
 
 /* glibc resolves RTLD_NEXT and RTLD_DEFAULT from the return address, so we must jump to it and not call it.

@@ -1,6 +1,5 @@
 #include "share.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -61,6 +60,7 @@ static void start_over(void) {
 }
 
 static enum share_state read_files(void) {
+    if (!has_libdl()) return SHARE_NONE; /* Then there is no driver to limit. */
     int file = open_beside_us("limits", O_RDONLY);
     if (file < 0 && errno == ENOENT) return SHARE_NONE;
     unsigned usage_cards = 0;

@@ -11,8 +11,9 @@ import pytest
 
 from lab.processes import run
 from lab.tools import conda_prefix
+from tests import nvidia_packages
 from tests.builders import ROOT
-from tests.fake_cuda import HEADERS, NVIDIA, build_driver, compile_c, variants
+from tests.fake_cuda import HEADERS, NVIDIA, SHARED, build_driver, compile_c, variants
 from tests.fake_cuda.boxes import MIB, Client
 from tests.needs import cannot_run
 from vendors.nvidia.limits.folders import built_library
@@ -112,11 +113,15 @@ for library in (sys.argv[2], "libcuda.so.1"):
 @pytest.mark.parametrize(
     "runtime", ["cuda_runtime/lib/libcudart.so.11.0", "cuda_runtime/lib/libcudart.so.12", "cu13/lib/libcudart.so.13"]
 )
-def test_the_real_runtime_ends_up_with_our_functions_and_none_of_the_driver_s(shipped, fake_driver, hooks, runtime):
-    """It stops at the driver's private tables, so we look for the pointers in its memory."""
+@pytest.mark.parametrize("branch", [None, *nvidia_packages.BRANCHES], ids=lambda branch: f"R{branch or 'fake'}")
+def test_the_real_runtime_ends_up_with_our_functions_and_none_of_the_driver_s(
+    shipped, fake_driver, hooks, runtime, branch
+):
+    """With no GPU it allocates nothing, so we look for the pointers in its memory."""
+    driver = nvidia_packages.libcuda_folder(branch) if branch else fake_driver
     box = shipped.box(1000)
     command = [sys.executable, "-S", "-c", RUNTIME, NVIDIA / runtime, box.folder / "libvgpu.so", *(h[0] for h in hooks)]
-    ours, drivers = run(command, env={**box.env, "LD_LIBRARY_PATH": str(fake_driver)}).split("\n")[:2]
+    ours, drivers = run(command, env={**box.env, "LD_LIBRARY_PATH": str(driver)}).split("\n")[:2]
     expected = {
         "cuMemAlloc_v2",
         "cuMemAllocAsync_ptsz",
@@ -127,24 +132,82 @@ def test_the_real_runtime_ends_up_with_our_functions_and_none_of_the_driver_s(sh
     assert (expected - set(ours.split()), drivers) == (set(), "")
 
 
+@pytest.mark.parametrize("branch", nvidia_packages.BRANCHES)
+def test_each_lookup_in_nvidia_s_own_libcuda_gives_our_twin_of_its_answer(shipped, hooks, branch):
+    versions = sorted({since for _, _, since in hooks} | {12000, 12080, 13000})
+    names = sorted({name for _, name, _ in hooks})
+    questions = [(name, version, flags) for name in names for version in versions for flags in (0, 1, 2)]
+    command = [sys.executable, "-S", "-c", LOOKUPS, json.dumps(questions)]
+    driver = {"LD_LIBRARY_PATH": str(nvidia_packages.libcuda_folder(branch))}
+    bare, limited = (run(command, env=env | driver).splitlines() for env in (shipped.env, shipped.box(1000).env))
+
+    replaced = {symbol for symbol, _, _ in hooks}
+    expected = []
+    for line in bare:
+        status, outcome, library, symbol = line.split(" ")
+        expected.append(" ".join([status, outcome, "libvgpu.so" if symbol in replaced else library, symbol]))
+    assert limited == expected
+    assert {line.split(" ")[3] for line in limited} >= {"cuMemAlloc_v2", "cuLaunchKernelEx_ptsz", "cuGraphLaunch"}
+
+
 @pytest.mark.parametrize("machine", MACHINES)
 def test_it_needs_only_an_old_libc_and_exports_only_what_it_replaces(machine, hooks):
     dump = run(["readelf", "--wide", "--dynamic", "--dyn-syms", built_library().with_name(f"libvgpu-{machine}.so")])
-    assert set(re.findall(r"Shared library: \[(.*)\]", dump)) <= {"libc.so.6", "libdl.so.2"}
+    assert set(re.findall(r"Shared library: \[(.*)\]", dump)) == {"libc.so.6"}
     needed = set(re.findall(r"@GLIBC_(\S+)", dump))
     assert max(tuple(map(int, version.split("."))) for version in needed) == (2, 17)
     exported = set(re.findall(r"(?:GLOBAL|WEAK) +DEFAULT +\d+ (\w+)", dump)) - {symbol for symbol, _, _ in hooks}
     assert exported == {"dlsym", "__asan_default_options", "nvmlDeviceGetMemoryInfo", "nvmlDeviceGetMemoryInfo_v2"}
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+def old_glibc(machine):
+    return conda_prefix([f"sysroot_{MACHINES[machine]}==2.17"]) / f"{machine}-conda-linux-gnu/sysroot/lib64"
+
+
+def old_compiler(machine):
+    return [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.2.17", "-w", "-s"]
+
+
+LATE_PROGRAM = """
+__attribute__((weak)) void *__libc_dlopen_mode(const char *, int), *__libc_dlsym(void *, const char *);
+int puts(const char *);
+int main(int count, char **arguments) {
+    if (count > 1) ((void (*)(void))__libc_dlsym(__libc_dlopen_mode(arguments[1], 1), "greet"))();
+    return puts("ran") < 0;
+}
+"""
+LATE_PLUGIN = """
+#include <dlfcn.h>
+void greet(void) {
+    if (!dlsym(dlopen("libc.so.6", RTLD_LAZY), "cuMemAlloc_v2"))
+        ((int (*)(const char *))dlsym(dlopen("libc.so.6", RTLD_LAZY), "puts"))("greeted");
+}
+"""
+
+
+def test_a_program_of_glibc_2_17_runs_with_no_libdl_and_with_one_that_a_plugin_of_libc_s_brings(tmp_path):
+    machine = platform.machine()
+    (tmp_path / "program.c").write_text(LATE_PROGRAM)
+    (tmp_path / "plugin.c").write_text(LATE_PLUGIN)
+    program = compile_c(tmp_path / "program", tmp_path / "program.c", compiler=old_compiler(machine))
+    plugin = compile_c(tmp_path / "plugin.so", *SHARED, tmp_path / "plugin.c", compiler=old_compiler(machine))
+    shutil.copy(old_glibc(machine) / "libc.so.6", tmp_path)
+    command = [old_glibc(machine) / "ld-2.17.so", "--inhibit-cache", "--library-path", tmp_path, program]
+    env = {"LD_PRELOAD": str(built_library())}
+    assert run(command, env=env) == "ran\n"
+    shutil.copy(old_glibc(machine) / "libdl.so.2", tmp_path)
+    assert run([*command, plugin], env=env) == "greeted\nran\n"
+
+
+@pytest.mark.parametrize(
+    "machine", [pytest.param(name, marks=() if name == platform.machine() else pytest.mark.matrix) for name in MACHINES]
+)
 def test_it_holds_a_limit_on_glibc_2_17(shipped, tmp_path, machine):
     emulator = [] if machine == platform.machine() else [f"qemu-{machine}"]
     if emulator and not shutil.which(emulator[0]):
         cannot_run(f"{emulator[0]} is missing; install qemu-user")
-    libraries = conda_prefix([f"sysroot_{MACHINES[machine]}==2.17"]) / f"{machine}-conda-linux-gnu/sysroot/lib64"
-    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.2.17", "-w", "-s"]
-    driver = build_driver(tmp_path / "driver", compiler=compiler)
+    libraries = old_glibc(machine)
+    driver = build_driver(tmp_path / "driver", compiler=old_compiler(machine))
     box = shipped.box(1000)
     shutil.copy(built_library().with_name(f"libvgpu-{machine}.so"), box.folder / "libvgpu.so")
     command = [libraries / "ld-2.17.so", "--library-path", f"{libraries}:{driver}", driver / "client", "proc12"]
