@@ -22,7 +22,7 @@ _COMMANDS = (
     ),
     ("top", tools.top, "show what is booked, used and free on each card, and who holds it", "", "--watch", "--json"),
     ("explain", tools.explain, "say why a pod waits, and what would make it fit", "train-0 -n ml", "-f job.yaml"),
-    ("doctor", tools.doctor, "check the installation, and name the cure for what is wrong", ""),
+    ("doctor", tools.doctor, "check the installation, and name the cure for what is wrong", "", "--try-node gpu-1"),
     ("dashboard", tools.dashboard, "serve a read-only live page on loopback", "", "--port 9000"),
     ("resize", tools.resize, "change a running pod's share", "web-0 --gpumem 6000", "web-0 --gpucores 50 -c model"),
     (
@@ -32,6 +32,7 @@ _COMMANDS = (
         "--nodes nodes.csv --pods pods.csv --seed 1 --demand 130% --plot plot.svg",
         "--from-cluster --nodes more-nodes.csv",
     ),
+    ("selftest", tools.selftest, "try discovery and the limiter on this machine's GPU", "", "--card 1 --json"),
     ("cleanup", tools.cleanup, "remove what an uninstalled Slicewise has left", "--dry-run", "--node-name THIS_NODE"),
     (
         "scheduler",

@@ -55,6 +55,8 @@ def top(parser: ArgumentParser) -> None:
 def explain(parser: ArgumentParser) -> None:
     parser.add_argument("pod", nargs="?", type=_pod_name, metavar="POD")
     option(parser, "-f --filename", Path, None, "a manifest that is not applied yet; - is standard input", shape="FILE")
+    option(parser, "--allow-privileged", parse_bool, "false", "as the scheduler has it")
+    option(parser, "--allow-privileged-namespaces", flags.namespaces, "", "as the scheduler has it", shape="LIST")
     _namespace(parser)
     option(parser, "--scheduler-name", str, "hami-scheduler", "ours", shape="NAME")
     _onlooker(parser)
@@ -62,8 +64,20 @@ def explain(parser: ArgumentParser) -> None:
 
 def doctor(parser: ArgumentParser) -> None:
     _namespace(parser)
+    text = "in place of the checks, run `slicewise selftest` on this node, in a pod that takes a whole card"
+    option(parser, "--try-node", flags.object_name, None, text, shape="NODE")
+    option(parser, "--image", str, None, "for that pod; else the image of the node's agent", shape="IMAGE")
+    option(parser, "--timeout", parse_duration_s, "5m", "how long to wait for that pod to end")
     option(parser, "--scheduler-name", str, "hami-scheduler", "ours", shape="NAME")
     _onlooker(parser)
+
+
+def selftest(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
+    option(parser, "--card", str, None, "else the one with the most free memory", shape="INDEX_OR_UUID")
+    option(parser, "--seconds", between(1, 60), "15", "how long two core shares run side by side", shape="N")
+    option(parser, "--tolerance", between(1, 25), "5", "by how many points a core share may be off", shape="N")
+    option(parser, "--limiter-dir", Path, None, "for temporary files, if the usual folder is mounted noexec")
 
 
 def dashboard(parser: ArgumentParser) -> None:

@@ -1,26 +1,31 @@
 """A real driver. These tests change none of its settings, and want idle cards with 16 GiB free."""
 
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
-from tests.fake_cuda import HERE, compile_c
-from tests.fake_cuda.boxes import Node, plain_env
-from vendors.driver import DriverError
-from vendors.nvidia.health import XidRules
-from vendors.nvidia.nvml import NvmlCards
+pytest.register_assert_rewrite("tests.fake_cuda.boxes", "tests.memory_contract")
+
+from tests.fake_cuda.boxes import Node, plain_env  # noqa: E402
+from vendors.driver import DriverError  # noqa: E402
+from vendors.nvidia.health import XidRules  # noqa: E402
+from vendors.nvidia.nvml import NvmlCards  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def real_client(tmp_path_factory):
-    source = NvmlCards(rules=XidRules())
-    try:
-        if not source.read():
-            pytest.skip("NVIDIA's driver lists no GPU")
-    except DriverError as error:
-        pytest.skip(f"there is no GPU: {error}")
-    finally:
-        source.close()
-    libraries = ["-l:libcuda.so.1", "-l:libnvidia-ml.so.1", "-ldl", "-pthread"]
-    return compile_c(tmp_path_factory.mktemp("gpu") / "client", HERE / "client.c", *libraries)
+    with closing(NvmlCards(rules=XidRules())) as source:
+        try:
+            if not source.read():
+                pytest.exit("NVIDIA's driver lists no GPU", returncode=1)
+        except DriverError as error:
+            pytest.exit(str(error), returncode=1)
+    if (packed := Path(__file__).with_name("client")).exists():
+        return packed
+    from tests.gpu.kit import build_client
+
+    return build_client(tmp_path_factory.mktemp("gpu") / "client")
 
 
 @pytest.fixture

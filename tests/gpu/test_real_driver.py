@@ -1,4 +1,7 @@
-"""`make test-gpu`. $GPU_PYTHON names an interpreter that has PyTorch or vLLM, and $GPU_MODEL a model for vLLM."""
+"""`make test-gpu`. $GPU_PYTHON names an interpreter that has PyTorch or vLLM, and $GPU_MODEL a model for vLLM.
+
+$GPU_SECONDS is how long core shares compete, and $GPU_TOLERANCE by how many points they may be off.
+"""
 
 import json
 import os
@@ -13,6 +16,8 @@ from tests.memory_contract import MemoryContract
 from vendors.nvidia.limits.files import CorePolicy
 
 PYTHON = os.environ.get("GPU_PYTHON", sys.executable)
+SECONDS = int(os.environ.get("GPU_SECONDS", "30"))
+TOLERANCE = int(os.environ.get("GPU_TOLERANCE", "5"))
 
 
 class TestOnTheRealDriver(MemoryContract):
@@ -28,15 +33,17 @@ def test_a_context_is_charged_what_the_driver_says(node):
 
 @pytest.mark.parametrize("load", [("kernel", 500, 20), ("kernel", 2000, 1), ("graph", 8000, 4)], ids=str)
 def test_shares_of_20_and_60_hold(node, load):
-    [alone] = node.compete([(node.box(2000), ("proc12",), *load)], seconds=5)
+    [alone] = node.compete([(node.box(2000), ("proc12",), *load)], seconds=min(SECONDS, 3))
     jobs = [(node.box(2000, cores=cores), ("proc12", "twins"), *load) for cores in (20, 60)]
-    shares = [100 * part / alone for part in node.compete(jobs, seconds=30)]
+    node.compete(jobs, seconds=1)  # Nothing is throttled until the agent has seen both at work.
+    shares = [100 * part / alone for part in node.compete(jobs, seconds=SECONDS)]
     print(f"{load}: {shares[0]:.1f} and {shares[1]:.1f} percent of the work done alone")
-    assert shares == pytest.approx([20, 60], abs=5)
+    assert shares == pytest.approx([20, 60], abs=TOLERANCE)
 
 
 def run_workload(box, name, *, needs):
-    if subprocess.run([PYTHON, "-c", f"import {needs}"], capture_output=True).returncode:
+    is_there = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec('{needs}'))"
+    if subprocess.run([PYTHON, "-c", is_there]).returncode:
         pytest.skip(f"{PYTHON} has no {needs}; set GPU_PYTHON to one that has")
     command = [PYTHON, Path(__file__).with_name("workloads.py"), name]
     done = subprocess.run(command, env=box.env, capture_output=True, text=True)
@@ -51,6 +58,25 @@ def test_pytorch_sees_its_share_and_replays_graphs_while_throttled(node, allocat
     box = node.box(4000, cores=30)
     result = run_workload(box, "graphs", needs="torch")
     assert (result, box.usage().delays > 0) == ({"total_mib": 4000, "refused": True, "replay_is_right": True}, True)
+
+
+def test_a_training_loop_learns_the_same_with_the_limiter_and_is_timed(node):
+    capacity = node.devices[0].kind.capacity
+    boxes = {
+        "without the limiter": node.box(capacity.memory_mib, cores=100),
+        "with it": node.box(8000, cores=50),
+        "held to 50 cores": node.box(8000, cores=50, GPU_CORE_UTILIZATION_POLICY="force"),
+    }
+    results = {label: run_workload(box, "training", needs="torch") for label, box in boxes.items()}
+    bare = results["without the limiter"]
+    for label, result in results.items():
+        for size, step_ms in result["step_ms"].items():
+            print(
+                f"\na {size} model {label}: {step_ms:.2f} ms a step, {step_ms / bare['step_ms'][size]:.2f} times",
+                end="",
+            )
+        assert result["loss"] == pytest.approx(bare["loss"], rel=0.05)
+    assert [result["total_mib"] == 8000 for result in results.values()] == [False, True, True]
 
 
 def test_nccl_reduces_over_two_throttled_cards(node):

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 
 import torch
 
@@ -28,6 +29,39 @@ def graphs():
         "total_mib": torch.cuda.mem_get_info()[1] >> 20,
         "refused": refused,
         "replay_is_right": torch.allclose(product, expected),
+    }
+
+
+def train(width, batch):
+    """The milliseconds of a step, and the last loss."""
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(width, 8, 4 * width, dropout=0, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 4).cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    inputs, targets = torch.randn(2, batch, 256, width, device="cuda")
+
+    def steps(count):
+        start = time.perf_counter()
+        for _ in range(count):
+            with torch.autocast("cuda"):
+                loss = torch.nn.functional.mse_loss(model(inputs), targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        torch.cuda.synchronize()
+        return 1000 * (time.perf_counter() - start) / count, loss.item()
+
+    steps(20)
+    return steps(200)
+
+
+def training():
+    """The small model waits for its launches, and the large one for the card."""
+    results = {"small": train(128, 4), "large": train(1024, 48)}
+    return {
+        "total_mib": torch.cuda.mem_get_info()[1] >> 20,
+        "step_ms": {size: step_ms for size, (step_ms, _) in results.items()},
+        "loss": [loss for _, loss in results.values()],
     }
 
 
@@ -58,4 +92,4 @@ def vllm():
 
 
 if __name__ == "__main__":
-    print(json.dumps({"graphs": graphs, "nccl": nccl, "vllm": vllm}[sys.argv[1]]()))
+    print(json.dumps({"graphs": graphs, "training": training, "nccl": nccl, "vllm": vllm}[sys.argv[1]]()))

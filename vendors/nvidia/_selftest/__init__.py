@@ -1,0 +1,1 @@
+"""`slicewise selftest`: discovery and the limiter, tried on this machine's own driver."""
