@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from deviceplugin._runtime_watch import RuntimeWatch
+from deviceplugin._status import StatusWriter
 from deviceplugin.allocator import Allocator
 from deviceplugin.checkpoint import Checkpoint
 from deviceplugin.endpoint import Endpoint
@@ -16,7 +18,7 @@ from deviceplugin.monitor import Monitor
 from deviceplugin.publisher import Publisher
 from deviceplugin.reporter import Reporter
 from deviceplugin.resizes import Resizes
-from deviceplugin.rpc import KubeletDir
+from deviceplugin.rpc import LONGEST_SOCKET_PATH, KubeletDir
 from deviceplugin.service import PluginService
 from deviceplugin.settings import AgentSettings
 from deviceplugin.surveyor import Surveyor
@@ -34,7 +36,8 @@ log = logging.getLogger(__name__)
 _POLL_S = 1.0
 _REMINDER_S = 60.0
 _LAST_POD_S = 2.0
-_LONGEST_SOCKET_PATH = 107
+_FIRST_NODE_S = 5.0
+_HUNG_S = 180.0
 
 
 class Agent:
@@ -64,6 +67,9 @@ class Agent:
         self._allocator = Allocator(self._view, checkpoint, self._reporter, [driver.names for driver in drivers])
         self._surveyor = Surveyor(api, self._view, self._allocator, checkpoint, [driver.names for driver in drivers])
         self.monitors = [Monitor(self._view, driver) for driver in drivers]
+        self._runtime = RuntimeWatch(settings.runtime_socket)
+        self._status = StatusWriter(api, self._view)
+        self._polled_at: dict[str, float] = {}
         self._stopping = False
         self._restarts = 0
         self._nudges = [asyncio.Event() for _ in drivers]
@@ -78,13 +84,22 @@ class Agent:
         self._restarts += 1
         self._nudge()
 
+    def report_config_problem(self, problem: str) -> None:
+        self._status.config_problem = problem
+
+    def why_unwell(self) -> str:
+        """Only what a restart may cure. A node that cannot serve says so in its annotations instead."""
+        hung = [family for family, at in self._polled_at.items() if time.monotonic() - at > _HUNG_S]
+        return f"the driver of the {hung[0]} devices has not answered for {_HUNG_S:.0f} s" if hung else ""
+
     async def run(self) -> None:
         """Raises InputError for settings that the hardware turns out not to allow."""
-        parts = self._view, self._reporter, self._events, self._surveyor
+        parts = self._view, self._reporter, self._events, self._surveyor, self._runtime, self._status
         try:
             async with asyncio.TaskGroup() as tasks:
                 helpers = [tasks.create_task(each.run()) for each in parts]
-                await asyncio.gather(*map(self._run_driver, self._drivers, self.monitors, self._nudges))
+                runs = map(self._run_driver, self._drivers, self.monitors, self._nudges)
+                await asyncio.gather(*map(tasks.create_task, runs))  # In the group, so that one's error ends all.
                 for helper in helpers:
                     helper.cancel()
         except* InputError as errors:
@@ -92,7 +107,7 @@ class Agent:
 
     def _check_sockets(self, driver: Driver) -> None:
         for name in driver.sockets.values():
-            if len(bytes(socket := self._kubelet.plugins / name)) > _LONGEST_SOCKET_PATH:
+            if len(bytes(socket := self._kubelet.plugins / name)) > LONGEST_SOCKET_PATH:
                 raise InputError(f"{socket} is too long for a socket; give a shorter --kubelet-dir")
 
     def _nudge(self) -> None:
@@ -101,17 +116,34 @@ class Agent:
 
     async def _run_driver(self, driver: Driver, monitor: Monitor, nudge: asyncio.Event) -> None:
         try:
+            if driver.needs_runtime:
+                await self._learn_runtime()
             if devices := await self._discover(driver, nudge):
                 await self._serve(driver, monitor, devices, nudge)
         finally:
             driver.close()
 
+    async def _learn_runtime(self) -> None:
+        await self._runtime.ask()
+        if self._view.node is None:
+            self._view.node_changed.append(node_seen := asyncio.Event())
+            await wait_for_change(node_seen, at_most_s=_FIRST_NODE_S)
+
+    async def _poll(self, driver: Driver) -> Sequence[Device]:
+        """Raises DriverError."""
+        self._polled_at[driver.names.family] = time.monotonic()
+        driver.set_runtime(self._runtime.runtime(self._view.runtime_version))
+        devices = await asyncio.to_thread(driver.poll)
+        self._status.set_family(driver.names.family, driver.status())
+        return devices
+
     async def _discover(self, driver: Driver, nudge: asyncio.Event) -> Sequence[Device]:
         remind_at = 0.0
         while not self._stopping:
             try:
-                return await asyncio.to_thread(driver.poll)
+                return await self._poll(driver)
             except DriverError as error:
+                self._status.set_undiscovered(driver.names.family, str(error))
                 if time.monotonic() >= remind_at:
                     remind_at = time.monotonic() + _REMINDER_S
                     log.warning("no %s devices yet, and will keep trying: %s", driver.names.family, error)
@@ -146,7 +178,7 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 publishing = tasks.create_task(publisher.run())
                 while not self._stopping:
-                    polled = await asyncio.to_thread(driver.poll), driver.topology()
+                    polled = await self._poll(driver), driver.topology()
                     if polled != (devices, topology):
                         _log_changes(devices, polled[0])
                         devices, topology = polled
@@ -174,7 +206,9 @@ class Agent:
 
     def _life_cycle(self, driver: Driver) -> LifeCycle | None:
         instances = instances_of(driver, self._state_dir)
-        return LifeCycle(instances, self._view, self._reporter, driver.names) if instances else None
+        if instances is None:
+            return None
+        return LifeCycle(instances, self._view, self._reporter, driver.names, to_clear=driver.devices_to_clear)
 
     async def _wait_for_last_pod(self) -> None:
         """A held lock means that a pod is on its way to us, and the kubelet would fail it if we left now."""

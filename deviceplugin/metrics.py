@@ -1,7 +1,7 @@
 """The node's metrics, under the names of HAMi's monitor."""
 
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -95,7 +95,12 @@ def render(node: str, measurements: Sequence[Measurements], *, legacy: bool) -> 
 
 @asynccontextmanager
 async def serving_metrics(
-    listener: socket.socket, node: str, monitors: Sequence[Monitor], *, legacy: bool
+    listener: socket.socket,
+    node: str,
+    monitors: Sequence[Monitor],
+    *,
+    legacy: bool,
+    why_unwell: Callable[[], str] = lambda: "",
 ) -> AsyncIterator[None]:
     """A scrape shows the last round's figures, so it touches neither the driver nor a container's file."""
     registry = CollectorRegistry()
@@ -105,7 +110,12 @@ async def serving_metrics(
         text = generate_latest(registry) + render(node, [monitor.latest for monitor in monitors], legacy=legacy)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
+    async def healthz(request: web.Request) -> web.Response:
+        reason = why_unwell()
+        return web.Response(text=reason or "ok", status=503 if reason else 200)
+
     app = web.Application()
+    app.router.add_get("/healthz", healthz)
     app.router.add_get("/metrics", metrics)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

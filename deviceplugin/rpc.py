@@ -12,6 +12,7 @@ from deviceplugin import kubelet_pb2 as pb
 
 API_VERSION = "v1beta1"
 HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
+LONGEST_SOCKET_PATH = 107
 
 In = TypeVar("In", bound=Message)
 Out = TypeVar("Out", bound=Message)
@@ -70,6 +71,8 @@ class KubeletDir:
     root: Path
     other_socket: Path | None = None
     """Where plugins register, if not in the usual place."""
+    pod_resources: Path | None = None
+    """The kubelet's folder of that name. It follows the kubelet's --root-dir, which device-plugins does not."""
 
     @property
     def plugins(self) -> Path:
@@ -81,7 +84,7 @@ class KubeletDir:
 
     @property
     def pod_resources_socket(self) -> Path:
-        return self.root.absolute() / "pod-resources/kubelet.sock"
+        return (self.pod_resources or self.root / "pod-resources").absolute() / "kubelet.sock"
 
 
 async def start_server(socket: Path, *handlers: grpc.GenericRpcHandler) -> grpc.aio.Server:

@@ -52,6 +52,11 @@ class PluginService:
         self._driver = driver
         self._allocator = allocator
         self._streams: set[asyncio.Queue[Sequence[Device] | None]] = set()
+        self.streams_so_far = 0
+
+    @property
+    def open_streams(self) -> int:
+        return len(self._streams)
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         return [
@@ -78,6 +83,7 @@ class PluginService:
         stream: asyncio.Queue[Sequence[Device] | None] = asyncio.Queue()
         stream.put_nowait(self.devices)
         self._streams.add(stream)
+        self.streams_so_far += 1
         try:
             while (devices := await stream.get()) is not None:
                 yield pb.ListAndWatchResponse(devices=itertools.starmap(self._listed, self._owners(devices).items()))

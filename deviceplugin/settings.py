@@ -1,6 +1,7 @@
 """What an operator can set for the node agent, whatever its devices."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from protocol.policy import Affinity
 
@@ -15,3 +16,4 @@ class AgentSettings:
     kept_labels: tuple[str, ...] = ()
     """The keys that a pod's entry in the checkpoint keeps, like `kept_annotations`."""
     kept_annotations: tuple[str, ...] = ()
+    runtime_socket: Path | None = None

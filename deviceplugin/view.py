@@ -20,7 +20,7 @@ from protocol.devices import Amount
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.lock import Owner, owner_of
-from protocol.objects import Node, Pod
+from protocol.objects import Node, NodeStatus, Pod, Record
 from protocol.reports import Associated
 from vendors.driver import Occupancy, Tenant
 
@@ -37,6 +37,18 @@ class Snapshot(NamedTuple):
     """What the kubelet has admitted or is admitting; None if it will not say."""
     tokens: Mapping[tuple[Owner, str, str], Sequence[str]]
     """The ids that it has given out, by pod, container and resource."""
+
+
+class _NodeInfo(Record):
+    container_runtime_version: str = ""
+
+
+class _OwnStatus(NodeStatus):
+    node_info: _NodeInfo = msgspec.field(default_factory=_NodeInfo)
+
+
+class _OwnNode(Node):
+    status: _OwnStatus = msgspec.field(default_factory=_OwnStatus)
 
 
 class _PodList(msgspec.Struct):
@@ -56,10 +68,10 @@ class NodeView:
         self.node_changed: list[asyncio.Event] = []
         self._api = api
         self._kubelet = kubelet
-        self._nodes = Mirror[Node](self._announce)
+        self._nodes = Mirror[_OwnNode](self._announce)
         self._pods = Mirror[Pod]()
         self._on_this_node = f"spec.nodeName={name}"
-        self._node_watcher = Watcher(api, "/api/v1/nodes", Node, self._nodes, fields=f"metadata.name={name}")
+        self._node_watcher = Watcher(api, "/api/v1/nodes", _OwnNode, self._nodes, fields=f"metadata.name={name}")
         self._pod_watcher = Watcher(api, "/api/v1/pods", Pod, self._pods, fields=self._on_this_node)
 
     async def run(self) -> None:
@@ -68,6 +80,11 @@ class NodeView:
     @property
     def node(self) -> Node | None:
         return next(iter(self._nodes.items.values()), None)
+
+    @property
+    def runtime_version(self) -> str:
+        """Such as containerd://2.1.4, or empty."""
+        return next((node.status.node_info.container_runtime_version for node in self._nodes.items.values()), "")
 
     @property
     def live_pods(self) -> dict[str, Pod]:
@@ -109,11 +126,14 @@ class NodeView:
         at_kubelet = {Owner(pod.namespace, pod.name) for pod in listing.pod_resources} if listing else None
         if at_kubelet is None:
             socket = self._kubelet.pod_resources_socket
-            log.warning("the kubelet does not list its pods at %s, so only the node lock identifies them", socket)
-        if at_kubelet is None or not self.knows_its_pods:
-            pods = (await self._api.get("/api/v1/pods", _PodList, query={"fieldSelector": self._on_this_node})).items
+            log.warning(
+                "the kubelet does not list its pods at %s, so only the node lock identifies them; "
+                "set devicePlugin.podResourcesPath (--pod-resources-dir) to pod-resources in its --root-dir",
+                socket,
+            )
+            pods = await self._list_pods(may_lag=False)
         else:
-            pods = list(self._pods.items.values())
+            pods = list(self._pods.items.values()) if self.knows_its_pods else await self._list_pods(may_lag=True)
             missing = at_kubelet - {Owner.of(pod) for pod in pods}
             pods += filter(None, [await self._api.find(pod_path(*owner), Pod) for owner in missing])
         here = [pod for pod in pods if pod.spec.node_name == self.name and not pod.finished]
@@ -138,6 +158,11 @@ class NodeView:
             count = sum((each.resource_name, token) not in taken for token in each.device_ids)
             free.setdefault(each.resource_name, Counter()).update({str(node.id): count for node in each.topology.nodes})
         return free
+
+    async def _list_pods(self, *, may_lag: bool) -> list[Pod]:
+        """A list that may lag comes from the API server's cache. Another can read all the cluster's pods from etcd."""
+        query = {"fieldSelector": self._on_this_node} | ({"resourceVersion": "0"} if may_lag else {})
+        return (await self._api.get("/api/v1/pods", _PodList, query=query)).items
 
     async def _ask_kubelet(self, method: rpc.Method[pb.Empty, rpc.Out]) -> rpc.Out | None:
         for _ in range(_RATE_LIMIT_TRIES):

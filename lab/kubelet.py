@@ -44,7 +44,8 @@ class StandInKubelet:
         self._changed = asyncio.Event()
         self._pods = Mirror[Pod](self._changed.set)
         self._tasks = asyncio.TaskGroup()
-        self._plugins: dict[str, tuple[str, asyncio.Task[None]]] = {}
+        self._endpoints: dict[str, list[str]] = {}  # By resource. The last one serves.
+        self._forgotten: set[str] = set()
         self._devices: dict[str, dict[str, bool]] = {}
         self._numa: dict[tuple[str, str], pb.TopologyInfo] = {}
         self._options: dict[str, pb.DevicePluginOptions] = {}
@@ -94,12 +95,15 @@ class StandInKubelet:
     async def _register(self, request: pb.RegisterRequest, context: rpc.Context) -> pb.Empty:
         if request.version != rpc.API_VERSION:
             await context.abort(grpc.StatusCode.UNKNOWN, f"API version {request.version!r} is not supported")
-        options = await rpc.GET_OPTIONS.call(self._folder.plugins / request.endpoint, pb.Empty(), timeout_s=10)
+        socket = self._folder.plugins / request.endpoint
+        options = await rpc.GET_OPTIONS.call(socket, pb.Empty(), timeout_s=10)
+        endpoints = self._endpoints.setdefault(request.resource_name, [])
+        if request.endpoint in endpoints:
+            self._forgotten.add(request.endpoint)  # Like 1.37, which then misses the end of the first connection.
+            await context.abort(grpc.StatusCode.UNKNOWN, f"device plugin already connected: {socket}")
+        endpoints.append(request.endpoint)
         self._options[request.resource_name] = options
-        if earlier := self._plugins.get(request.resource_name):
-            earlier[1].cancel()
-        follower = self._tasks.create_task(self._follow(request.resource_name, request.endpoint))
-        self._plugins[request.resource_name] = request.endpoint, follower
+        self._tasks.create_task(self._follow(request.resource_name, request.endpoint))
         return pb.Empty()
 
     async def _follow(self, resource: str, endpoint: str) -> None:
@@ -108,8 +112,11 @@ class StandInKubelet:
                 self._devices[resource] = {device.id: device.health == rpc.HEALTHY for device in listing.devices}
                 self._numa |= {(resource, device.id): device.topology for device in listing.devices}
                 self._changed.set()
-        self._devices[resource] = dict.fromkeys(self._devices.get(resource, ()), False)
-        self._changed.set()
+        if endpoint not in self._forgotten:
+            self._endpoints[resource].remove(endpoint)
+        if not self._endpoints[resource]:
+            self._devices[resource] = dict.fromkeys(self._devices.get(resource, ()), False)
+            self._changed.set()
 
     async def _list(self, request: pb.Empty, context: rpc.Context) -> pb.ListPodResourcesResponse:
         return pb.ListPodResourcesResponse(
@@ -205,7 +212,7 @@ class StandInKubelet:
         if len(ids := free[:count]) < count:
             raise _RejectedError(f"requested number of devices unavailable for {resource}")
         try:
-            socket = self._folder.plugins / self._plugins[resource][0]
+            socket = self._folder.plugins / self._endpoints[resource][-1]
             if self._options[resource].get_preferred_allocation_available:
                 asked = pb.ContainerPreferredAllocationRequest(available_ids=free, allocation_size=count)
                 question = pb.PreferredAllocationRequest(container_requests=[asked])

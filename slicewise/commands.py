@@ -56,8 +56,6 @@ def scheduler(parser: ArgumentParser) -> None:
     option(group, "--kube-scheduler-pipe", Path, None, "the named pipe from which it reads that")
 
     group = parser.add_argument_group(_INERT)
-    for name, fixed in (("memory", mlu.VMEMORY), ("cores", mlu.VCORE)):
-        inert(group, f"--cambricon-mlu-{name}", str, f"the plugins serve it as {fixed}", fixed)
     inert(group, "--profiling", parse_bool, "there is no profiling route", False)
     for name in ("--kube-qps", "--kube-burst"):
         inert(group, name, str, "requests are limited to 64 at a time, not by rate")
@@ -202,6 +200,8 @@ def cluster_flags(parser: Flags) -> None:
     text = "AWS's shares of a card; blank leaves them to another plugin"
     option(parser, "--resource-vgpu", flags.resource_name_or_blank, NvidiaSettings.fraction_resource, text)
     option(parser, "--serve-mig-names", parse_bool, "true", "false leaves nvidia.com/mig-* to another plugin")
+    option(parser, "--cambricon-mlu-memory", flags.resource_name, mlu.VMEMORY, "an sMLU instance's memory")
+    option(parser, "--cambricon-mlu-cores", flags.resource_name, mlu.VCORE, "an sMLU instance's compute")
 
 
 def _service(parser: Flags, config_flags: str, *, env: str) -> None:
@@ -266,13 +266,16 @@ def requests_flags(group: Flags) -> None:
 
 
 def _handover(group: Flags) -> None:
-    text = f"a comma list of {', '.join(LIST_STRATEGIES)}"
+    text = f"a comma list of {', '.join(LIST_STRATEGIES)}; auto stands alone, for CDI where that is known to work"
     option(group, "--device-list-strategy", some_of(*LIST_STRATEGIES), "envvar", text, env="DEVICE_LIST_STRATEGY")
     option(group, "--device-id-strategy", one_of("uuid", "index"), "uuid", "uuid or index", env="DEVICE_ID_STRATEGY")
     option(group, "--pass-device-specs", parse_bool, "false", "also pass the device nodes", env="PASS_DEVICE_SPECS")
     option(group, "--cdi-annotation-prefix", str, "cdi.k8s.io/", "for cdi-annotations", env="CDI_ANNOTATION_PREFIX")
     option(group, "--cdi-dir", Path, "/var/run/cdi", "where the CDI spec goes")
-    text = "the toolkit's hook on the host"
+    option(group, "--runtime-socket", Path, None, "containerd's, to ask whether it has CDI on")
+    option(group, "--assume-cdi", parse_bool, "false", "use CDI even where the runtime seems to ignore it")
+    option(group, "--host-root", Path, None, "where the host's / is mounted, if the driver's root is another")
+    text = "the toolkit's nvidia-cdi-hook or nvidia-ctk on the host"
     option(group, "--nvidia-cdi-hook-path", str, "/usr/bin/nvidia-cdi-hook", text, env="NVIDIA_CDI_HOOK_PATH")
     option(group, "--libcuda-log-level", between(0, 4), "1", "LIBCUDA_LOG_LEVEL for containers", shape="N")
     option(

@@ -12,6 +12,7 @@ from vendors.cambricon.driver import MluDriver, MluSettings
 from vendors.cambricon.host import Host
 from vendors.driver import Driver
 from vendors.emulation import ALL_MODELS, MLU_MODELS, NIC_MODELS, NVIDIA_MODELS, emulated_mlus, has_any
+from vendors.nvidia._delivery import AUTO
 from vendors.nvidia.cards import CardSource
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
@@ -70,6 +71,7 @@ def _cambricon(args: Namespace) -> MluDriver:
         host=Host(mounted_root=root, console=args.enable_console, cnmon=args.cnmon_path),
         sysfs=args.sysfs_root,
         hidden=frozenset(args.filter_devices),
+        smlu=mlu_modes.SmluNames(args.cambricon_mlu_memory, args.cambricon_mlu_cores),
     )
     check = not args.disable_health_check and os.environ.get("DP_DISABLE_HEALTHCHECKS", "").strip().lower() != "all"
     if args.emulate:
@@ -108,12 +110,16 @@ def _cards(args: Namespace) -> CardSource:
         rules=XidRules.parse(disable="all" if args.disable_health_check else disable, enable=enable),
         driver_root=root if root.name else None,  # For "/", the loader's own search is the better one.
         fallback_memory_mib=args.preconfigured_device_memory,
+        marks_folder=args.state_dir / "needs-reset",
         sysfs=args.sysfs_root,
     )
 
 
 def _nvidia(args: Namespace) -> NvidiaDriver:
     root, cards = _driver_root(args), _cards(args)
+    features = tuple(name for name in ("GDRCOPY", "GDS", "MOFED") if getattr(args, f"{name.lower()}_enabled"))
+    if AUTO in args.device_list_strategy and set(args.device_list_strategy) != {AUTO}:
+        raise InputError("--device-list-strategy has `auto` beside another strategy; give it alone")
     listing = Listing(
         strategies=args.device_list_strategy,
         by_index=args.device_id_strategy == "index",
@@ -122,17 +128,27 @@ def _nvidia(args: Namespace) -> NvidiaDriver:
         cdi_folder=args.cdi_dir,
         cdi_hook=args.nvidia_cdi_hook_path,
         driver_root=args.nvidia_driver_root,
-        dev_root=args.dev_root or (args.nvidia_driver_root if os.access(root / "dev", os.F_OK) else Path("/")),
+        dev_root=args.dev_root,
         mounted_root=root,
+        host_root=args.host_root or (root if root.name and not args.nvidia_driver_root.name else None),
+        sysfs=args.sysfs_root,
+        features=features,
+        assume_cdi=args.assume_cdi,
     )
     settings = DriverSettings(
-        sharing=Sharing(args.device_split_count, args.device_memory_scaling, args.device_cores_scaling, args.vgpu or 0),
+        sharing=Sharing(
+            split_count=args.device_split_count,
+            memory_scaling=args.device_memory_scaling,
+            core_scaling=args.device_cores_scaling,
+            parts=args.vgpu or 0,
+            margin_mib=args.memory_margin,
+        ),
         listing=listing,
         hidden=frozenset(args.filter_devices),
         disable_core_limit=args.disable_core_limit,
         log_level=args.libcuda_log_level,
         hook_path=args.hook_path.rstrip("/"),
-        features=tuple(name for name in ("GDRCOPY", "GDS", "MOFED") if getattr(args, f"{name.lower()}_enabled")),
+        features=features,
         mode=_mode(args) if _mode(args) in MODES else SHARED_MODE,
         card_modes=args.card_modes,
         limits=_limits(args),
@@ -142,6 +158,7 @@ def _nvidia(args: Namespace) -> NvidiaDriver:
         else NvmlMig(root if root.name else None),
         hami_containers=args.hami_containers_dir or Path(args.hook_path) / "vgpu/containers",
         mig_strategy=args.mig_strategy,
+        destroy_foreign_mig=args.destroy_foreign_mig,
     )
     family = Nvidia(NvidiaSettings(count_resource=args.resource_name, fraction_resource=args.resource_vgpu))
     return NvidiaDriver(cards, family.names, settings)

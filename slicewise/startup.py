@@ -3,6 +3,7 @@
 import logging
 import os
 from argparse import Namespace
+from copy import copy
 
 from slicewise.config import apply_device_config, apply_node_config
 from slicewise.logs import start_logging
@@ -12,13 +13,26 @@ log = logging.getLogger(__name__)
 
 def start_up(args: Namespace) -> None:
     """Completes `args`. Raises InputError."""
+    start_up_in_steps(args)
+
+
+def start_up_in_steps(args: Namespace) -> Namespace:
+    """The same, and returns `args` as it was before the node config, to which a later one can be applied."""
     start_logging(debug=args.debug, verbosity=args.v)
     warnings = apply_device_config(args.device_config_file, args, args.options) if args.device_config_file else []
-    node_config = getattr(args, "node_config_file", None)
-    if node_config and ("node_config_file" in args.given or os.access(node_config, os.F_OK)):
-        warnings += apply_node_config(node_config, args, args.options)
+    base = copy(args)
+    warnings += read_node_config(args)
     for dest, option in args.options.items():
         if option.harmless is not None and (value := getattr(args, dest)) not in (None, *option.harmless):
             warnings.append(f"{option.flag}={str(value).lower()} has no effect: {option.text}")
     for warning in warnings:
         log.warning("%s", warning)
+    return base
+
+
+def read_node_config(args: Namespace) -> list[str]:
+    """Applies it, if there is one. Returns warnings, and raises InputError."""
+    path = getattr(args, "node_config_file", None)
+    if path and ("node_config_file" in args.given or os.access(path, os.F_OK)):
+        return apply_node_config(path, args, args.options)
+    return []

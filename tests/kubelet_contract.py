@@ -4,9 +4,10 @@ A `site` has `space`, `node`, `kubelet_dir` and `metrics()`, and can `read_env`,
 """
 
 import asyncio
-import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 import yaml
 
@@ -21,6 +22,15 @@ WAITING_EXAMPLES = {
     "whole-t4": "CardTypeMismatch",
     "too-big": "CardInsufficientMemory: needs 50000 MiB, the best card has",
 }
+
+
+def plugin_sockets(folder, stem="nvidia-gpu"):
+    """Each registration has a name of its own."""
+    return list(folder.glob(f"{stem}-?????.sock"))
+
+
+def plugin_socket(folder, stem="nvidia-gpu"):
+    return eventually(lambda: plugin_sockets(folder, stem))[0]
 
 
 def start(site, raw):
@@ -142,15 +152,55 @@ class KubeletContract:
         start(site, share(10000, name="after"))
         runs_as_assigned(site, "after")
 
+    def test_from_1_37_on_a_socket_that_is_connected_is_refused(self, site):
+        kubelet = rpc.KubeletDir(site.kubelet_dir)
+        version = site.space.node(site.node)["status"]["nodeInfo"]["kubeletVersion"] or "v1.37"  # The stand-in's.
+        request = pb.RegisterRequest(version=rpc.API_VERSION, endpoint="twice.sock", resource_name="example.com/twice")
+
+        async def options(request, context):
+            return pb.DevicePluginOptions()
+
+        async def list_nothing(request, context):
+            yield pb.ListAndWatchResponse()
+            await asyncio.Event().wait()
+
+        async def second_answer():
+            handlers = rpc.GET_OPTIONS.answered_by(options), rpc.LIST_AND_WATCH.streamed_by(list_nothing)
+            server = await rpc.start_server(kubelet.plugins / request.endpoint, *handlers)
+            try:
+                for _ in range(2):
+                    await rpc.REGISTER.call(kubelet.registration_socket, request, timeout_s=15)
+            except grpc.aio.AioRpcError as error:
+                return error.details().partition(":")[0]
+            finally:
+                await server.stop(None)
+            return "accepted"
+
+        is_strict = int(re.findall("[0-9]+", version)[1]) >= 37
+        assert asyncio.run(second_answer()) == ("device plugin already connected" if is_strict else "accepted")
+
+    def test_the_plugin_registers_no_socket_twice_and_leaves_none_behind(self, site):
+        kubelet = rpc.KubeletDir(site.kubelet_dir)
+        first, times = plugin_socket(kubelet.plugins), site.times_registered()
+        kubelet.registration_socket.chmod(kubelet.registration_socket.stat().st_mode)  # As a relabelling would.
+        start(site, share(3000, name="before"))
+        runs_as_assigned(site, "before")
+        assert (plugin_sockets(kubelet.plugins), site.times_registered()) == ([first], times)
+
+        first.unlink()
+        eventually(lambda: site.times_registered() > times and site.space.allocatable(site.node) == "20")
+        [second] = plugin_sockets(kubelet.plugins)
+        assert second != first
+        start(site, share(5000))
+        runs_as_assigned(site, "p")
+
     def test_the_plugin_registers_again_when_the_kubelet_restarts(self, site):
         start(site, pod(container(mem=3000), inits=[init(mem=8000)], name="before"))
         before = runs_as_assigned(site, "before")
-        socket = site.kubelet_dir / "device-plugins/nvidia-gpu.sock"
-        made_at = socket.stat().st_ctime_ns
+        times = site.times_registered()
 
         site.restart_kubelet()
-        eventually(lambda: os.access(socket, os.F_OK) and socket.stat().st_ctime_ns != made_at)
-        eventually(lambda: site.times_registered() > 1 and site.space.allocatable(site.node) == "20")
+        eventually(lambda: site.times_registered() > times and site.space.allocatable(site.node) == "20")
         start(site, share(5000))
         runs_as_assigned(site, "p")
         assert eventually(lambda: runs_as_assigned(site, "before")) == before

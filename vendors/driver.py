@@ -2,15 +2,17 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from protocol._agent_status import FamilyStatus
 from protocol.devices import Device, Grant
 from protocol.family import Names
 from protocol.objects import Pod
 from protocol.partitions import Partition
 from protocol.topology import Topology
+from vendors._runtime import Runtime
 
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 """A tenant's `runtime_id`, as it stands in the names of cgroups."""
@@ -161,6 +163,8 @@ class Driver(ABC):
     """Whether the kubelet's ids stand for their devices, so that an unknown one is an error."""
     chooses_tokens = False
     """Whether it has `choose_tokens`."""
+    needs_runtime = False
+    """Whether its first poll should wait for `set_runtime` to know the node's."""
 
     @abstractmethod
     def poll(self) -> Sequence[Device]:
@@ -193,6 +197,18 @@ class Driver(ABC):
     def resize(self, tenant: Tenant) -> None:
         """Holds a running container to these grants from now on. Raises DriverError."""
         raise DriverError("its limits are fixed when it starts; create the pod again")
+
+    def set_runtime(self, runtime: Runtime) -> None:
+        """Before each poll."""
+        return
+
+    def status(self) -> FamilyStatus:
+        """As of the last poll."""
+        return FamilyStatus()
+
+    def devices_to_clear(self) -> Collection[str]:
+        """Those on which the operator lets us destroy idle instances that others made."""
+        return ()
 
     def take_notes(self) -> Mapping[str, str | None]:
         """Node annotations to write once, since the last call. None removes a key."""

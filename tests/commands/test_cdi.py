@@ -16,13 +16,14 @@ from lab import images
 from lab.processes import run
 from protocol.devices import Amount, Grant
 from tests.builders import as_pod, pod
+from tests.driver_roots import fill_proc
 from tests.needs import cannot_run
 from tests.unit.test_mig_node import NOBODY, Plugin
 from vendors.driver import Occupancy, Tenant
 from vendors.nvidia.listing import Listing
 
 SCHEMA = Path("/usr/share/gocode/src/github.com/container-orchestrated-devices/container-device-interface/schema")
-NODES = ("nvidiactl", "nvidia4", "nvidia5", "nvidia-caps/nvidia-cap12", "nvidia-caps/nvidia-cap13")
+NODES = ("nvidiactl", "nvidia4", "nvidia5")
 
 
 def needs(is_there, what):
@@ -34,16 +35,15 @@ def needs(is_there, what):
 def served(nvml_machine, tmp_path, clock):
     """A slice of the first card and a share of the second, with the names that their containers are given."""
     root = tmp_path / "root"
-    for folder in ("dev/nvidia-caps", "usr/lib64"):
+    for folder in ("dev", "usr/lib64"):
         (root / folder).mkdir(parents=True)
     (root / "dev/nvidiactl").touch()
     (root / "usr/lib64/libcuda.so.550.54.15").write_text("the driver\n")
-    (minors := tmp_path / "mig-minors").write_text("gpu4/gi1/access 12\ngpu4/gi1/ci0/access 13\n")
     places = {"cdi_folder": tmp_path / "cdi", "driver_root": root, "dev_root": root, "mounted_root": root}
     # It reads its input, as the real hook does: an older crun fails on a hook that has left before it writes.
     (hook := tmp_path / "hook").write_text(f'#!/bin/sh\n/bin/cat >/dev/null\necho "$@" >>{tmp_path}/hook.log\n')
     hook.chmod(0o755)
-    listing = Listing(("cdi-cri",), cdi_hook=str(hook), mig_minors=minors, **places)
+    listing = Listing(("cdi-cri",), cdi_hook=str(hook), **places, **fill_proc(tmp_path / "proc"))
     nvml_machine.install("A100-40GB", "A30")
     plugin = Plugin(nvml_machine, tmp_path, clock, listing=listing, card_modes={"1": "hami-core"})
     share = Tenant(as_pod(pod()), "main", [Grant(plugin.devices[1].id, Amount(1, 100))])
@@ -83,7 +83,7 @@ def test_a_spec_is_valid(served, tmp_path):
 
 
 def test_podman_injects_a_slice_and_a_card(served, tmp_path):
-    needs(os.geteuid() == 0 and all(map(shutil.which, ("podman", "crun", "busybox"))), "root, podman, crun and busybox")
+    needs(os.geteuid() == 0 and all(map(shutil.which, ("podman", "crun"))), "root, podman and crun")
     for name in NODES:
         (tmp_path / "root/dev" / name).unlink(missing_ok=True)
         os.mknod(tmp_path / "root/dev" / name, stat.S_IFCHR | 0o666, os.makedev(1, 3))
@@ -113,11 +113,13 @@ def test_podman_injects_a_slice_and_a_card(served, tmp_path):
             "--rootfs",
             tmp_path / "rootfs",
         ]
-        script = "find /dev -name 'nvidia*' -type c | sort; cat /usr/lib64/libcuda*; echo $NVIDIA_VISIBLE_DEVICES"
+        script = "find /dev -name 'nvidia*' -type c | sort; cat /usr/lib64/libcuda.so.5*; echo $NVIDIA_VISIBLE_DEVICES"
         unshared = ["unshare", "--mount", "--net", "sh", "-ec", private, tmp_path / "cdi"]
         return run([*unshared, *podman, *options, "sh", "-c", script]).splitlines()
 
+    capabilities = "/dev/nvidia-caps/nvidia-cap12", "/dev/nvidia-caps/nvidia-cap13"  # The host has neither.
     of_slice, of_card = map(seen_with, served[2])
-    assert set(of_slice) == {*(f"/dev/{name}" for name in NODES if name != "nvidia5"), "the driver", "void"}
+    assert set(of_slice) == {"/dev/nvidiactl", "/dev/nvidia4", *capabilities, "the driver", "void"}
     assert of_card == ["/dev/nvidia5", "/dev/nvidiactl", "the driver", "void"]
-    assert (tmp_path / "hook.log").read_text().splitlines() == ["update-ldcache --folder=/usr/lib64"] * 2
+    hooks = [line.split()[0] for line in (tmp_path / "hook.log").read_text().splitlines()]
+    assert hooks == ["create-symlinks", "enable-cuda-compat", "update-ldcache"] * 2

@@ -3,18 +3,25 @@
 import asyncio
 import itertools
 import json
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import grpc
 import pytest
 
 from deviceplugin import kubelet_pb2 as pb
 from deviceplugin import rpc
+from lab.client import Client
+from lab.errors import LabError
 from lab.kubelet import ENV_ANNOTATION
+from lab.processes import free_ports
 from lab.release import NAME, NAMESPACE
+from protocol._agent_status import AGENT_STATUS, decode_agent_status
 from tests.builders import BIND_PHASE, HANDSHAKE, LOCK, REGISTER, TO_ALLOCATE, container, pod, share
 from tests.cluster import eventually
+from tests.kubelet_contract import plugin_socket, plugin_sockets
 from tests.proxy import FaultyProxy
 
 
@@ -23,16 +30,17 @@ class Plugin:
 
     def __init__(self, rig, *flags, node=None, **options):
         self.rig, self.node = rig, node or rig.add_node()
-        self.socket = rig.plane.folder / self.node / "device-plugins/nvidia-gpu.sock"
-        self.socket.parent.mkdir(parents=True)
+        self.folder = rig.plane.folder / self.node / "device-plugins"
+        self.folder.mkdir(parents=True)
         self._arguments = flags or ["--emulate=2xA30"], options
         self.start()
         eventually(lambda: "slicewise" in rig.space.node_annotation(self.node, REGISTER))
         self.card = rig.space.cards(self.node)[0]["id"]
 
     def start(self):
+        stale = set(plugin_sockets(self.folder))
         self.process = self.rig.start_plugin(self.node, *self._arguments[0], **self._arguments[1])
-        eventually(self.socket.exists)
+        [self.socket] = eventually(lambda: set(plugin_sockets(self.folder)) - stale)
 
     def call(self, method, request):
         return asyncio.run(method.call(self.socket, request, timeout_s=30))
@@ -79,10 +87,12 @@ def test_a_node_with_no_driver_says_so_and_keeps_trying(rig, plane, nvml_machine
     root = nvml_machine.root if has_library else tmp_path / "root"
     name = rig.start_plugin(node, f"--nvidia-driver-root={root}", env=nvml_machine.env)
     eventually(lambda: "no NVIDIA devices yet, and will keep trying" in plane.processes.log(name))
+    assert "; " in eventually(lambda: status_of(rig.space, node).families["NVIDIA"].fault)
     if not has_library:
         root.symlink_to(nvml_machine.root)
     nvml_machine.install("T4")
     rig.wait_for_cards(node)
+    eventually(lambda: rig.space.node_annotation(node, AGENT_STATUS) is None)
 
 
 def test_the_handshake_is_answered_and_a_lost_register_is_written_again(rig, space):
@@ -216,13 +226,12 @@ def test_a_plugin_killed_between_two_containers_goes_on_with_the_second(rig, spa
     assert plugin.allocate(1) == ["3000m"]
     assert space.node_annotation(plugin.node, LOCK).endswith(",p")
     plane.processes.stop(plugin.process)
-    plugin.socket.unlink()
     if survivor == "checkpoint":
         space.writer.patch(f"{space.pods}/p", {"metadata": {"annotations": {TO_ALLOCATE: untouched}}})
     else:
         (plane.folder / plugin.node / "slicewise/checkpoint.json").write_text("torn")
     plugin.start()
-    assert plugin.allocate(1) == ["5000m"]
+    assert (plugin.allocate(1), plugin_sockets(plugin.folder)) == (["5000m"], [plugin.socket])
 
 
 @pytest.fixture
@@ -262,3 +271,109 @@ def test_sighup_registers_again(rig, plane):
     rig.wait_for_cards(node)
     plane.processes[name].send_signal(signal.SIGHUP)
     eventually(lambda: plane.processes.log(name).count("registered nvidia.com/gpu") == 2)
+
+
+def status_of(space, node):
+    return decode_agent_status(space.node_annotation(node, AGENT_STATUS))
+
+
+def test_a_stream_that_the_kubelet_drops_is_followed_by_a_new_registration(rig):
+    plugin = Plugin(rig)
+
+    async def two_names():
+        names = asyncio.Queue()
+
+        async def register(request, context):
+            names.put_nowait(request.endpoint)
+            return pb.Empty()
+
+        server = await rpc.start_server(plugin.folder / "kubelet.sock", rpc.REGISTER.answered_by(register))
+        async with asyncio.timeout(20):
+            first = await names.get()
+            async with aclosing(rpc.LIST_AND_WATCH.stream(plugin.folder / first, pb.Empty())) as stream:
+                await anext(stream)
+            second = await names.get()
+        await server.stop(None)
+        return first, second
+
+    first, second = asyncio.run(two_names())
+    assert first != second
+    assert plugin_sockets(plugin.folder) == [plugin.folder / second]
+
+
+def test_a_runtime_that_ignores_cdi_takes_no_pod_until_it_is_replaced(rig, space, plane, tmp_path):
+    def set_runtime(version):
+        status = {"nodeInfo": {"containerRuntimeVersion": version}}
+        plane.client.patch(f"/api/v1/nodes/{node}/status", {"status": status})
+
+    [node] = rig.start_nodes("")
+    set_runtime("containerd://1.6.20")
+    rig.start_plugin(node, "--emulate=1xT4", "--device-list-strategy=cdi-cri", f"--cdi-dir={tmp_path}")
+    fault = eventually(lambda: status_of(space, node).families["NVIDIA"].fault)
+    assert fault.startswith("containerd 1.6.20 ignores CDI; upgrade")
+    assert eventually(lambda: space.allocatable(node)) == "0"
+    rig.submit(share(1000))
+    assert "ignores CDI" in space.waiting_event("p", "CardNotHealth")
+
+    set_runtime("containerd://2.1.4")
+    space.running("p")
+    eventually(lambda: not status_of(space, node).families["NVIDIA"].fault)
+
+
+def test_the_agent_follows_its_own_node_s_config_and_outlives_a_broken_one(rig, space, plane, tmp_path):
+    node, config, [port] = rig.add_node(), tmp_path / "config.json", free_ports(1)
+
+    def configure(own, other=2):
+        entries = [{"name": node, **own}, {"name": "other", "devicesplitcount": other}]
+        config.write_text(json.dumps({"nodeconfig": entries}))
+
+    def slots():
+        return [card["count"] for card in space.cards(node)]
+
+    configure({"devicesplitcount": 3, "filterdevices": {"index": [1]}})
+    flags = f"--node-config-file={config} --metrics-bind-address=127.0.0.1:{port} --emulate=2xT4"
+    plugin = Plugin(rig, *flags.split(), node=node, timers={"slicewise._node_config._ROUND_S": 0.1})
+    assert slots() == [3]
+
+    configure({"devicesplitcount": "many"})
+    assert "deviceSplitCount" in eventually(lambda: status_of(space, node).config_problem)
+    configure({"devicesplitcount": 3, "filterdevices": {"index": [1]}}, other=5)
+    eventually(lambda: not status_of(space, node).config_problem)
+    assert plugin_sockets(plugin.folder) == [plugin.socket]
+
+    configure({"devicesplitcount": 4})
+    eventually(lambda: slots() == [4, 4])
+    assert plane.processes.log(plugin.process).count("starting again") == 1
+    assert Client(f"http://127.0.0.1:{port}").get("/healthz") == "ok"
+
+
+def test_settings_that_the_hardware_does_not_allow_give_way_to_the_earlier_ones(rig, space, tmp_path):
+    node, config = rig.add_node(), tmp_path / "config.json"
+    config.write_text('{"nodeconfig": []}')
+    flags = f"--node-config-file={config}", "--emulate=1xMLU290"
+    (rig.plane.folder / node / "device-plugins").mkdir(parents=True)
+    rig.start_plugin(node, *flags, timers={"slicewise._node_config._ROUND_S": 0.1})
+    first = plugin_socket(folder := rig.plane.folder / node / "device-plugins", "cambricon")
+
+    config.write_text(json.dumps({"nodeconfig": [{"name": node, "operatingmode": "sriov", "virtualizationnum": 400}]}))
+    assert "keeps its earlier settings" in eventually(lambda: status_of(space, node).config_problem)
+    assert plugin_socket(folder, "cambricon") != first
+
+
+def test_a_driver_that_hangs_fails_the_probe(rig, nvml_machine):
+    nvml_machine.install("A30")
+    [port] = free_ports(1)
+    flags = *nvml_machine.flags, f"--metrics-bind-address=127.0.0.1:{port}"
+    Plugin(rig, *flags, env=nvml_machine.env, timers={"deviceplugin.agent._HUNG_S": 2})
+    probe = Client(f"http://127.0.0.1:{port}")
+    eventually(lambda: probe.get("/healthz") == "ok")
+    os.mkfifo(stuck := nvml_machine.folder / "stuck")
+    stuck.replace(nvml_machine.folder / "cards")  # The fake NVML now waits for a writer.
+
+    def failure():
+        try:
+            return not probe.get("/healthz")
+        except LabError as error:
+            return str(error)
+
+    assert "the driver of the NVIDIA devices has not answered" in eventually(failure)

@@ -8,7 +8,14 @@ from typing import Protocol
 from protocol.topology import Place
 from vendors.driver import DeviceUse, Process
 
-LIBRARY_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib")
+LIBRARY_FOLDERS = (
+    *("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib"),
+    *("usr/lib/x86_64-linux-gnu/nvidia/current", "usr/lib/aarch64-linux-gnu/nvidia/current"),  # Debian
+    *("lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"),
+    *("usr/local/lib", "usr/local/glibc/usr/lib"),  # Talos
+    "usr/lib/nvidia/tesla",  # Bottlerocket
+    *("usr/local/nvidia/lib64", "home/kubernetes/bin/nvidia/lib64"),  # GKE
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,14 @@ class Card:
     """If it is a MIG device: the ids of its GPU instance and its compute instance."""
     place: Place = field(default_factory=dict)
     links: Mapping[str, int] = field(default_factory=dict)
+    reserved_mib: int = 0
+    """The part of `memory_mib` that the driver keeps for itself."""
+    instance_faults: Mapping[tuple[int, int | None], str] = field(default_factory=dict)
+    """Of single MIG instances, by their ids. None stands for all the compute instances of a GPU instance."""
+
+    @property
+    def usable_mib(self) -> int:
+        return self.memory_mib - self.reserved_mib
 
 
 class CardSource(Protocol):

@@ -3,15 +3,18 @@
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from protocol._agent_status import FamilyStatus
 from protocol.devices import Device, Grant, Kind
 from protocol.family import Names
 from protocol.topology import Topology, build_topology, without_gaps
+from vendors._runtime import Runtime
 from vendors.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
+from vendors.nvidia._delivery import Delivery, choose_delivery, may_use_cdi
 from vendors.nvidia.cards import Card, CardSource
 from vendors.nvidia.family import CORE_POLICY_VARIABLE
 from vendors.nvidia.inheritance import clear_blocks
@@ -27,6 +30,7 @@ from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE, Sharing
 log = logging.getLogger(__name__)
 
 _UNBLOCK_INTERVAL_S = 10.0  # Its monitor may outlive its plugin by a moment.
+_DELIVERY_CHECK_NS = 5 * 10**9
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class DriverSettings:
     hami_containers: Path | None = None
     mig_strategy: str = "none"
     """With `single` or `mixed`, the instances that the operator has made are the devices."""
+    destroy_foreign_mig: bool = False
 
 
 class NvidiaDriver(Driver):
@@ -70,7 +75,13 @@ class NvidiaDriver(Driver):
         self._mps = settings.mps and MpsLink(settings.mps)
         slices = MIG_MODE in (settings.mode, *settings.card_modes.values())
         self.partitioner = Slicer(settings.mig, is_wanted=slices) if settings.mig else None
-        self._cdi = CdiSpec(settings.listing) if settings.listing.uses_cdi else None
+        self.needs_runtime = may_use_cdi(settings.listing)
+        # Under `auto` the spec is kept whatever is chosen now, since a container that restarts may need it.
+        self._cdi = CdiSpec(settings.listing) if self.needs_runtime else None
+        self._delivery = Delivery(settings.listing)
+        self._runtime = Runtime()
+        self._clock_ns = clock_ns
+        self._check_delivery_at_ns: int | None = None
         self._kinds: dict[str, Kind] = {}
         self._modes = Modes(
             settings.sharing,
@@ -102,12 +113,26 @@ class NvidiaDriver(Driver):
         lost = {key: replace(card, fault=absence, processes=(), use=DeviceUse()) for key, card in self._known.items()}
         self._kinds = self._kinds | {key: kind for key, (_, kind) in present.items()}
         self._known = lost | {key: card for key, (card, _) in present.items()}
+        self._check_delivery([card for card, _ in present.values()])
         in_mps_mode = [key for key, kind in self._kinds.items() if kind.mode == MPS_MODE]
         faults = self._mps.reconcile(self._known, in_mps_mode) if self._mps else {}
-        return [
-            Device(key, self._kinds[key], card.index, card.numa, card.fault or faults.get(key, ""))
-            for key, card in self._known.items()
-        ]
+        devices = []
+        for key, card in self._known.items():
+            kind = self._kinds[key]
+            fault = card.fault or self.status().fault or faults.get(key, "")
+            withheld_mib = self._settings.sharing.withheld_mib(card.memory_mib, kind)
+            devices.append(Device(key, kind, card.index, card.numa, fault, withheld_mib))
+        return devices
+
+    def devices_to_clear(self) -> Collection[str]:
+        return self._modes.in_mig_mode() if self._settings.destroy_foreign_mig else ()
+
+    def set_runtime(self, runtime: Runtime) -> None:
+        if runtime != self._runtime:
+            self._runtime, self._check_delivery_at_ns = runtime, None
+
+    def status(self) -> FamilyStatus:
+        return self._delivery.status
 
     def topology(self) -> Topology:
         places = without_gaps({key: card.place for key, card in self._known.items()})
@@ -122,10 +147,12 @@ class NvidiaDriver(Driver):
     def hand_over(self, tenant: Tenant) -> Handover:
         if not tenant.partitions and any(self._kinds[grant.device_id].profiles for grant in tenant.grants):
             raise DriverError("its card is in MIG mode, but it was assigned no slice; create the pod again")
-        cards = self._cards_of(tenant)
+        cards, delivery = self._cards_of(tenant), self._delivery
+        if delivery.status.fault:
+            raise DriverError(delivery.status.fault)
         try:
-            handover = self._settings.listing.hand_over(cards)
-            if self._cdi:
+            handover = delivery.hand_over(cards)
+            if self._cdi and delivery.listing.uses_cdi:
                 self._cdi.add(cards)
         except OSError as error:
             raise DriverError(f"cannot describe its devices: {error}; check --cdi-dir and the driver's files") from None
@@ -169,6 +196,15 @@ class NvidiaDriver(Driver):
 
     def close(self) -> None:
         self._source.close()
+
+    def _check_delivery(self, cards: Sequence[Card]) -> None:
+        """It reads many folders, so not at each poll."""
+        now_ns, due_ns = self._clock_ns(), self._check_delivery_at_ns
+        if cards and (due_ns is None or now_ns >= due_ns):
+            self._check_delivery_at_ns = now_ns + _DELIVERY_CHECK_NS
+            self._delivery = choose_delivery(self._settings.listing, self._runtime, cards)
+            if self._cdi:
+                self._cdi.listing = self._delivery.listing
 
     def _cards_of(self, tenant: Tenant) -> list[Card]:
         known = self._known

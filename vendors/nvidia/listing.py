@@ -3,20 +3,25 @@
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-from vendors.cdi import spec_name, write_spec
+from vendors.cdi import GUARD_LIFTED, Edits, spec_name, write_spec
 from vendors.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
-from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
+from vendors.nvidia import _device_nodes as nodes
+from vendors.nvidia._driver_files import find_driver_files
+from vendors.nvidia._hooks import HookProgram, find_hook_program
+from vendors.nvidia._host_folder import HostFolder
+from vendors.nvidia.cards import Card
 from vendors.nvidia.family import VISIBLE_DEVICES
 
 _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 CDI_FILE = spec_name(_CDI_KIND)
 _VOLUME_ROOT = "/var/run/nvidia-container-devices"
-_CONTROL_NODES = ("dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
+_EMULATED_NODES = "/dev/emulated-gpus"
+_REFRESH_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -29,129 +34,167 @@ class Listing:
     cdi_hook: str = "/usr/bin/nvidia-cdi-hook"
     driver_root: Path = Path("/")
     """On the host, like `dev_root`."""
-    dev_root: Path = Path("/")
+    dev_root: Path | None = Path("/")
+    """None is the driver's root once that has a dev/, which a driver container may bring after we have started."""
     mounted_root: Path = Path("/")
     """Where we see `driver_root`."""
     mig_minors: Path = Path("/proc/driver/nvidia-caps/mig-minors")
+    host_root: Path | None = None
+    """Where we see the host's root, if we do."""
+    proc: Path = Path("/proc")
+    sysfs: Path = Path("/sys")
+    features: tuple[str, ...] = ()
+    """Of GDRCOPY, GDS and MOFED: those whose devices go into the CDI spec."""
+    assume_cdi: bool = False
+    lifts_guard: bool = False
+    """Whether the CDI spec has GUARD_LIFTED."""
 
     @property
     def uses_cdi(self) -> bool:
         return any(strategy.startswith("cdi-") for strategy in self.strategies)
 
+    @property
+    def driver(self) -> HostFolder:
+        return HostFolder(self.driver_root, self.mounted_root)
+
+    @property
+    def devices(self) -> HostFolder:
+        """The host's folder above dev/. Where that is not mounted, our own nodes stand for the host's."""
+        on_host = self.dev_root or (self.driver_root if self.driver.has("dev/nvidiactl") else Path("/"))
+        if on_host == self.driver_root:
+            return self.driver
+        return HostFolder(on_host, self.host_root / str(on_host).lstrip("/") if self.host_root else Path("/"))
+
+    def hook_program(self) -> HookProgram | None:
+        """None if the host is seen to have none."""
+        found = find_hook_program(HostFolder(Path("/"), self.host_root), self.cdi_hook) if self.host_root else None
+        return found if self.host_root else HookProgram(self.cdi_hook)
+
     def hand_over(self, cards: Sequence[Card]) -> Handover:
         """Raises OSError."""
         ids = [self._id(card) for card in cards]
-        cdi_names = [f"{_CDI_KIND}={each}" for each in ids]
+        cdi_names = [f"{_CDI_KIND}={name}" for name in ids]
         handover = Handover()
         if "envvar" in self.strategies:
             handover.env[VISIBLE_DEVICES] = ",".join(ids)
         if "volume-mounts" in self.strategies:
             handover.env[VISIBLE_DEVICES] = _VOLUME_ROOT
-            handover.mounts += [Mount(f"{_VOLUME_ROOT}/{each}", "/dev/null") for each in ids]
+            handover.mounts += [Mount(f"{_VOLUME_ROOT}/{name}", "/dev/null") for name in ids]
         if "cdi-annotations" in self.strategies:
-            handover.annotations[f"{self.cdi_annotation_prefix}nvidia-device-plugin_{uuid.uuid4()}"] = ",".join(
-                cdi_names
-            )
+            key = f"{self.cdi_annotation_prefix}nvidia-device-plugin_{uuid.uuid4()}"
+            handover.annotations[key] = ",".join(cdi_names)
         if "cdi-cri" in self.strategies:
             handover.cdi_devices += cdi_names
-        if self.pass_device_specs:
-            own = dict.fromkeys(node for card in cards for node in self._own_node(card))
-            handover.device_nodes += [*self._control_nodes(cards), *own]
+        if self.pass_device_specs and (real := _real(cards)):
+            own = dict.fromkeys(path for card in real for path in self._nodes_on_host(card))
+            host = self.devices.on_host
+            handover.device_nodes += [DeviceNode(f"/{path}", str(host / path)) for path in (*self._controls(), *own)]
         return handover
 
     def write_cdi_spec(self, cards: Sequence[Card]) -> None:
         """Raises OSError."""
-
-        def as_edits(nodes: list[DeviceNode]) -> list[dict[str, str]]:
-            return [{"path": node.container_path, "hostPath": node.host_path} for node in nodes]
-
+        real = _real(cards)
+        hook = self.hook_program() if real else None
         # "void" keeps NVIDIA's runtime from adding the cards that the image's own variable names.
-        devices = {
-            self._id(card): {"env": [f"{VISIBLE_DEVICES}=void"], "deviceNodes": as_edits(self._own_node(card))}
-            for card in cards
-        }
-        libraries = self._libraries(cards[0].driver_version if cards else "")
-        programs = ["usr/bin/nvidia-smi"] if libraries and (self.mounted_root / "usr/bin/nvidia-smi").exists() else []
-        folders = [f"--folder=/{folder}" for folder in sorted({library.rpartition("/")[0] for library in libraries})]
-        hook = {
-            "hookName": "createContainer",
-            "path": self.cdi_hook,
-            "args": ["nvidia-cdi-hook", "update-ldcache", *folders],
-        }
-        common = {
-            "deviceNodes": as_edits(self._control_nodes(cards)),
-            "mounts": [
-                {
-                    "hostPath": str(self.driver_root / file),
-                    "containerPath": f"/{file}",
-                    "options": ["ro", "nosuid", "nodev", "bind"],
-                }
-                for file in (*libraries, *programs)
-            ],
-            "hooks": [hook] if libraries else [],
-        }
+        devices = {self._id(card): {"env": [f"{VISIBLE_DEVICES}=void"], **self._edits_of(card, hook)} for card in cards}
+        common = self._edits_of_driver(real[0].driver_version, hook) if real else {}
+        if self.lifts_guard:
+            common.setdefault("mounts", []).append(GUARD_LIFTED)
         write_spec(self.cdi_folder, _CDI_KIND, devices, common)
 
     def _id(self, card: Card) -> str:
         return str(card.index) if self.by_index and not card.instance else card.uuid
 
-    def _own_node(self, card: Card) -> list[DeviceNode]:
+    def _controls(self) -> list[str]:
+        return list(filter(self.devices.has, nodes.CONTROL_NODES))
+
+    def _nodes_on_host(self, card: Card) -> list[str]:
+        """The kubelet's way of passing a node fails if the host lacks it, as it may for a new MIG device.
+
+        Those are left to the CDI spec, or to NVIDIA's runtime, which makes them.
+        """
+        capabilities = list(nodes.capability_minors(card, self.mig_minors))
+        if self.devices.has("dev/nvidiactl"):
+            capabilities = list(filter(self.devices.has, capabilities))
+        return [f"dev/nvidia{card.minor}", *capabilities]
+
+    def _edits_of(self, card: Card, hook: HookProgram | None) -> Edits:
         if card.minor is None:
-            return []
-        paths = [f"dev/nvidia{card.minor}"]
-        if card.instance:
-            minors = dict(line.split() for line in self.mig_minors.read_text().splitlines())
-            outer = f"gpu{card.minor}/gi{card.instance[0]}"
-            keys = f"{outer}/access", f"{outer}/ci{card.instance[1]}/access"
-            paths += [f"dev/nvidia-caps/nvidia-cap{minors[key]}" for key in keys if key in minors]
-        return list(map(self._node, paths))
+            return {"deviceNodes": [{"path": f"{_EMULATED_NODES}/{card.uuid}", "hostPath": "/dev/null"}]}
+        devices = self.devices
+        graphics = nodes.graphics_nodes(card, devices, self.proc, self.sysfs)
+        listed = [self._node(path) for path in (f"dev/nvidia{card.minor}", *graphics)]
+        major = nodes.capability_major(self.proc)
+        for path, minor in nodes.capability_minors(card, self.mig_minors).items():
+            # Given by its numbers, a node need not exist on the host.
+            by_numbers = {"path": f"/{path}", "type": "c", "major": major, "minor": minor}
+            listed.append(by_numbers if major else self._node(path))
+        by_path = {link: devices.resolve(link) for link in devices.find("dev/dri/by-path", "pci-*")}
+        links = {f"/{link}": f"/{node}" for link, node in by_path.items() if node in graphics}
+        return {"deviceNodes": listed, "hooks": hook.for_links(links) if hook else []}
 
-    def _control_nodes(self, cards: Sequence[Card]) -> list[DeviceNode]:
-        if all(card.minor is None for card in cards):
-            return []  # Emulated cards have none.
-        roots = self.mounted_root, Path("/")
-        return [self._node(path) for path in _CONTROL_NODES if any(os.access(root / path, os.F_OK) for root in roots)]
-
-    def _node(self, path: str) -> DeviceNode:
-        return DeviceNode(f"/{path}", str(self.dev_root / path))
-
-    def _libraries(self, version: str) -> list[str]:
-        """The driver's libraries are those that carry its version. Folders that link to each other count once."""
-        root = self.mounted_root.resolve()
-        found = {
-            path.resolve()
-            for folder in LIBRARY_FOLDERS
-            if version
-            for path in (root / folder).glob(f"lib*.so.{version}")
+    def _edits_of_driver(self, version: str, hook: HookProgram | None) -> dict[str, list[object]]:
+        if (driver := find_driver_files(self.driver, version)) is None:
+            raise OSError(f"there is no libcuda.so.{version} under {self.driver_root}")
+        of_features = nodes.feature_nodes(self.devices, self.features)
+        files = dict(driver.files)
+        if hook is None:  # Nothing can make links, so each library is mounted under its other names too.
+            files |= {link: driver.files[library] for link, library in driver.links.items()}
+        if "GDS" in self.features and nodes.feature_nodes(self.devices, ["GDS"]):
+            for_gds = filter(self.driver.has, ("run/udev", "etc/cufile.json"))
+            files |= {f"/{path}": self.driver.host_path(path) for path in for_gds}
+        return {
+            "env": [f"NVIDIA_CTK_LIBCUDA_DIR={os.pathsep.join(driver.library_folders)}"],
+            "deviceNodes": [self._node(path) for path in (*self._controls(), *of_features)],
+            "mounts": [*_mounts(files, "ro"), *_mounts(driver.sockets, "noexec")],
+            "hooks": list(hook.for_driver(driver, version)) if hook else [],
         }
-        return sorted(str(path.relative_to(root)) for path in found if path.is_relative_to(root))
+
+    def _node(self, path: str) -> Edits:
+        return {"path": f"/{path}", "hostPath": str(self.devices.on_host / path)}
+
+
+def _real(cards: Sequence[Card]) -> list[Card]:
+    """Emulated cards have no node of their own, and no driver."""
+    return [card for card in cards if card.minor is not None]
+
+
+def _mounts(host_paths: Mapping[str, str], option: str) -> list[Edits]:
+    return [
+        {"hostPath": host_path, "containerPath": path, "options": [option, "nosuid", "nodev", "bind"]}
+        for path, host_path in host_paths.items()
+    ]
 
 
 class CdiSpec:
     """It lists the devices that pods hold, and goes with the last of them. Its methods raise OSError."""
 
     def __init__(self, listing: Listing) -> None:
-        self._listing = listing
+        self.listing = listing
         self._lock = Lock()
         self._held: dict[str, Card] = {}
         self._recent: dict[str, tuple[float, Card]] = {}
-        self._written: list[tuple[object, ...]] | None = None
+        self._written: object = None
+        self._refresh_at = 0.0
 
     def add(self, cards: Sequence[Card]) -> None:
         with self._lock:
-            self._recent |= {card.uuid: (time.monotonic(), card) for card in cards}
-            self._write()
+            recent = self._recent | {card.uuid: (time.monotonic(), card) for card in cards}
+            self._write(recent)
+            self._recent = recent
 
     def keep(self, cards: Sequence[Card]) -> None:
         with self._lock:
             self._held = {card.uuid: card for card in cards}
-            fresh = {key: each for key, each in self._recent.items() if time.monotonic() - each[0] < OCCUPANCY_LAG_S}
-            self._recent = fresh
-            self._write()
+            oldest = time.monotonic() - OCCUPANCY_LAG_S
+            self._recent = {key: (at, card) for key, (at, card) in self._recent.items() if at > oldest}
+            self._write(self._recent)
 
-    def _write(self) -> None:
-        cards = list(({key: card for key, (_, card) in self._recent.items()} | self._held).values())
-        described: list[tuple[object, ...]] = [(c.uuid, c.index, c.minor, c.driver_version, c.instance) for c in cards]
-        if described != self._written:
-            self._listing.write_cdi_spec(cards)
-            self._written = described
+    def _write(self, recent: Mapping[str, tuple[float, Card]]) -> None:
+        """Also every so often: the driver's sockets come and go, and a toolkit may be upgraded under us."""
+        cards = list(({key: card for key, (_, card) in recent.items()} | self._held).values())
+        listing = self.listing
+        described = listing, [(c.uuid, c.index, c.minor, c.driver_version, c.instance) for c in cards]
+        if described != self._written or (cards and time.monotonic() >= self._refresh_at):
+            listing.write_cdi_spec(cards)
+            self._written, self._refresh_at = described, time.monotonic() + _REFRESH_S
