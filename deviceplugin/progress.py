@@ -109,7 +109,7 @@ def check_room(chosen: Progress, everyone: Sequence[Progress], devices: Mapping[
             raise refusal(pod, cause, WATCH_LAG_S)
         for other in others:
             load = load.plus(other.get(device_id, NOTHING))
-        if not load.within(device.kind.capacity):
+        if not device.can_hold(load):
             cause = f"it would over-commit {device_id}, to {_describe(load)} of {_describe(device.kind.capacity)}"
             raise refusal(pod, cause, WATCH_LAG_S)
 

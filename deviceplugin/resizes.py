@@ -76,7 +76,7 @@ class Resizes:
             total = own[device.id]
             for other in loads:
                 total = total.plus(other.get(device.id, NOTHING))
-            if not total.within(device.kind.capacity):
+            if not device.can_hold(total):
                 raise InputError(f"it would over-commit {device.id}")
 
     async def _answer(self, pod: Pod, status: Status, holders: Sequence[Holder]) -> None:

@@ -10,7 +10,7 @@ from placement.node import NodeState
 from placement.packing import partition_sets
 from placement.policies import card_order
 from placement.quota import Allowance, over_quota
-from placement.refusing import fits_share, refuse, shortfall
+from placement.refusing import fits_share, naming_withheld, refuse, shortfall
 from placement.sets import Option, device_sets, groups
 from protocol.booking import least_usage, usage_of, with_grants
 from protocol.devices import NOTHING, Amount, Device, Grant, Kind, Offer
@@ -222,7 +222,7 @@ class Fitter:
             return Refusal(Reason.CARD_NOT_IDLE)  # Or it still has the pods of another mode.
         misses = [shortfall(device.kind.capacity, used, offer) for offer in offers]
         fitting = [offer for offer, miss in zip(offers, misses, strict=True) if miss is None]
-        return fitting or max(filter(None, misses), key=lambda miss: miss.nearness)
+        return fitting or naming_withheld(max(filter(None, misses), key=lambda miss: miss.nearness), device)
 
     def _nearest_miss(
         self, node: NodeState, request: Request, misses: Sequence[tuple[Device, Amount]]

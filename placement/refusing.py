@@ -3,7 +3,7 @@
 from placement.affinity import refuse_affinity
 from placement.node import NodeState
 from placement.sets import Option, groups
-from protocol.devices import MILLI_PER_CORE, Amount, Offer
+from protocol.devices import MILLI_PER_CORE, Amount, Device, Offer
 from protocol.family import Family
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Demand, Request
@@ -33,6 +33,15 @@ def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
     if capacity.compute_milli and not free:
         return Refusal(Reason.CARD_COMPUTE_TAKEN)  # This is what keeps others off a card that one pod has to itself.
     return None
+
+
+def naming_withheld(miss: Refusal, device: Device) -> Refusal:
+    """Whoever asks for the size on the card's data sheet could not tell why it is too much."""
+    offered_mib = device.kind.capacity.memory_mib
+    if miss.reason is Reason.CARD_MEMORY and offered_mib < miss.needed <= offered_mib + device.withheld_mib:
+        cause = f"{device.withheld_mib} MiB of the card are kept for its driver and the margin"
+        return miss._replace(detail=f"{cause}, so ask for at most {offered_mib} MiB, or for a percentage")
+    return miss
 
 
 def refuse(

@@ -15,7 +15,7 @@ from protocol.objects import Container, Pod, Role
 from protocol.partitions import Partition, State, decode_partitions, plan_partitions
 from protocol.quota import Account, account_of, is_sized
 from protocol.requests import Assignment, Claim, Counts, Demand, Host
-from protocol.resources import aliased_count, asks_for_devices, device_count, pod_host
+from protocol.resources import aliased_count, asks_for_devices, device_count, pod_host, uncounted_profiles
 
 MAX_CLAIMS = 128
 
@@ -238,11 +238,9 @@ def is_counted(resource: str, families: Families) -> bool:
         return False
     return any(
         resource == family.names.fraction_resource
-        or (
-            family.names.count_resource.startswith(group + "/")
-            and resource not in family.names.share_resources
-            and not resource.startswith(family.names.profile_prefixes)
-        )
+        or resource in family.names.mode_resources
+        or resource.startswith(family.names.profile_prefixes)
+        or (family.names.count_resource.startswith(group + "/") and resource not in family.names.share_resources)
         for family in families.values()
     )
 
@@ -271,6 +269,9 @@ def _merged(usages: Iterable[Mapping[str, int]]) -> Mapping[str, int]:
 def _read_counts(pod: Pod, families: Families) -> Counts:
     def tokens(container: Container) -> list[Grant]:
         resources = container.resources.limits.keys() | container.resources.requests.keys()
+        for family in families.values():
+            if not uncounted_profiles(container, family.names):  # Our own plugin makes them, for the count resource.
+                resources = {name for name in resources if not name.startswith(family.names.profile_prefixes)}
         return [Grant(name, Amount(device_count(container, name))) for name in resources if is_counted(name, families)]
 
     peak = peak_loads((role, tokens(container)) for container, role in pod.containers())

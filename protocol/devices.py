@@ -84,10 +84,16 @@ class Device:
     numa: int = 0
     fault: str = ""
     """Why the device takes no new work; empty when it is healthy."""
+    withheld_mib: int = 0
+    """Memory that it has beyond its capacity: what its driver keeps, and the operator's margin."""
 
     @property
     def healthy(self) -> bool:
         return not self.fault
+
+    def can_hold(self, load: Amount) -> bool:
+        """For pods that are already bound, which may have been booked before any memory was withheld."""
+        return load.within(self.kind.capacity.plus(Amount(memory_mib=self.withheld_mib)))
 
 
 class Offer(NamedTuple):

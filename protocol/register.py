@@ -26,6 +26,7 @@ class _Extension(msgspec.Struct):
     fault: str = ""
     parts: _Count | msgspec.UnsetType = msgspec.UNSET
     resources: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    withheld_mib: _Count | msgspec.UnsetType = msgspec.field(default=msgspec.UNSET, name="withheldMiB")
 
 
 class _Profile(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -73,7 +74,11 @@ def encode_register(devices: Iterable[Device]) -> str:
             mode=device.kind.mode,
             health=device.healthy,
             slicewise=_Extension(
-                FORMAT_VERSION, device.fault, device.kind.parts or msgspec.UNSET, device.kind.resources or msgspec.UNSET
+                version=FORMAT_VERSION,
+                fault=device.fault,
+                parts=device.kind.parts or msgspec.UNSET,
+                resources=device.kind.resources or msgspec.UNSET,
+                withheld_mib=device.withheld_mib or msgspec.UNSET,
             ),
             profiles=[
                 _Profile(*each[:4], [Placement(*place) for place in each.placements], each.exclusive)
@@ -142,6 +147,7 @@ def _device(entry: _Entry, family: str) -> Device:
     fault = "" if entry.health else stated_fault or "its plugin reports it as unhealthy"
     parts = entry.slicewise.parts or 0 if entry.slicewise else 0
     resources = entry.slicewise.resources or () if entry.slicewise else ()
+    withheld_mib = entry.slicewise.withheld_mib or 0 if entry.slicewise else 0
     profiles = tuple(
         Profile(
             p.name, p.memory_mib, p.core, p.slice_count, tuple((e.start, e.size) for e in p.placements), p.exclusive
@@ -155,6 +161,7 @@ def _device(entry: _Entry, family: str) -> Device:
         entry.index,
         entry.numa,
         fault,
+        withheld_mib,
     )
 
 

@@ -18,6 +18,7 @@ def build(root):
     flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wl,-Bsymbolic,-soname,libnvidia-ml.so.1"]
     source = Path(__file__).with_name("fake_nvml.c")
     subprocess.run(["cc", *flags, "-o", root / "usr/lib64/libnvidia-ml.so.1", source], check=True)
+    (root / "usr/lib64/libcuda.so.550.54.15").touch()  # Under CDI, real cards take no pods without one.
     return root
 
 
@@ -86,9 +87,17 @@ class NvmlMachine:
         ends = [(a, -1) if b == "switch" else (a, b) for (a, b), count in counts.items() for _ in range(count)]
         _replace(self.folder / "links", "".join(f"{a} {b}\n" + f"{b} {a}\n" * (b >= 0) for a, b in ends))
 
-    def raise_xid(self, index, xid):
+    def reserve(self, mib):
+        """What the driver keeps of each card; None for a driver that is too old to tell."""
+        _replace(self.folder / "reserved", str(-1 if mib is None else mib))
+
+    def ask_for_recovery(self, index, action):
+        """Until this is called, the driver is too old to have recovery actions."""
+        _replace(self.folder / f"recovery-{index}", str(action))
+
+    def raise_xid(self, index, xid, *, outer_id=-1, inner_id=-1):
         with (self.folder / "events").open("a") as events:
-            events.write(f"{index} {xid}\n")
+            events.write(f"{index} {xid} {outer_id} {inner_id}\n")
 
     def hold_memory(self, mib, *, pid):
         """On the first card."""

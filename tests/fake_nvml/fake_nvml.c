@@ -4,7 +4,10 @@
  *   cards   a line per card: UUID MIB PCI_BUS STATE NAME, where STATE is ok, lost, mig, remap, nomem or
  *           pascal.
  *           Without this file, the driver is not loaded.
- *   events  a line per Xid: CARD_INDEX XID. Only lines added after the event set was made are delivered.
+ *   reserved  the MiB that the driver keeps of each card, or -1 for a driver that does not tell. Else it keeps none.
+ *   recovery-N  card N's recovery action. Without this file, the driver is too old to have that field.
+ *   events  a line per Xid: CARD_INDEX XID GPU_INSTANCE COMPUTE_INSTANCE, where -1 names no instance. Only lines
+ *           added after the event set was made are delivered.
  *   processes  a line per process: CARD_INDEX PID MIB.
  *   model   the fake CUDA's processes, which are listed too; with $FAKE_HOST_PIDS, under other ids than their own.
  *   links   a line per NVLink and end: CARD_INDEX PEER_INDEX, where a peer of -1 is an NVSwitch.
@@ -30,10 +33,11 @@ enum {
     TOO_SMALL = 7,
     NOT_LOADED = 9,
     TIMEOUT = 10,
+    FUNCTION_NOT_FOUND = 13,
     LOST = 15,
     OPERATING_SYSTEM = 17
 };
-enum { XID_EVENT = 8 };
+enum { XID_EVENT = 8, RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT = 1 };
 
 typedef struct {
     char uuid[96], state[16], name[96];
@@ -70,6 +74,12 @@ typedef struct {
     unsigned long long type, data;
     unsigned gpu_instance, compute_instance;
 } Event;
+typedef struct {
+    unsigned id, scope;
+    long long time_us, latency_us;
+    int type, status;
+    unsigned long long value;
+} Field;
 
 typedef struct {
     unsigned pid;
@@ -95,6 +105,14 @@ static void note(const char *call) {
     if (!file) return;
     fprintf(file, "%s\n", call);
     fclose(file);
+}
+
+static int number_in(const char *name, int otherwise) {
+    int number;
+    FILE *file = open_file(name, "r");
+    if (!file || fscanf(file, "%d", &number) != 1) number = otherwise;
+    if (file) fclose(file);
+    return number;
 }
 
 /* Counts the cards, and fills in the one at `wanted`. */
@@ -179,20 +197,27 @@ int nvmlDeviceGetName(void *handle, char *out, unsigned size) {
     return OK;
 }
 
+static unsigned long long reserved_bytes(void) {
+    int mib = number_in("reserved", 0);
+    return mib < 0 ? 0 : (unsigned long long)mib << 20;
+}
+
+/* This version counts what is reserved as used. */
 int nvmlDeviceGetMemoryInfo(void *handle, Memory *memory) {
     FIND(handle);
     WITH_GPU(handle);
-    unsigned long long used = 0;
+    unsigned long long used = reserved_bytes();
     EACH_USER(user) used += user->bytes;
     *memory = (Memory){card.mib << 20, (card.mib << 20) - used, used};
     return strcmp(card.state, "nomem") ? OK : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory2 *memory) {
+    if (number_in("reserved", 0) < 0) return FUNCTION_NOT_FOUND;
     Memory plain = {0};
-    unsigned long long reserved = 500 << 20;
+    unsigned long long reserved = reserved_bytes();
     int status = nvmlDeviceGetMemoryInfo(handle, &plain);
-    *memory = (Memory2){memory->version, plain.total, reserved, plain.free - reserved, plain.used};
+    *memory = (Memory2){memory->version, plain.total, reserved, plain.free, plain.used - reserved};
     return status;
 }
 
@@ -311,6 +336,17 @@ int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncor
     return OK;
 }
 
+int nvmlDeviceGetFieldValues(void *handle, int count, Field *fields) {
+    FIND(handle);
+    char name[64];
+    snprintf(name, sizeof name, "recovery-%d", (int)(uintptr_t)handle - 1);
+    for (Field *field = fields; field < fields + count; field++) {
+        int action = field->id == RECOVERY_ACTION_FIELD ? number_in(name, -1) : -1;
+        *field = (Field){field->id, .type = UNSIGNED_INT, .status = action < 0 ? NOT_SUPPORTED : OK, .value = action};
+    }
+    return OK;
+}
+
 int nvmlSystemGetDriverVersion(char *out, unsigned size) {
     snprintf(out, size, "550.54.15");
     return OK;
@@ -385,10 +421,11 @@ int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned timeout_ms) {
     if (!file) return TIMEOUT;
     int status = TIMEOUT;
     unsigned index, xid;
+    int outer, inner;
     fseek(file, set->offset, SEEK_SET);
-    while (status && fscanf(file, "%u %u", &index, &xid) == 2) {
+    while (status && fscanf(file, "%u %u %d %d", &index, &xid, &outer, &inner) == 4) {
         set->offset = ftell(file);
-        *event = (Event){.device = (void *)((uintptr_t)index + 1), .type = XID_EVENT, .data = xid};
+        *event = (Event){(void *)((uintptr_t)index + 1), XID_EVENT, xid, outer, inner};
         if (set->subscribed >> index & 1) status = OK;
     }
     fclose(file);

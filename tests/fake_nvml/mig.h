@@ -1,7 +1,8 @@
-/* MIG for the fake NVML, by the rules of an A100-40GB and an A30. It is part of fake_nvml.c.
+/* MIG for the fake NVML, by the rules of an A100-40GB, an A30 and an H100-80GB. It is part of fake_nvml.c.
  *
  *   mig        the modes and instances. Deleting it is a reboot.
  *   mig-fails  names a function that is to fail.
+ *   mig-busy   the id of a GPU instance that has a process.
  *   mig-salt   a digit that changes the UUIDs.
  */
 typedef struct {
@@ -16,12 +17,15 @@ typedef struct {
     char name[96];
 } ShapeInfo;
 typedef struct {
+    unsigned version, id, slices, most, sms;
+} ComputeInfo;
+typedef struct {
     void *device;
     unsigned id, profile;
     Place place;
 } InstanceInfo;
 typedef struct {
-    unsigned exists, row, start, has_inner;
+    unsigned exists, row, start, inner_sms;
 } Instance;
 typedef struct {
     struct {
@@ -39,6 +43,14 @@ static const Shape A100[] = {{0, 19, 1, 7, 14, 4864, 1, 0x7f, 0}, {1, 14, 2, 3, 
 static const Shape A30[] = {{0, 14, 1, 4, 14, 5952, 1, 0xf, 0}, {1, 5, 2, 2, 28, 11968, 2, 5, 0},
                             {3, 0, 4, 1, 56, 24000, 4, 1, 0},   {7, 21, 1, 1, 14, 5952, 1, 0xf, 1},
                             {8, 6, 2, 1, 28, 11968, 2, 5, 1},   {0}};
+static const Shape H100[] = {{0, 19, 1, 7, 16, 9984, 1, 0x7f, 0},  {1, 14, 2, 3, 32, 20096, 2, 0x15, 0},
+                             {2, 9, 3, 2, 60, 40448, 4, 0x11, 0},  {3, 5, 4, 1, 64, 40448, 4, 1, 0},
+                             {4, 0, 7, 1, 132, 81152, 8, 1, 0},    {7, 20, 1, 1, 16, 9984, 1, 0x7f, 1},
+                             {9, 15, 1, 4, 26, 20096, 2, 0x55, 0}, {0}};
+
+static const Shape *shapes_of(const char *name) {
+    return strstr(name, "A30") ? A30 : strstr(name, "H100") ? H100 : A100;
+}
 
 static void unmap_mig(Mig **mig) {
     if (*mig) munmap(*mig, sizeof **mig);
@@ -66,7 +78,7 @@ static int first_word_is(const char *name, const char *word) {
 #define HANDLE(kind, handle, id) ((void *)(kind | CARD_OF(handle) << 8 | (id)))
 #define WITH_MIG(handle)                                                                                            \
     FIND((void *)CARD_OF(handle));                                                                                  \
-    const Shape *shapes = strstr(card.name, "A30") ? A30 : A100;                                                    \
+    const Shape *shapes = shapes_of(card.name);                                                                     \
     __attribute__((cleanup(unmap_mig))) Mig *mig = map_mig(1);                                                      \
     if (!mig || (!mig->cards[CARD_OF(handle) - 1].is_on && strcmp(card.state, "mig"))) return NOT_SUPPORTED;        \
     Instance *all = mig->cards[CARD_OF(handle) - 1].instances, *instance = &all[ID_OF(handle)];                     \
@@ -150,31 +162,47 @@ int nvmlGpuInstanceGetInfo(void *handle, InstanceInfo *info) {
     return OK;
 }
 
-/* We make only those that fill their GPU instance. A profile's id is its index plus 100. */
-int nvmlGpuInstanceGetComputeInstanceProfileInfoV(void *handle, unsigned index, unsigned engines, unsigned info[2]) {
-    WITH_MIG(handle);
-    unsigned slices = index == 4 ? 7 : index + 1;
-    return engines || slices != shapes[instance->row].slices ? NOT_SUPPORTED : (info[1] = index + 100, OK);
+enum { COMPUTE_PROFILES = 9, ONE_SLICE_REV1 = 7 };
+static const unsigned COMPUTE_SLICES[COMPUTE_PROFILES] = {1, 2, 3, 4, 7, 8, 6, 1, 7};
+
+/* 0 if the GPU instance has no such compute profile. Only a second revision fills a wide instance of one slice. */
+static unsigned sms_of(const Shape *shapes, const Shape *outer, unsigned index) {
+    if (index == ONE_SLICE_REV1) return outer->slices == 1 && outer->sms > shapes->sms ? outer->sms : 0;
+    if (index > ONE_SLICE_REV1 || COMPUTE_SLICES[index] > outer->slices) return 0;
+    if (COMPUTE_SLICES[index] == outer->slices && outer->slices > 1) return outer->sms;
+    return COMPUTE_SLICES[index] * shapes->sms;
 }
 
+/* A profile's id is its index plus 100. */
+int nvmlGpuInstanceGetComputeInstanceProfileInfoV(void *handle, unsigned index, unsigned engines, ComputeInfo *info) {
+    WITH_MIG(handle);
+    if (engines || index > ONE_SLICE_REV1) return INVALID_ARGUMENT;
+    unsigned sms = sms_of(shapes, &shapes[instance->row], index);
+    *info = (ComputeInfo){info->version, index + 100, COMPUTE_SLICES[index], 1, sms};
+    return sms ? OK : NOT_SUPPORTED;
+}
+
+/* We keep one for each GPU instance. */
 int nvmlGpuInstanceCreateComputeInstance(void *handle, unsigned id, void **made) {
     WITH_MIG(handle);
-    if (id < 100 || instance->has_inner++) return INSUFFICIENT_RESOURCES;
-    return *made = HANDLE(INNER, handle, ID_OF(handle)), OK;
+    if (id < 100 || instance->inner_sms) return INSUFFICIENT_RESOURCES;
+    instance->inner_sms = sms_of(shapes, &shapes[instance->row], id - 100);
+    return instance->inner_sms ? *made = HANDLE(INNER, handle, ID_OF(handle)), OK : NOT_SUPPORTED;
 }
 
 int nvmlGpuInstanceGetComputeInstanceById(void *handle, unsigned id, void **found) {
     WITH_MIG(handle);
-    return instance->has_inner && !id ? *found = HANDLE(INNER, handle, ID_OF(handle)), OK : NOT_FOUND;
+    return instance->inner_sms && !id ? *found = HANDLE(INNER, handle, ID_OF(handle)), OK : NOT_FOUND;
 }
 
 int nvmlComputeInstanceDestroy(void *handle) {
     WITH_MIG(handle);
-    return instance->has_inner = 0, OK;
+    if (number_in("mig-busy", -1) == (int)ID_OF(handle)) return IN_USE;
+    return instance->inner_sms = 0, OK;
 }
 int nvmlGpuInstanceDestroy(void *handle) {
     WITH_MIG(handle);
-    return instance->has_inner ? IN_USE : (instance->exists = 0, OK);
+    return instance->inner_sms ? IN_USE : (instance->exists = 0, OK);
 }
 int nvmlDeviceGetMaxMigDeviceCount(void *handle, unsigned *count) {
     WITH_MIG(handle);
@@ -184,13 +212,14 @@ int nvmlDeviceGetGpuInstanceId(void *handle, unsigned *id) { return *id = ID_OF(
 int nvmlDeviceGetComputeInstanceId(void *handle, unsigned *id) { return (void)handle, *id = 0, OK; }
 int nvmlDeviceGetAttributes_v2(void *handle, unsigned counts[8]) {
     WITH_MIG(handle);
+    counts[0] = instance->inner_sms;
     return counts[7] = shapes[instance->row].slices, OK;
 }
 
 int nvmlDeviceGetMigDeviceHandleByIndex(void *handle, unsigned position, void **found) {
     WITH_MIG(handle);
     for (unsigned i = 0; i < 64; i++)
-        if (all[i].exists && all[i].has_inner && !position--) return *found = HANDLE(MIG_DEVICE, handle, i), OK;
+        if (all[i].exists && all[i].inner_sms && !position--) return *found = HANDLE(MIG_DEVICE, handle, i), OK;
     return NOT_FOUND;
 }
 

@@ -2,13 +2,14 @@
 
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from protocol.devices import Amount, Grant, Kind
 from protocol.errors import InputError
-from tests.builders import as_pod, share
+from tests.builders import ROOT, as_pod, share
 from vendors.driver import DeviceNode, DriverError, Handover, Mount, Tenant
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
@@ -217,6 +218,74 @@ def test_a_card_that_needs_a_reset_does_not_return_by_waiting(nvml_machine, open
     driver.poll()
     clock.now += 10_000
     assert faults(driver) == ["critical error Xid 95; the card needs a reset"]
+
+
+@pytest.mark.parametrize(
+    ("action", "cure"),
+    [(1, "--gpu-reset"), (2, "reboot it"), (3, "end its pods"), (4, "--gpu-reset"), (7, "reboot it"), (99, "smi -q")],
+)
+def test_a_card_is_out_for_as_long_as_the_driver_asks_for_a_recovery(nvml_machine, open_driver, clock, action, cure):
+    nvml_machine.install("A30", "A30")
+    nvml_machine.ask_for_recovery(0, 0)
+    nvml_machine.ask_for_recovery(1, action)
+    driver = open_driver(nvml_machine)  # As after a restart: it has seen no Xid.
+    for _ in range(2):
+        sound, broken = faults(driver)
+        assert (sound, cure in broken.partition("; ")[2]) == ("", True)
+        clock.now += 10_000
+    for ignored in ("all", "154"):
+        assert faults(open_driver(nvml_machine, XidRules.parse(disable=ignored, enable=""))) == ["", ""]
+    nvml_machine.ask_for_recovery(1, 0)
+    assert faults(driver) == ["", ""]
+
+
+@pytest.mark.parametrize("xid", [62, 119])
+def test_only_a_driver_with_no_recovery_actions_leaves_the_reset_to_us(nvml_machine, open_driver, clock, xid):
+    nvml_machine.install("A30", "A30")
+    nvml_machine.ask_for_recovery(0, 0)
+    driver = open_driver(nvml_machine)
+    driver.poll()
+    nvml_machine.raise_xid(0, xid)
+    nvml_machine.raise_xid(1, xid)
+    assert all(faults(driver))
+    clock.now += 10_000
+    assert [fault.partition(";")[0] for fault in faults(driver)] == ["", f"critical error Xid {xid} calls for a reset"]
+
+
+def test_a_reset_is_remembered_across_restarts_until_a_reboot_or_the_cure(nvml_machine, clock, tmp_path):
+    def fault_after_restart(xid=None):
+        with closing(nvml_machine.source(clock, marks_folder=tmp_path / "marks")) as source:
+            source.read()
+            if xid:
+                nvml_machine.raise_xid(0, xid)
+            return source.read()[0].fault
+
+    nvml_machine.install("A30")
+    fault = fault_after_restart(xid=119)
+    assert fault_after_restart() == fault
+    mark = Path(fault.rpartition("delete ")[2])
+    mark.unlink()
+    assert fault_after_restart() == ""
+
+    earlier_boot = (ROOT / "tests/fixtures/needs-reset-v1.json").read_text()
+    mark.write_text(earlier_boot)
+    assert fault_after_restart() == ""
+    this_boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    mark.write_text(json.dumps(json.loads(earlier_boot) | {"boot_id": this_boot}))
+    assert fault_after_restart() == fault
+
+
+def test_rows_that_failed_before_we_started_keep_a_card_out(nvml_machine, open_driver):
+    nvml_machine.install("A30", states={0: "remap"})
+    assert "are not remapped; " in faults(open_driver(nvml_machine))[0]
+
+
+def test_an_xid_with_instance_ids_withdraws_a_card_that_is_not_in_mig_mode(nvml_machine, open_driver):
+    nvml_machine.install("A30")
+    driver = open_driver(nvml_machine)
+    driver.poll()
+    nvml_machine.raise_xid(0, 94, outer_id=0, inner_id=0)
+    assert faults(driver) == ["critical error Xid 94"]
 
 
 def test_cards_that_cannot_be_shared_do_not_stop_the_others(nvml_machine, open_driver, caplog):

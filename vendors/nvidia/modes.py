@@ -41,6 +41,10 @@ class Modes:
     def has_seen(self, card: Card) -> bool:
         return card.uuid in self._modes
 
+    def in_mig_mode(self) -> set[str]:
+        """The cards that the operator has given us to cut."""
+        return {uuid for uuid, mode in self._modes.items() if mode == MIG_MODE}
+
     def devices_of(self, card: Card, known: Kind | None) -> list[tuple[Card, Kind]]:
         """The card itself, or its static instances. `known` is its kind at the last poll."""
         slicer = self._slicer
@@ -66,7 +70,11 @@ class Modes:
         if mode == MIG_MODE:
             log.warning("%s has no MIG, so it is shared in mode %s", card.uuid, SHARED_MODE)
             mode = self._modes[card.uuid] = SHARED_MODE
-        return [(card, self._shared_kind(card, mode))]
+        kind = self._shared_kind(card, mode)
+        if not kind.capacity.memory_mib and not card.fault:
+            cause = f"none of its {card.usable_mib} MiB is left to book"
+            card = replace(card, fault=f"{cause}; lower --memory-margin, or raise --device-memory-scaling")
+        return [(card, kind)]
 
     def _sliced(self, slicer: Slicer, card: Card, mode: str, *, is_on: bool) -> tuple[Card, Kind]:
         """Raises DriverError."""
@@ -75,15 +83,17 @@ class Modes:
             # Pods with slices are no obstacle: they wait for the mode, which newer cards lose at a reboot.
             if card.processes or self.unsliced is None or card.uuid in self.unsliced:
                 fault = "MIG mode is switched on once its pods and processes have ended"
-                return replace(card, fault=fault), sliced_kind(card.name, card.memory_mib, ())
+                return replace(card, fault=fault), sliced_kind(card.name, card.usable_mib, ())
             slicer.switch_on(card, first=self._close_session)  # Our own session would keep the card from its reset.
         profiles = slicer.profiles(card)  # Also in another mode, so that what we made on it is cleared away.
         if mode != MIG_MODE:
             fault = "MIG mode is on, so it cannot be shared; give it mode mig, or run `nvidia-smi -mig 0`"
             return replace(card, fault=fault), self._shared_kind(card, mode)
-        return card, sliced_kind(card.name, card.memory_mib, profiles)
+        # The driver's word on its largest profile counts, whatever it says that it keeps.
+        memory_mib = max([card.usable_mib, *(profile.memory_mib for profile in profiles)])
+        return card, sliced_kind(card.name, memory_mib, profiles)
 
     def _shared_kind(self, card: Card, mode: str) -> Kind:
         clients = MAX_MPS_CLIENTS if card.compute_capability >= _TURING else _MPS_CLIENTS_BEFORE_TURING
         most_slots = clients if mode == MPS_MODE else None
-        return self._sharing.kind(card.name, card.memory_mib, mode=mode, most_slots=most_slots)
+        return self._sharing.kind(card.name, card.usable_mib, mode=mode, most_slots=most_slots)

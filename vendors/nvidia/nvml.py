@@ -10,14 +10,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pynvml
 
 from protocol.topology import NUMA, Place
 from vendors.driver import DeviceUse, DriverError, Process
+from vendors.nvidia._recovery import CardHealth
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
-from vendors.nvidia.health import Quarantine, XidRules
+from vendors.nvidia.health import XidRules
 from vendors.nvidia.links import read_links
 from vendors.pci import pci_folder, pci_place
 
@@ -30,7 +31,14 @@ _REOPEN_INTERVAL_S = 10.0
 _SURVEY_INTERVAL_S = 30.0
 _UNREADABLE = "NVML cannot read it"
 _EVENTS_PER_READ = 1000
+_MIB = 2**20
 _NO_LIMIT = 2**64 - 1
+
+
+class _Memory(NamedTuple):
+    physical_mib: int
+    reserved_mib: int = 0
+    used_bytes: int | None = None
 
 
 class NvmlCards:
@@ -42,14 +50,16 @@ class NvmlCards:
         fallback_memory_mib: int = 0,
         sysfs: Path = Path("/sys"),
         clock: Callable[[], float] = time.monotonic,
+        marks_folder: Path | None = None,
     ) -> None:
+        """`marks_folder` is for remembering the cards that need a reset."""
         self._rules = rules
         self._driver_root = driver_root
         self._fallback_memory_mib = fallback_memory_mib
         self._driver_version = ""
         self._sysfs = sysfs
         self._clock = clock
-        self._quarantine = Quarantine(clock)
+        self._health = CardHealth(rules, clock, marks_folder)
         self._open = False
         self._reopen_at: float | None = None
         self._events: Any = None
@@ -110,10 +120,8 @@ class NvmlCards:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             uuid = pynvml.nvmlDeviceGetUUID(handle)
-            memory_mib = _if_supported(
-                lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total // 2**20, self._fallback_memory_mib
-            )
-            if not memory_mib:
+            memory = _if_supported(lambda: _memory(handle), _Memory(self._fallback_memory_mib))
+            if not memory.physical_mib:
                 self._complain(
                     f"card {index} is left out: NVML cannot report its memory; set preConfiguredDeviceMemory"
                 )
@@ -123,12 +131,14 @@ class NvmlCards:
                 uuid=uuid,
                 index=index,
                 name=pynvml.nvmlDeviceGetName(handle),
-                memory_mib=memory_mib,
-                fault=self._fault(uuid, handle),
+                memory_mib=memory.physical_mib,
+                reserved_mib=memory.reserved_mib,
+                fault=self._health.fault(uuid, handle),
+                instance_faults=self._health.instance_faults(uuid),
                 minor=_if_supported(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None),
                 driver_version=self._driver_version,
                 processes=_processes(handle),
-                use=self._use(uuid, handle),
+                use=self._use(uuid, handle, memory),
                 compute_capability=_if_told(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle), (0, 0)),
                 is_exclusive=_if_told(lambda: pynvml.nvmlDeviceGetComputeMode(handle), None)
                 == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
@@ -141,7 +151,7 @@ class NvmlCards:
         self._last_seen = {i: each for i, each in self._last_seen.items() if each.uuid != uuid} | {index: card}
         return card
 
-    def _use(self, uuid: str, handle: Any) -> DeviceUse:
+    def _use(self, uuid: str, handle: Any, memory: _Memory) -> DeviceUse:
         since_us = self._sampled_until_us.get(uuid, 0)
         samples: list[Any] = _if_told(lambda: pynvml.nvmlDeviceGetProcessUtilization(handle, since_us), [])
         self._sampled_until_us[uuid] = max((sample.timeStamp for sample in samples), default=since_us)
@@ -151,18 +161,11 @@ class NvmlCards:
                 percents[sample.pid].append(sample.smUtil)
         rates = _if_told(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle), None)
         return DeviceUse(
-            memory_bytes=_if_told(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used, None),
+            memory_bytes=memory.used_bytes,
             busy_percent=rates and rates.gpu,
             memory_busy_percent=rates and rates.memory,
             busy_percent_by_pid={pid: mean for pid, each in percents.items() if (mean := round(sum(each) / len(each)))},
         )
-
-    def _fault(self, uuid: str, handle: Any) -> str:
-        def needs_reset() -> bool:
-            _, _, pending, failed = _if_supported(lambda: pynvml.nvmlDeviceGetRemappedRows(handle), (0, 0, 0, 0))
-            return bool(pending or failed)
-
-        return self._quarantine.fault(uuid, needs_reset=needs_reset)
 
     def _placed(self, cards: list[Card]) -> list[Card]:
         """The links take hundreds of calls, so they are read only now and then, or when the cards change."""
@@ -193,9 +196,7 @@ class NvmlCards:
         """A failure here withdraws nothing by itself: a card that is really lost also fails when it is read."""
         for _ in range(_EVENTS_PER_READ if self._subscribed else 0):
             try:
-                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
-                if event.eventType == pynvml.nvmlEventTypeXidCriticalError and self._rules.is_critical(event.eventData):
-                    self._quarantine.report(pynvml.nvmlDeviceGetUUID(event.device), event.eventData)
+                self._health.take(pynvml.nvmlEventSetWait_v2(self._events, 0))
             except pynvml.NVMLError as error:
                 if error.value != pynvml.NVML_ERROR_TIMEOUT:
                     self._reopen_soon()
@@ -235,12 +236,23 @@ def opened_card(driver_root: Path | None, uuid: str, purpose: str) -> Iterator[A
         raise DriverError(f"cannot {purpose} of {uuid}: {error}{cure}") from None
 
 
+def _memory(handle: Any) -> _Memory:
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
+    except (pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_NotSupported, pynvml.NVMLError_ArgumentVersionMismatch):
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)  # An old driver does not tell what it keeps.
+        return _Memory(memory.total // _MIB, used_bytes=memory.used)
+    physical_mib = memory.total // _MIB
+    usable_mib = (memory.total - memory.reserved) // _MIB
+    return _Memory(physical_mib, physical_mib - usable_mib, memory.used)
+
+
 def _processes(handle: Any) -> tuple[Process, ...]:
     """A card whose processes cannot be listed still works."""
     memory_mib: dict[int, int] = {}
     for ask in (pynvml.nvmlDeviceGetComputeRunningProcesses_v3, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3):
         with suppress(pynvml.NVMLError):
-            memory_mib |= {process.pid: (process.usedGpuMemory or 0) // 2**20 for process in ask(handle)}
+            memory_mib |= {process.pid: (process.usedGpuMemory or 0) // _MIB for process in ask(handle)}
     return tuple(map(Process._make, memory_mib.items()))
 
 

@@ -19,12 +19,21 @@ class Sharing:
     core_scaling: float = 1.0
     parts: int = 0
     """How many of AWS's shares a card has."""
+    margin_mib: int = 0
+    """Left unbooked on each card, for what no share is charged, such as loaded code."""
 
     def kind(self, name: str, memory_mib: int, *, mode: str = SHARED_MODE, most_slots: int | None = None) -> Kind:
         slots = max(self.split_count, self.parts)  # Each share may be a container of its own.
         compute_milli = _scaled(100, self.core_scaling) * MILLI_PER_CORE
-        capacity = Amount(min(slots, most_slots or slots), _scaled(memory_mib, self.memory_scaling), compute_milli)
+        bookable_mib = _scaled(max(memory_mib - self.margin_mib, 0), self.memory_scaling)
+        capacity = Amount(min(slots, most_slots or slots), bookable_mib, compute_milli)
         return Kind(FAMILY, _model(name), mode, capacity, self.parts)
+
+    def withheld_mib(self, physical_mib: int, kind: Kind) -> int:
+        """How much more the card would be registered with, if all of its memory were booked."""
+        if kind.mode not in (SHARED_MODE, MPS_MODE):
+            return 0
+        return max(_scaled(physical_mib, self.memory_scaling) - kind.capacity.memory_mib, 0)
 
 
 def sliced_kind(name: str, memory_mib: int, profiles: tuple[Profile, ...], mode: str = MIG_MODE) -> Kind:

@@ -76,8 +76,19 @@ class Slicer:
             for inner in outer.inner:
                 name = f"{inner.slice_count}c." * (inner.slice_count != shape.slice_count) + profile.name
                 cores = -(-profile.cores * inner.slice_count // shape.slice_count)
-                device = replace(card, uuid=inner.uuid, name=f"{card.name} MIG {name}", memory_mib=profile.memory_mib)
-                device = replace(device, instance=(outer.id, inner.id), processes=(), use=DeviceUse())
+                ids = outer.id, inner.id
+                own_fault = card.instance_faults.get(ids) or card.instance_faults.get((outer.id, None), "")
+                device = replace(
+                    card,
+                    uuid=inner.uuid,
+                    name=f"{card.name} MIG {name}",
+                    memory_mib=profile.memory_mib,
+                    reserved_mib=0,
+                    fault=card.fault or own_fault,
+                    instance=ids,
+                    processes=(),
+                    use=DeviceUse(),
+                )
                 devices.append((device, Profile(name, profile.memory_mib, cores, inner.slice_count, ((0, 1),))))
                 self._static[inner.uuid] = Partition(
                     inner.uuid, name, Placement(0, 1), uuid=inner.uuid, outer_id=outer.id, inner_id=inner.id
