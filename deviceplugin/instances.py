@@ -42,7 +42,7 @@ class _File(msgspec.Struct):
 
 class Instances:
     """A claim is on disk before its instance is made, and until that is gone. So after a crash at any point, an
-    instance is ours exactly if it has a claim from this boot. No other is ever destroyed.
+    instance is ours exactly if it has a claim from this boot. Only `clear_foreign` destroys any other.
     """
 
     def __init__(self, partitioner: Partitioner, path: Path, *, boot_id: str) -> None:
@@ -52,6 +52,7 @@ class Instances:
         self._lock = RLock()
         self._claims = {claim.partition.place: claim for claim in self._load()}
         self._orphans: dict[tuple[str, str, int], str] = {}
+        self._spared: set[tuple[str, str, int]] = set()
         self._last_listed: dict[str, Sequence[Partition]] = {}
 
     def claims(self) -> list[Claim]:
@@ -105,6 +106,17 @@ class Instances:
                 if claim.uid in uids:
                     self._destroy(claim)
 
+    def clear_foreign(self, device_ids: Collection[str], held: Sequence[Partition]) -> None:
+        """Destroys what the last survey found of others' making, unless it is in use or in a place that a pod holds."""
+        with self._lock:
+            for device_id in self._partitioner.devices.intersection(device_ids):
+                if not any(self._is_stray(instance, held) for instance in self._last_listed.get(device_id, ())):
+                    continue
+                with suppress(DriverError):
+                    for instance in self._partitioner.existing(device_id):  # Anew, since ids are used again.
+                        if self._is_stray(instance, held):
+                            self._destroy_stray(instance)
+
     def survey(self) -> list[Partition]:
         """Every instance that exists. A device that cannot be read is taken to be as it was."""
         with self._lock:
@@ -113,6 +125,21 @@ class Instances:
                     self._last_listed[device_id] = self._partitioner.existing(device_id)
             listed = [each for device_id in devices for each in self._last_listed.get(device_id, ())]
             return [each.in_state(self._state(each)) for each in sorted(listed, key=lambda each: each.place)]
+
+    def _is_stray(self, instance: Partition, held: Sequence[Partition]) -> bool:
+        is_held = any(other.device_id == instance.device_id and other.mask & instance.mask for other in held)
+        return not is_held and self._state(instance) is State.FOREIGN
+
+    def _destroy_stray(self, instance: Partition) -> None:
+        try:
+            self._partitioner.destroy(instance)  # The driver refuses while a process uses it.
+        except DriverError as error:
+            if instance.place not in self._spared:
+                log.warning("a foreign instance %s stays until it can be destroyed: %s", instance.profile, error)
+            self._spared.add(instance.place)
+        else:
+            log.info("destroyed a foreign instance %s of %s", instance.profile, instance.device_id)
+            self._spared.discard(instance.place)
 
     def _state(self, instance: Partition) -> State:
         if not ((claim := self._claims.get(instance.place)) and self._owns(claim, instance)):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
+from deviceplugin._strangers import free_of_strangers
 from deviceplugin.instances import Instances
 from deviceplugin.reporter import Reporter
 from deviceplugin.view import NodeView
@@ -19,12 +20,22 @@ _LOOK_AGAIN_S = 0.25
 
 
 class LifeCycle:
-    def __init__(self, instances: Instances, view: NodeView, reporter: Reporter, names: Names) -> None:
+    def __init__(
+        self,
+        instances: Instances,
+        view: NodeView,
+        reporter: Reporter,
+        names: Names,
+        *,
+        to_clear: Callable[[], Collection[str]] = tuple,
+    ) -> None:
+        """`to_clear` gives the devices on which others' idle instances are to be destroyed."""
         self.on_survey: Callable[[Sequence[Partition]], None] = lambda _: None
         self._instances = instances
         self._view = view
         self._reporter = reporter
         self._names = names
+        self._to_clear = to_clear
         self._ended: set[str] = set()
 
     async def provide(self, tenant: Tenant, tokens: Collection[str]) -> Tenant:
@@ -65,6 +76,10 @@ class LifeCycle:
                         gone.add(claim.uid)
         if gone:
             await asyncio.to_thread(self._instances.release, frozenset(gone))
+        if device_ids := self._to_clear():
+            device_ids = free_of_strangers(device_ids, occupancy, self._view.live_pods.values(), self._names)
+            held = [partition for _, partition in named]
+            await asyncio.to_thread(self._instances.clear_foreign, device_ids, held)
         await self._survey()
 
     async def _survey(self) -> None:

@@ -6,19 +6,27 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import pynvml
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from deviceplugin._strangers import free_of_strangers
 from deviceplugin.instances import Instances, OccupiedError
+from deviceplugin.view import tenants_of
+from protocol.booking import read_holders
 from protocol.devices import Amount, Grant
+from protocol.errors import InputError
 from protocol.partitions import Partition, Placement, State
-from tests.builders import ROOT, as_pod, pod
+from tests.builders import ALLOCATED, ROOT, as_pod, pod
 from vendors.driver import DriverError, Occupancy, Tenant
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.health import FIRST_QUARANTINE_S
 from vendors.nvidia.limits.enforcer import LimitSettings
 from vendors.nvidia.listing import Listing
+from vendors.nvidia.nvml import opened_card
+from vendors.nvidia.sharing import Sharing
 
 NOBODY = Occupancy([], frozenset())
 
@@ -259,6 +267,108 @@ def test_static_instances_are_devices_that_are_never_destroyed(machine, open_plu
     plugin.instances.release({"uid-a"})
     plugin.start()
     assert list(plugin.states().values()) == [State.FOREIGN] * 2
+
+
+@pytest.mark.parametrize(
+    ("model", "profile", "multiprocessors"),
+    [
+        ("H100-80GB", "1g.20gb", 26),
+        ("H100-80GB", "1g.10gb", 16),
+        ("H100-80GB", "3g.40gb", 60),
+        ("H100-80GB", "7g.80gb", 132),
+        ("A100-40GB", "1g.10gb", 14),
+    ],
+)
+def test_a_slice_has_all_the_multiprocessors_that_it_is_charged_for(
+    nvml_machine, open_plugin, model, profile, multiprocessors
+):
+    plugin = open_plugin(nvml_machine, model)
+    plugin.provide("a", (profile, 0))
+    with opened_card(nvml_machine.root, plugin.devices[0].id, "look") as card:
+        instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, 0)
+        assert pynvml.nvmlDeviceGetAttributes(instance).multiprocessorCount == multiprocessors
+
+
+@pytest.mark.parametrize(
+    ("model", "reserved_mib", "memory_mib", "names"),
+    [
+        ("A100-40GB", 700, 40260, ["1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb", "7g.40gb"]),
+        ("H100-80GB", 1100, 81152, ["1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb"]),
+    ],
+    ids=["less the reserve", "never less than the largest profile"],
+)
+def test_the_driver_s_reserve_changes_no_profile(nvml_machine, open_plugin, model, reserved_mib, memory_mib, names):
+    nvml_machine.reserve(reserved_mib)
+    [device] = open_plugin(nvml_machine, model, sharing=Sharing(margin_mib=2000)).devices
+    assert [profile.name for profile in device.kind.profiles[:5]] == names
+    assert (device.kind.capacity.memory_mib, device.withheld_mib) == (memory_mib, 0)
+
+
+@pytest.mark.parametrize("inner_id", [0, -1], ids=["and its compute instance", "alone"])
+def test_an_xid_that_names_a_gpu_instance_withdraws_only_that_one(nvml_machine, open_plugin, clock, inner_id):
+    plugin = open_plugin(nvml_machine)
+    _, second = (plugin.make_by_hand("3g.20gb", start) for start in (0, 4))
+    plugin.driver.poll()
+    nvml_machine.raise_xid(0, 94, outer_id=second.outer_id, inner_id=inner_id)
+    assert [device.fault for device in plugin.driver.poll()] == [""]  # In mode mig, the card is the device.
+    plugin.start(mode="hami-core", mig_strategy="single")
+    assert [device.fault for device in plugin.devices] == ["", "critical error Xid 94"]
+    clock.now += FIRST_QUARANTINE_S
+    assert [device.healthy for device in plugin.driver.poll()] == [True, True]
+
+    nvml_machine.raise_xid(0, 119, outer_id=second.outer_id, inner_id=inner_id)
+    assert ["calls for a reset" in device.fault for device in plugin.driver.poll()] == [True, True]
+
+
+def clear(plugin, held=()):
+    plugin.instances.survey()
+    plugin.instances.clear_foreign(plugin.driver.devices_to_clear(), held)
+    return [start for _, start in plugin.states()]
+
+
+def test_foreign_instances_are_destroyed_only_on_request_and_only_in_mode_mig(machine, open_plugin):
+    plugin = open_plugin(machine)
+    foreign = [plugin.make_by_hand("1g.5gb", start) for start in range(6)]
+    plugin.provide("ours", ("1g.5gb", 6))
+    assert clear(plugin) == list(range(7))
+    for strategy in ("none", "mixed"):
+        plugin.start(mode="hami-core", mig_strategy=strategy, destroy_foreign_mig=True)
+        clear(plugin)
+        assert len(plugin.hardware.instances(foreign[0].device_id)) == 7
+    plugin.start(destroy_foreign_mig=True)
+    assert clear(plugin, held=[foreign[2]]) == [2, 6]
+    assert clear(plugin) == [6]
+
+
+def test_a_foreign_instance_stays_while_it_has_a_process(nvml_machine, open_plugin, caplog):
+    plugin = open_plugin(nvml_machine, destroy_foreign_mig=True)
+    foreign = [plugin.make_by_hand("1g.5gb", start) for start in range(7)]
+    (nvml_machine.folder / "mig-busy").write_text(str(foreign[3].outer_id))
+    assert clear(plugin) == clear(plugin) == [3]
+    assert caplog.text.count("stays until it can be destroyed") == 1
+    (nvml_machine.folder / "mig-busy").unlink()
+    assert clear(plugin) == []
+
+
+@pytest.mark.parametrize(
+    ("limits", "annotations", "expected"),
+    [
+        pytest.param({}, {}, {"GPU-a", "GPU-b"}, id="a pod with no card"),
+        pytest.param({"nvidia.com/gpu": 1}, {ALLOCATED: "GPU-a[0-3],NVIDIA,4864,0:;"}, {"GPU-b"}, id="HAMi v2.5's"),
+        pytest.param({"nvidia.com/gpu": 1}, {ALLOCATED: "GPU-a,"}, set(), id="a corrupt assignment"),
+        pytest.param({"nvidia.com/gpu": 1}, {}, set(), id="another plugin's card"),
+        pytest.param({"nvidia.com/mig-1g.5gb": 1}, {}, set(), id="another plugin's slice"),
+    ],
+)
+def test_no_card_is_cleared_under_a_pod_that_does_not_name_its_instance(limits, annotations, expected):
+    raw = pod(annotations=annotations)
+    raw["spec"]["containers"] = [{"name": "main", "resources": {"limits": limits}}]
+    running, names, tenants = as_pod(raw, phase="Running"), Nvidia().names, []
+    with suppress(InputError):
+        tenants = tenants_of(running, read_holders(running, names))
+    occupancy = Occupancy(tenants, frozenset({running.metadata.uid}))
+    assert free_of_strangers({"GPU-a", "GPU-b"}, occupancy, [running], names) == expected
+    assert free_of_strangers({"GPU-a", "GPU-b"}, occupancy._replace(live_pods=None), [running], names) == set()
 
 
 PLACES = [

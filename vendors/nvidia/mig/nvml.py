@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from ctypes import byref, c_uint
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import pynvml
@@ -14,7 +13,8 @@ from vendors.nvidia.mig.hardware import ComputeInstance, GpuInstance, Shape
 from vendors.nvidia.nvml import opened_card
 
 _PROFILE_INDEXES = range(18)
-_COMPUTE_INDEX_BY_SLICES = MappingProxyType({1: 0, 2: 1, 3: 2, 4: 3, 7: 4, 8: 5, 6: 6})
+_COMPUTE_PROFILE_INDEXES = range(pynvml.NVML_COMPUTE_INSTANCE_PROFILE_COUNT)
+_SLICE_COUNTS = (1, 2, 3, 4, 6, 7, 8)
 _ABSENT = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_InvalidArgument)
 _MOST_PLACEMENTS = 64
 
@@ -75,9 +75,12 @@ class NvmlMig:
     def create_compute_instance(self, card: str, outer_id: int, shape: Shape) -> None:
         with opened_card(self._root, card, "create a compute instance") as handle:
             outer = pynvml.nvmlDeviceGetGpuInstanceById(handle, outer_id)
-            index = _COMPUTE_INDEX_BY_SLICES[shape.slice_count]
-            profile = pynvml.nvmlGpuInstanceGetComputeInstanceProfileInfo(outer, index, 0)
-            pynvml.nvmlGpuInstanceCreateComputeInstance(outer, profile.id)
+            filling = [profile for profile in _compute_profiles(outer) if profile.sliceCount == shape.slice_count]
+            if not filling:
+                raise DriverError(f"no compute profile of {card} has {shape.slice_count} slices; ask for another size")
+            # Revisions of a profile differ in multiprocessors. Of equals, `max` takes the first.
+            largest = max(filling, key=lambda profile: profile.multiprocessorCount)
+            pynvml.nvmlGpuInstanceCreateComputeInstance(outer, largest.id)
 
     def destroy_compute_instance(self, card: str, outer_id: int, inner_id: int) -> None:
         with opened_card(self._root, card, "destroy a compute instance") as handle:
@@ -95,8 +98,15 @@ def _profiles(handle: Any) -> Iterator[tuple[int, Any]]:
             info = pynvml.nvmlDeviceGetGpuInstanceProfileInfo(handle, index)
         except _ABSENT:
             continue
-        if info.sliceCount in _COMPUTE_INDEX_BY_SLICES:
+        if info.sliceCount in _SLICE_COUNTS:
             yield index, info
+
+
+def _compute_profiles(outer: Any) -> Iterator[Any]:
+    engines = pynvml.NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED
+    for index in _COMPUTE_PROFILE_INDEXES:
+        with suppress(*_ABSENT):
+            yield pynvml.nvmlGpuInstanceGetComputeInstanceProfileInfo(outer, index, engines)
 
 
 def _listed(ask: Callable[..., object], handle: Any, profile_id: int, kind: Any, most: int) -> list[Any]:
