@@ -24,7 +24,8 @@ def run(args: Namespace) -> int:
 
     root = args.driver_root_ctr_path if os.access(args.driver_root_ctr_path, os.F_OK) else None
     if root:
-        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{root}/usr/bin"
+        # Debian keeps the server in sbin.
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{root}/usr/bin:{root}/usr/sbin"
     folder = MpsFolder(args.mps_dir)
     supervisor = Supervisor(folder, Control(folder, multi_user=args.multi_user), ComputeModes(root))
     try:

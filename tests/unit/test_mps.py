@@ -1,19 +1,25 @@
-"""The agent's driver and the supervisor together, on the fake NVML and a fake control program."""
+"""The agent's driver and the supervisor together, on the fake NVML, and NVIDIA's control program or a fake one."""
 
 import json
+import logging
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests import nvidia_packages
 from tests.builders import ROOT
 from tests.cluster import eventually
 from tests.fake_cuda.boxes import Node
 from vendors.driver import DriverError, Mount
+from vendors.nvidia.mps._output import DaemonOutput
+from vendors.nvidia.mps._server import RETRY_AFTER_STEPS
 from vendors.nvidia.mps.control import Control
 from vendors.nvidia.mps.folder import MpsFolder
 from vendors.nvidia.mps.link import MpsSettings
@@ -22,6 +28,7 @@ from vendors.nvidia.mps.supervisor import FAILURES_BEFORE_RESTART, Supervisor
 from vendors.nvidia.sharing import Sharing
 
 DEFAULT, PROHIBITED, EXCLUSIVE = 0, 2, 3
+MPS_CONNECTION_FAILED = 805
 
 
 class Site:
@@ -33,7 +40,8 @@ class Site:
         self.restart_supervisor()
 
     def restart_supervisor(self, **options):
-        self.supervisor = Supervisor(self.folder, Control(self.folder, **options), ComputeModes(self.machine.root))
+        self.control = Control(self.folder, **options)
+        self.supervisor = Supervisor(self.folder, self.control, ComputeModes(self.machine.root))
 
     def set_modes(self, *modes, limits=None, **driver):
         settings = MpsSettings(self.folder.root, Path("/dev/shm/slicewise-mps"))
@@ -45,8 +53,8 @@ class Site:
         self.node.supervise(), self.node.supervise(), self.supervisor.step(), self.node.supervise()
         return [device.fault for device in self.node.devices]
 
-    def settle(self):
-        eventually(lambda: self.faults() == ["", ""], within_s=10)
+    def settle(self, within_s=10):
+        eventually(lambda: self.faults() == ["", ""], within_s=within_s)
 
     def starts(self):
         log = self.folder.logs / "control.log"
@@ -71,6 +79,105 @@ def site(nvml_machine, clock, monkeypatch):
     for start in made.starts()[-1:]:
         with suppress(ProcessLookupError):
             os.kill(start["pid"], signal.SIGKILL)
+
+
+@pytest.fixture
+def real_site(site, monkeypatch):
+    """R535's daemon and server. The cards' ids are made up, so the server finds none of them on any machine."""
+    root = nvidia_packages.debian_driver()
+    monkeypatch.setenv("PATH", f"{root}/usr/bin:{root}/usr/sbin")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvidia_packages.debian_libraries()))
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # A socket's path has at most 107 bytes.
+        site.folder = MpsFolder(Path(short))
+        site.restart_supervisor()
+        site.set_modes("mps", "hami-core")
+        yield site
+        site.control.stop()
+
+
+def first_fault_with(site, words):
+    """The card must take no pod on the way there."""
+
+    def has_come():
+        fault, other_card = site.faults()
+        if not fault or other_card:
+            pytest.fail(f"the faults are {fault!r} and {other_card!r}")
+        return words in fault and fault
+
+    return eventually(has_come, within_s=30)
+
+
+def real_client_status(site):
+    code = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
+    env = {**os.environ, "CUDA_MPS_PIPE_DIRECTORY": str(site.folder.pipes)}
+    return int(subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, timeout=60).stdout)
+
+
+def test_a_real_server_that_cannot_start_keeps_its_cards_out_and_says_why(real_site, caplog):
+    caplog.set_level(logging.INFO)
+    cause, cure = first_fault_with(real_site, "its server cannot start").split("; ", 1)
+    assert "no CUDA-capable device is detected" in cause
+    assert "has the cards, hostPID and nvidia-cuda-mps-server" in cure
+    assert real_client_status(real_site) == MPS_CONNECTION_FAILED
+    assert "its server cannot start" in real_site.faults()[0]
+    assert "NEW CLIENT" in caplog.text
+
+    caplog.clear()
+    for _ in range(3):
+        real_site.faults()
+    assert "Cmd:get_default_active_thread_percentage" in (real_site.folder.root / "daemon.out").read_text()
+    assert not any(words in caplog.text for words in ("Accepting", "UI", "Cmd:", "100.0"))
+
+
+def test_a_real_client_s_failure_withdraws_cards_that_were_in_service(real_site):
+    first_fault_with(real_site, "its server cannot start")
+    first_control, status = real_site.control, real_site.folder.status()
+    status.is_up, status.problem = True, ""
+    real_site.folder.write(status)
+    real_site.restart_supervisor()
+    try:
+        assert real_site.faults() == ["", ""]
+        assert real_client_status(real_site) == MPS_CONNECTION_FAILED
+        assert "its server cannot start" in real_site.faults()[0]
+    finally:
+        first_control.stop()
+
+
+def test_a_real_daemon_without_its_server_program_keeps_its_cards_out(real_site, monkeypatch):
+    monkeypatch.setenv("PATH", f"{nvidia_packages.debian_driver()}/usr/bin")
+    assert "nvidia-cuda-mps-server" in first_fault_with(real_site, "its server cannot start")
+
+
+def test_a_real_daemon_without_multi_user_mode_says_so_and_is_not_hammered(real_site, caplog):
+    caplog.set_level(logging.INFO)
+    real_site.restart_supervisor(multi_user=True)
+    fault = first_fault_with(real_site, "no multi-user mode; unset devicePlugin.mps.multiUser, or get a newer driver")
+    assert {real_site.faults()[0] for _ in range(RETRY_AFTER_STEPS - 2)} == {fault}
+    assert caplog.text.count("started the daemon") == 1
+    assert {real_site.faults()[0] for _ in range(2)} == {fault}
+    assert caplog.text.count("started the daemon") == 2
+
+
+def test_cards_return_once_a_server_starts(site):
+    failure = site.machine.folder / "mps-server-fails"
+    failure.write_text("out of memory")
+    site.set_modes("mps", "hami-core")
+    first_fault_with(site, "its server cannot start ('out of memory')")
+    failure.unlink()
+    site.settle(within_s=60)
+    assert len(site.starts()) == 1
+
+
+def test_the_daemon_s_output_is_read_in_whole_lines_and_does_not_grow_for_ever(tmp_path):
+    output = DaemonOutput(tmp_path / "out")
+    with output.open_anew() as daemon:
+        daemon.write(b"[Control 1] NEW UI\n" * 60_000 + b"[Other 2] Startup\n")
+        daemon.flush()
+        assert (output.take(), (tmp_path / "out").stat().st_size) == (["Startup"], 0)
+        for piece, expected in ((b"[Other 2] Fai", []), (b"led \xff\n", ["Failed \ufffd"])):
+            daemon.write(piece)
+            daemon.flush()
+            assert output.take() == expected
 
 
 def test_a_card_is_unhealthy_until_its_daemon_answers(site):

@@ -10,9 +10,12 @@ from pathlib import Path
 
 from protocol.errors import quoted
 from vendors.driver import DriverError
+from vendors.nvidia.mps._output import DaemonOutput
 from vendors.nvidia.mps.folder import MpsFolder
 
 PROGRAM = "nvidia-cuda-mps-control"
+
+_NO_DAEMON = "Cannot find MPS control daemon process"
 
 
 class Control:
@@ -21,6 +24,7 @@ class Control:
         self._multi_user = multi_user
         self._timeout_s = timeout_s
         self._daemon: subprocess.Popen[bytes] | None = None
+        self._output = DaemonOutput(folder.root / "daemon.out")
 
     @property
     def has_exited(self) -> bool:
@@ -32,12 +36,16 @@ class Control:
             for folder in (self._folder.pipes, self._folder.logs):
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o1777)  # The server runs as its first client's user.
-            self._daemon = subprocess.Popen(
-                [_program(), "-f", *["-M"] * self._multi_user],
-                stdin=subprocess.DEVNULL,
-                env={**self._environment(), "CUDA_VISIBLE_DEVICES": ",".join(sorted(uuids))},
-                start_new_session=True,
-            )
+            flags = ["-f", "-M"] if self._multi_user else ["-f"]
+            with self._output.open_anew() as output:
+                self._daemon = subprocess.Popen(
+                    [_program(), *flags],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env={**self._environment(), "CUDA_VISIBLE_DEVICES": ",".join(sorted(uuids))},
+                    start_new_session=True,
+                )
         except OSError as error:
             raise DriverError(f"cannot start {PROGRAM}: {error}") from None
 
@@ -49,9 +57,28 @@ class Control:
         except ValueError:
             raise DriverError(f"{PROGRAM} answered {quoted(answer)}") from None
 
+    def take_messages(self) -> list[str]:
+        """What the daemon and its servers have printed since the last call."""
+        return self._output.take()
+
+    def why_it_exited(self) -> str:
+        """The cause and the cure."""
+        messages = self.take_messages()
+        if self._multi_user and _NO_DAEMON in messages:  # With a flag that it does not know, it acts as a client.
+            return "this driver's MPS has no multi-user mode; unset devicePlugin.mps.multiUser, or get a newer driver"
+        last_words = f" after {quoted(messages[-1])}" if messages else ""
+        return f"{PROGRAM} has exited{last_words}; see the log of `slicewise mps-daemon`"
+
+    def servers(self) -> list[str]:
+        """Their process ids, also while they start."""
+        return self._ask_for_ids("get_server_list")
+
+    def start_server(self) -> bool:
+        """Whether the daemon took the order. The server makes way when a client of another user comes."""
+        return not self._ask(f"start_server -uid {os.geteuid()}")
+
     def has_clients(self) -> bool:
-        servers = filter(str.isdecimal, self._ask("get_server_list").split())
-        return any(any(map(str.isdecimal, self._ask(f"get_client_list {server}").split())) for server in servers)
+        return any(self._ask_for_ids(f"get_client_list {server}") for server in self.servers())
 
     def stop(self) -> None:
         """Its servers go too, since one that is left would keep the next from the cards."""
@@ -65,6 +92,9 @@ class Control:
             with suppress(subprocess.TimeoutExpired):
                 self._daemon.wait(self._timeout_s)
             self._daemon = None
+
+    def _ask_for_ids(self, command: str) -> list[str]:
+        return [word for word in self._ask(command).split() if word.isdecimal()]
 
     def _ask(self, command: str) -> str:
         try:

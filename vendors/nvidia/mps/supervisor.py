@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from vendors.driver import DriverError
+from vendors.nvidia.mps._server import RETRY_AFTER_STEPS, ServerCheck
 from vendors.nvidia.mps.control import Control
 from vendors.nvidia.mps.folder import MpsFolder, Status
 from vendors.nvidia.mps.modes import EXCLUSIVE, ComputeModes
@@ -27,6 +28,11 @@ class Supervisor:
         self._status = folder.status() or Status()
         self._failures = FAILURES_BEFORE_RESTART - 1  # After a restart of our pod, there is no daemon to wait for.
         self._problems: list[str] = []
+        self._server = ServerCheck(control, is_sound=self._status.is_up)
+        self._answers = False
+        self._has_answered = False
+        self._false_start = ""
+        self._steps_until_start = 0
 
     def step(self) -> None:
         """Call it every second. Raises OSError."""
@@ -39,11 +45,15 @@ class Supervisor:
         for uuid in sorted(wanted - status.modes_before.keys()):
             self._attempt(self._take, uuid)
         servable = wanted & status.modes_before.keys()
-        if status.is_up:
+        if self._answers:
             self._attempt(self._stop_if_outgrown, servable)
         for uuid in sorted(status.modes_before.keys() - wanted):
             self._attempt(self._give_back, uuid, wanted)
-        if servable and not status.visible:
+        if servable and self._false_start:
+            self._problems.insert(0, self._false_start)
+        if self._steps_until_start:
+            self._steps_until_start -= 1
+        elif servable and not status.visible:
             self._attempt(self._start, servable)
 
         if (problem := next(iter(self._problems), "")) and problem != status.problem:
@@ -60,9 +70,25 @@ class Supervisor:
         return True
 
     def _probe(self) -> None:
-        self._status.is_up = self._attempt(self._control.probe)
-        self._failures = 0 if self._status.is_up else self._failures + 1
-        if self._failures and (self._failures >= FAILURES_BEFORE_RESTART or self._control.has_exited):
+        self._answers = self._attempt(self._control.probe)
+        if self._answers:
+            self._failures, self._has_answered, self._false_start = 0, True, ""
+            self._attempt(self._server.step)
+            if self._server.problem:
+                self._problems.append(self._server.problem)
+        else:
+            self._failures += 1
+            self._stop_if_dead()
+        self._status.is_up = self._answers and self._server.is_sound
+
+    def _stop_if_dead(self) -> None:
+        if self._control.has_exited:
+            cause = self._control.why_it_exited()
+            self._problems.insert(0, cause)
+            if not self._has_answered:  # The next would fare no better.
+                self._false_start, self._steps_until_start = cause, RETRY_AFTER_STEPS
+            self._stop()
+        elif self._failures >= FAILURES_BEFORE_RESTART:
             self._stop()
 
     def _take(self, uuid: str) -> None:
@@ -86,6 +112,7 @@ class Supervisor:
         if ready := frozenset(uuid for uuid in sorted(uuids) if self._attempt(self._modes.set, uuid, EXCLUSIVE)):
             self._control.start(ready)
             self._status.visible, self._failures = ready, 0
+            self._server, self._has_answered = ServerCheck(self._control), False
             log.info("started the daemon for %s", ", ".join(sorted(ready)))
 
     def _stop_if_outgrown(self, servable: frozenset[str]) -> None:
@@ -96,6 +123,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._status.visible, self._status.is_up = frozenset(), False
+        self._answers = False
         self._save()
         self._control.stop()
         log.info("stopped the daemon")
