@@ -1,29 +1,29 @@
 """Requests to the API server. The `kubernetes` client finds credentials and carries them; we decode raw JSON."""
 
-import os
-import ssl
+import asyncio
+import random
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
 from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
-from kubernetes.aio.config.config_exception import ConfigException
-from kubernetes.aio.config.incluster_config import load_incluster_config
-from kubernetes.aio.config.kube_config import list_kube_config_contexts, load_kube_config
 
+from kube._connection import Connection
+from kube._login import Login
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.text import decode_json
 
 T = TypeVar("T")
 
-_CONNECTIONS = 64
 _DEFAULT_TIMEOUT_S = 10.0
+_BUSY_RETRIES = 10  # As client-go.
+_UNSAID_RETRY_AFTER_S = 1.0
+_LONGEST_RETRY_AFTER_S = 300
 
 
 class ApiError(Exception):
@@ -32,6 +32,8 @@ class ApiError(Exception):
     def __init__(self, message: str, *, status: int = 0, sent: bool = True) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after_s: float | None = None
+        """How long a busy server asked us to stay away."""
         self._sent = sent
 
     @property
@@ -42,6 +44,14 @@ class ApiError(Exception):
     def is_final(self) -> bool:
         """The request itself was refused, so sending it again will not help."""
         return 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
+
+class SilenceError(ApiError):
+    """The time allowed for an answer, or for the next part of one, has passed."""
+
+
+class _RenewedError(ApiError):
+    """The request had no effect, and there are newer credentials or a newer CA to send it with."""
 
 
 class _Status(msgspec.Struct):
@@ -71,30 +81,25 @@ def pod_path(namespace: str, name: str) -> str:
 
 
 class Api:
-    def __init__(self, configuration: Configuration, kubeconfig: str | None, timeout_s: float) -> None:
-        self._configuration = configuration
-        self._kubeconfig = kubeconfig
+    def __init__(
+        self, configuration: Configuration, kubeconfig: str | None, timeout_s: float, *, login: Login | None = None
+    ) -> None:
+        self._connection = Connection(configuration, login or Login(kubeconfig, None))
         self._timeout_s = timeout_s or _DEFAULT_TIMEOUT_S
-        self._transport = RESTClientObject(configuration)
+        self._streams: set[aiohttp.ClientResponse] = set()
 
     @classmethod
     @asynccontextmanager
     async def connect(
         cls, kubeconfig: str | None, *, timeout_s: float = 0, context: str | None = None
     ) -> AsyncIterator["Api"]:
-        """Try `kubeconfig`, then $KUBECONFIG, the usual file, and the in-cluster account. Sends nothing yet."""
-        kubeconfig = _find_kubeconfig(kubeconfig)
-        configuration = Configuration()
-        configuration.connection_pool_maxsize = _CONNECTIONS
-        await _load_credentials(configuration, kubeconfig, context)
-        try:
-            api = cls(configuration, kubeconfig, timeout_s)
-        except (OSError, ssl.SSLError) as error:
-            raise InputError(f"cannot load the certificates that kubeconfig {kubeconfig} names: {error}") from None
+        """Try `kubeconfig`, then $KUBECONFIG, the usual file, and the in-cluster account. Raises InputError."""
+        login = Login(kubeconfig, context)
+        api = cls(await login.configuration(), kubeconfig, timeout_s, login=login)
         try:
             yield api
         finally:
-            await api._transport.close()
+            await api._connection.close()
 
     async def get(self, path: str, record: type[T], *, query: Mapping[str, str] | None = None) -> T:
         return await self._call("GET", path, record, query=query)
@@ -133,21 +138,51 @@ class Api:
         return await self.patch(pod_path(metadata.namespace, metadata.name), body, Pod)
 
     async def lines(self, path: str, query: Mapping[str, str], *, timeout_s: float) -> AsyncGenerator[bytes]:
-        """A streamed answer, with no limit on the length of a line. An empty first line says that it has begun."""
-        async with self._request("GET", path, query=query, timeout_s=timeout_s) as response:
-            yield (pending := b"")
-            async for chunk in response.content.iter_any():
-                *lines, pending = (pending + chunk).split(b"\n")
-                for line in filter(None, lines):
-                    yield line
+        """A streamed answer, with no limit on the length of a line. An empty first line says that it has begun.
+
+        After `timeout_s` of silence all streams fail, since the others have most likely taken the same way.
+        """
+        limits = aiohttp.ClientTimeout(connect=min(timeout_s, self._timeout_s), sock_read=timeout_s)
+        try:
+            async with self._request("GET", path, query=query, limits=limits) as response:
+                self._streams.add(response)
+                try:
+                    yield (pending := b"")
+                    async for chunk in response.content.iter_any():
+                        *lines, pending = (pending + chunk).split(b"\n")
+                        for line in filter(None, lines):
+                            yield line
+                finally:
+                    self._streams.discard(response)
+        except SilenceError:
+            for stream in self._streams:
+                stream.content.set_exception(aiohttp.ClientConnectionError("another watch fell silent"))
+            raise
 
     async def _call(self, method: str, path: str, record: type[T], **options: Any) -> T:
-        async with self._request(method, path, timeout_s=self._timeout_s, **options) as response:
-            body = await response.read()
+        body = await self._read_patiently(method, path, options)
         try:
             return decode_json(body, record, what=f"the API server's answer to {method} {path}")
         except InputError as error:
             raise ApiError(str(error)) from None
+
+    async def _read_patiently(self, method: str, path: str, options: Mapping[str, Any]) -> bytes:
+        """Sends again what had no effect. A write waits only within its timeout: a bind or a lock may be held up."""
+        limits = aiohttp.ClientTimeout(total=self._timeout_s)
+        deadline = time.monotonic() + self._timeout_s
+        retries_left, may_renew = _BUSY_RETRIES, True
+        while True:
+            try:
+                async with self._request(method, path, limits=limits, may_renew=may_renew, **options) as response:
+                    return await response.read()
+            except _RenewedError:
+                may_renew = False
+            except ApiError as error:
+                wait_s = _wait_before_retry_s(error, method)
+                if wait_s is None or not retries_left or (method != "GET" and time.monotonic() + wait_s > deadline):
+                    raise
+                retries_left -= 1
+                await asyncio.sleep(wait_s * random.uniform(1, 1.2))
 
     @asynccontextmanager
     async def _request(
@@ -155,30 +190,66 @@ class Api:
         method: str,
         path: str,
         *,
-        timeout_s: float,
+        limits: aiohttp.ClientTimeout,
         query: Mapping[str, str] | None = None,
         body: object = None,
         content_type: str = "application/json",
+        may_renew: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        host = self._configuration.host
+        connection, host = self._connection, self._connection.host
         url = f"{host.rstrip('/')}{path}?{urlencode(query)}" if query else host.rstrip("/") + path
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "slicewise"}
-        timeout = aiohttp.ClientTimeout(total=timeout_s)
         try:
-            if token := await self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
-                headers["Authorization"] = token
-            answer = await self._transport.request(method, url, headers, body, _request_timeout=timeout)
+            pool = await connection.take_pool()
+        except InputError as error:
+            raise ApiError(str(error), sent=False) from None
+        renewals = connection.renewals
+        if connection.authorization:
+            headers["Authorization"] = connection.authorization
+        try:
+            answer = await pool.request(method, url, headers, body, _request_timeout=limits)
             async with answer.response as response:
-                if response.status == 401:  # A short-lived token may have run out: have a new one for the next try.
-                    await _load_credentials(self._configuration, self._kubeconfig)
-                if response.status >= 300:
-                    raise status_error(await response.read(), action=f"{method} {path}", status=response.status)
-                yield response
-        except (aiohttp.ClientConnectorError, ConfigException, InputError) as error:
-            raise ApiError(f"cannot reach the API server at {host}: {error}", sent=False) from None
-        except (aiohttp.ClientError, OSError) as error:
-            cause = f"no answer in {timeout_s:g} s" if isinstance(error, TimeoutError) else repr(error)
+                if response.status < 300:
+                    yield response
+                    return
+                failure = status_error(await response.read(), action=f"{method} {path}", status=response.status)
+                failure.retry_after_s = _retry_after_s(response)
+                may_be_outdated = response.status == 401
+        except (aiohttp.ClientConnectorError, aiohttp.InvalidURL, InputError) as error:
+            failure = ApiError(f"cannot reach the API server at {host}: {error}", sent=False)
+            may_be_outdated = isinstance(error, aiohttp.ClientSSLError)
+        except TimeoutError:
+            connection.distrust(pool)
+            cause = f"no answer in {limits.total or limits.sock_read:g} s"
+            raise SilenceError(f"cannot reach the API server at {host} for {method} {path}: {cause}") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            cause = f"{type(error).__name__}: {getattr(error, 'message', error)}"  # Its repr can hold passwords.
             raise ApiError(f"cannot reach the API server at {host} for {method} {path}: {cause}") from None
+        finally:
+            await connection.give_back(pool)
+        if may_be_outdated and may_renew and await self._renew(failure, since=renewals):
+            raise _RenewedError(str(failure), status=failure.status, sent=False)
+        raise failure
+
+    async def _renew(self, failure: ApiError, *, since: int) -> bool:
+        try:
+            return self._connection.renewals != since or await self._connection.renew(refused=failure.status == 401)
+        except InputError as error:
+            raise ApiError(str(error), status=failure.status, sent=False) from None
+
+
+def _retry_after_s(response: aiohttp.ClientResponse) -> float | None:
+    seconds = response.headers.get("Retry-After", "")
+    return min(float(seconds), _LONGEST_RETRY_AFTER_S) if seconds.isdecimal() else None
+
+
+def _wait_before_retry_s(error: ApiError, method: str) -> float | None:
+    """None if the request should not be sent again."""
+    if method != "GET":  # A disruption budget refuses an eviction with a 429 that has no Retry-After.
+        return error.retry_after_s if error.status == 429 else None
+    if error.status == 429 and error.retry_after_s is None:
+        return _UNSAID_RETRY_AFTER_S
+    return error.retry_after_s if error.status in (429, 500, 502, 503) else None
 
 
 def _metadata(**fields: object) -> dict[str, object]:
@@ -186,29 +257,5 @@ def _metadata(**fields: object) -> dict[str, object]:
 
 
 def default_namespace(kubeconfig: str | None, *, context: str | None = None) -> str:
-    """That of the current context, as for kubectl. Raises InputError."""
-    if paths := _find_kubeconfig(kubeconfig):
-        with suppress(Exception):  # Connecting says what is wrong with the file.
-            return str(list_kube_config_contexts(paths)[1]["context"]["namespace"])
-    return "default"
-
-
-def _find_kubeconfig(given: str | None) -> str | None:
-    usual = Path("~/.kube/config").expanduser()
-    paths = given or os.environ.get("KUBECONFIG") or (str(usual) if os.access(usual, os.R_OK) else None)
-    if paths and not any(os.access(Path(path).expanduser(), os.R_OK) for path in paths.split(os.pathsep)):
-        raise InputError(f"cannot read kubeconfig {paths}; give an existing file with --kubeconfig")
-    return paths
-
-
-async def _load_credentials(configuration: Configuration, kubeconfig: str | None, context: str | None = None) -> None:
-    try:
-        if kubeconfig:
-            await load_kube_config(kubeconfig, context, client_configuration=configuration, persist_config=False)
-        else:
-            load_incluster_config(configuration)
-    except Exception as error:  # The loader lets whatever a malformed file causes escape.
-        cause = " ".join(str(error).split())
-        if kubeconfig:
-            raise InputError(f"cannot use kubeconfig {kubeconfig}: {cause}") from None
-        raise InputError(f"no cluster found ({cause}); give --kubeconfig or set KUBECONFIG") from None
+    """That of the context, or of the pod that we run in, as for kubectl. Raises InputError."""
+    return Login(kubeconfig, context).namespace

@@ -8,10 +8,11 @@ from msgspec import field
 
 from kube.api import Api, namespaced_path
 from kube.waiting import wait_for_change
-from kube.watch import Watcher
+from kube.watch import Pace, Watcher
 from protocol.objects import Object, Record
 
 _TRUSTED_PART = 0.75  # Of a lease's duration. The rest allows for the watch's delay.
+_PACE = Pace(watch_s=3, grace_s=2, longest_retry_s=3)  # A silent connection is replaced before a term of 9 s ends.
 
 
 class _LeaseSpec(Record):
@@ -26,9 +27,9 @@ class _Lease(Object):
 class Leadership:
     """Terms are numbered from 1. A term ends with a change of holder or a missed renewal, timed on our own clock."""
 
-    def __init__(self, api: Api, *, namespace: str, name: str, identity: str) -> None:
+    def __init__(self, api: Api, *, namespace: str, name: str, identity: str, pace: Pace = _PACE) -> None:
         path = namespaced_path(namespace, "leases", group="/apis/coordination.k8s.io/v1")
-        self.watcher = Watcher(api, path, _Lease, self, fields=f"metadata.name={name}")
+        self.watcher = Watcher(api, path, _Lease, self, fields=f"metadata.name={name}", pace=pace)
         self._identity = identity
         self._lease: _Lease | None = None
         self._terms = 0
@@ -39,6 +40,13 @@ class Leadership:
     def term(self) -> int:
         """0 while we follow."""
         return self._terms if time.monotonic() < self._ends else 0
+
+    @property
+    def is_ours(self) -> bool:
+        """When we last saw it, however long ago that was."""
+        holder = (self._lease.spec.holder_identity or "") if self._lease else ""
+        host = holder.rpartition("_")[0]  # kube-scheduler appends a UUID to its host's name.
+        return self._identity in (holder, host)
 
     async def next_after(self, term: int) -> int:
         while self.term == term:
@@ -52,9 +60,8 @@ class Leadership:
         before, self._lease = self._lease, lease
         if before and before.metadata.resource_version == lease.metadata.resource_version:
             return  # Listed again, not renewed.
-        holder = lease.spec.holder_identity or ""
-        if self._identity in (holder, holder.rpartition("_")[0]):  # kube-scheduler appends a UUID to its host's name.
-            if not self.term or not before or before.spec.holder_identity != holder:
+        if self.is_ours:
+            if not self.term or not before or before.spec.holder_identity != lease.spec.holder_identity:
                 self._terms += 1
             self._ends = time.monotonic() + _TRUSTED_PART * lease.spec.lease_duration_seconds
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import field
 
 from kube.api import Api
-from kube.watch import UNFINISHED_PODS, Watcher
+from kube.watch import UNFINISHED_PODS, Pace, Watcher
 from protocol.objects import Object, Record
 
 _LABEL = "app.kubernetes.io/component=hami-scheduler"
@@ -27,9 +27,11 @@ class _Pod(Object):
 
 
 class Rivals:
-    def __init__(self, api: Api, scheduler_name: str, namespaces: Iterable[str] = ()) -> None:
+    def __init__(
+        self, api: Api, scheduler_name: str, namespaces: Iterable[str] = (), *, pace: Pace | None = None
+    ) -> None:
         """With `namespaces`, only pods there count, so that no tenant can stop us by a label."""
-        self.watcher = Watcher(api, "/api/v1/pods", _Pod, self, fields=UNFINISHED_PODS, labels=_LABEL)
+        self.watcher = Watcher(api, "/api/v1/pods", _Pod, self, fields=UNFINISHED_PODS, labels=_LABEL, pace=pace)
         self._name = scheduler_name
         self._namespaces = frozenset(namespaces)
         self._pods: dict[str, str] = {}

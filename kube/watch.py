@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from kube.api import Api, ApiError, status_error
+from kube.api import Api, ApiError, SilenceError, status_error
 from protocol.objects import Object
 
 log = logging.getLogger(__name__)
@@ -20,9 +22,20 @@ Taken = TypeVar("Taken", bound=Object, contravariant=True)
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 _PAGE_SIZE = 500
-_WATCH_S = 120
 _LONGEST_TURN_S = 0.002
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The defaults suit node agents, of which thousands may come back at once."""
+
+    watch_s: int = 120
+    """The server ends each watch after this long, which tells a quiet collection from a dead connection."""
+    grace_s: float = 10.0
+    shortest_watch_s: float = 1.0
+    """One that ends sooner, with no change in it, has failed."""
+    first_retry_s: float = 0.1
+    longest_retry_s: float = 30.0
 
 
 class Sink(Protocol[Taken]):
@@ -70,7 +83,15 @@ class _Event(msgspec.Struct):
 
 class Watcher(Generic[Watched]):
     def __init__(
-        self, api: Api, path: str, record: type[Watched], sink: Sink[Watched], *, fields: str = "", labels: str = ""
+        self,
+        api: Api,
+        path: str,
+        record: type[Watched],
+        sink: Sink[Watched],
+        *,
+        fields: str = "",
+        labels: str = "",
+        pace: Pace | None = None,
     ) -> None:
         self.listed = asyncio.Event()
         self.problem = f"the first list of {path} is still being read"
@@ -85,11 +106,22 @@ class Watcher(Generic[Watched]):
         self._requests: list[asyncio.Event] = []
         self._requested = asyncio.Event()
         self._pause_at = 0.0
+        self._pace = pace or Pace()
+        self._delay_s = self._pace.first_retry_s
+        self._failing_since: float | None = None
+        self._logged = ""
+        self._is_of_one_node = "spec.nodeName=" in fields
+        self._expired_version = ""
 
     @property
     def behind_s(self) -> float:
         """For how long the sink may have been missing changes."""
         return 0.0 if self._in_step_until is None else time.monotonic() - self._in_step_until
+
+    @property
+    def failing_s(self) -> float:
+        """For how long nothing has come of our requests."""
+        return 0.0 if self._failing_since is None else time.monotonic() - self._failing_since
 
     async def list_anew(self) -> None:
         """Return once the sink has been through a list that began after this call. Needs `run`."""
@@ -103,7 +135,7 @@ class Watcher(Generic[Watched]):
             await self._requested.wait()
         while True:
             self._requested.clear()
-            self._version = ""
+            self._version = self._expired_version = ""
             async with asyncio.TaskGroup() as tasks:
                 following = tasks.create_task(self.follow(list(self._requests)))
                 await self._requested.wait()
@@ -111,39 +143,77 @@ class Watcher(Generic[Watched]):
 
     async def follow(self, requests: Sequence[asyncio.Event] = ()) -> None:
         """From the last list on. Survives a lost connection, an expired watch and an object that the sink rejects."""
-        delay_s = _FIRST_RETRY_S
         while True:
             try:
                 if not self._version:
-                    await self.list_once()
+                    await self._list(self._page_at_last)
                     for request in requests:
                         request.set()
                     self._requests = [request for request in self._requests if not request.is_set()]
                 await self._watch()
-                delay_s = _FIRST_RETRY_S
-            except (ApiError, msgspec.DecodeError) as error:
-                if not isinstance(error, ApiError) or error.status in (410, 504):
-                    self._version = ""  # Too old for the server, ahead of it, or an event was lost.
-                if str(error) != self.problem:
-                    log.warning("cannot follow %s, and will keep trying: %s", self._path, error)
-                self.problem = str(error)
-                self._in_step_until = self._in_step_until or time.monotonic()
-                delay_s = min(delay_s * 2, _LONGEST_RETRY_S)
-            await asyncio.sleep(delay_s)
+            except ApiError as error:
+                if error.status == 410:  # Too old for the server.
+                    self._version, self._expired_version = "", self._version
+                elif error.status == 504:  # Ahead of it.
+                    self._version = self._expired_version = ""
+                await self._back_off(error)
+            except msgspec.DecodeError as error:
+                self._version = ""  # An event was lost.
+                await self._back_off(ApiError(str(error)))
+            else:
+                await asyncio.sleep(self._pace.first_retry_s)
 
     async def list_once(self) -> None:
         """Raises ApiError."""
+        await self._list(self._page)
+
+    async def _back_off(self, error: ApiError) -> None:
+        self.problem = str(error)
+        if self.problem != self._logged:
+            log.warning("cannot follow %s, and will keep trying: %s", self._path, error)
+            self._logged = self.problem
+        self._in_step_until = self._in_step_until or time.monotonic()
+        self._failing_since = self._failing_since or time.monotonic()
+        self._delay_s = min(self._delay_s * 2, self._pace.longest_retry_s)
+        await asyncio.sleep((error.retry_after_s or 0) + self._delay_s * random.uniform(0.5, 1))
+
+    def _has_recovered(self) -> None:
+        self._delay_s, self._failing_since, self._logged = self._pace.first_retry_s, None, ""
+
+    async def _page(self, query: Mapping[str, str]) -> _Page:
+        return await self._api.get(self._path, _Page, query=query)
+
+    async def _page_at_last(self, query: Mapping[str, str]) -> _Page:
+        """The pages before this one are kept for as long as the server may still give it."""
+        while True:
+            try:
+                page = await self._page(query)
+            except ApiError as error:
+                if error.is_final or "continue" not in query:
+                    raise
+                await self._back_off(error)
+            else:
+                if page.metadata.next_page or "continue" in query:
+                    self._has_recovered()
+                return page
+
+    def _first_query(self) -> dict[str, str]:
+        """Older servers pick one node's pods from all that etcd has, unless they may answer from their cache.
+
+        Only a list that makes up for an expired watch can allow that: it knows how new the answer must be.
+        """
+        if self._expired_version and self._is_of_one_node:
+            return {**self._query, "resourceVersion": self._expired_version, "resourceVersionMatch": "NotOlderThan"}
+        return {**self._query, "limit": str(_PAGE_SIZE)}
+
+    async def _list(self, get_page: Callable[[Mapping[str, str]], Awaitable[_Page]]) -> None:
         unseen = set(self._sink.uids())
-        query = {**self._query, "limit": str(_PAGE_SIZE)}
-        page = await self._api.get(self._path, _Page, query=query)
+        page = await get_page(self._first_query())
         while True:
             token = page.metadata.next_page
             # The server makes the next page while we read this one.
-            coming = (
-                asyncio.ensure_future(self._api.get(self._path, _Page, query={**query, "continue": token}))
-                if token
-                else None
-            )
+            query = {**self._query, "limit": str(_PAGE_SIZE), "continue": token}
+            coming = asyncio.ensure_future(get_page(query)) if token else None
             try:
                 for raw in page.items or ():
                     item = self._items.decode(raw)
@@ -161,34 +231,59 @@ class Watcher(Generic[Watched]):
             self._sink.drop(uid)
             if self._is_pause_due():
                 await asyncio.sleep(0)
-        self._version = page.metadata.resource_version
-        self.problem = ""
+        self._version, self._expired_version = page.metadata.resource_version, ""
+        self.problem, self._failing_since = "", None
+        self._in_step_until = self._in_step_until and time.monotonic()
         self.listed.set()
 
     async def _watch(self) -> None:
+        """Returns if the server ended it in good time. Raises ApiError."""
+        pace = self._pace
         query = {
             **self._query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(_WATCH_S),
+            "timeoutSeconds": str(pace.watch_s),
         }
-        async with aclosing(self._api.lines(self._path, query, timeout_s=_WATCH_S + 10)) as lines:
-            async for line in lines:
-                if not line:
-                    self.problem, self._in_step_until = "", None
-                    continue
-                event = self._events.decode(line)
-                if event.type == "ERROR":
-                    raise status_error(event.object, action=f"the watch of {self._path}")
-                item = self._items.decode(event.object)
-                if event.type in ("ADDED", "MODIFIED"):
-                    self._put(item)
-                elif event.type == "DELETED":
-                    self._sink.drop(item.metadata.uid)
-                self._version = item.metadata.resource_version
-                if self._is_pause_due():
-                    await asyncio.sleep(0)
+        heard_at = started = time.monotonic()
+        in_step_before, has_worked = self._in_step_until or started, False
+        try:
+            async with aclosing(self._api.lines(self._path, query, timeout_s=pace.watch_s + pace.grace_s)) as lines:
+                async for line in lines:
+                    heard_at = time.monotonic()
+                    if not line:
+                        self.problem, self._in_step_until = "", None
+                    elif self._apply(self._events.decode(line)) and not has_worked:
+                        has_worked = True
+                        self._has_recovered()
+                    if self._is_pause_due():
+                        await asyncio.sleep(0)
+        except SilenceError:
+            self._in_step_until = self._in_step_until or heard_at
+            raise
+        except ApiError:
+            if self._in_step_until is None and time.monotonic() - started >= pace.shortest_watch_s:
+                self._has_recovered()
+            elif not has_worked:
+                self._in_step_until = in_step_before
+            raise
+        if not has_worked and time.monotonic() - started < pace.shortest_watch_s:
+            self._in_step_until = in_step_before
+            raise ApiError(f"the API server ends each watch of {self._path} at once")
+        self._has_recovered()
+
+    def _apply(self, event: _Event) -> bool:
+        """Whether it was a change. Raises ApiError."""
+        if event.type == "ERROR":
+            raise status_error(event.object, action=f"the watch of {self._path}")
+        item = self._items.decode(event.object)
+        if event.type in ("ADDED", "MODIFIED"):
+            self._put(item)
+        elif event.type == "DELETED":
+            self._sink.drop(item.metadata.uid)
+        self._version = item.metadata.resource_version
+        return event.type != "BOOKMARK"
 
     def _is_pause_due(self) -> bool:
         """Thousands of objects in a row must not keep requests waiting."""

@@ -39,6 +39,7 @@ _GAUGES = (
     Gauge("hami_node_gpu_memory_allocated_ratio", "Booked part of the card's memory", "cards", "booked_part",
           _CARD, "nodeGPUMemoryPercentage", _OLD_CARD[:3]),
     Gauge("slicewise_gpu_foreign_memory_bytes", "Memory held by processes of no pod", "cards", "foreign_bytes", _CARD),
+    Gauge("slicewise_gpu_withheld_memory_bytes", "Memory that the card has but does not offer", "cards", "withheld_bytes", _CARD),
     Gauge("slicewise_device_booked", "1 if a pod holds the device, such as a NIC", "others", "booked_slots", _CARD),
     Gauge("hami_vgpu_memory_allocated_bytes", "Memory that the pod holds of the card", "shares", "bytes",
           _POD, "vGPUMemoryAllocated", _OLD_POD),
@@ -120,6 +121,7 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
                     "booked_slots": booked.slots,
                     "booked_part": booked.memory_mib / (capacity.memory_mib or 1),
                     "foreign_bytes": node.inventory.foreign_mib.get(device.id, 0) * _MIB,
+                    "withheld_bytes": device.withheld_mib * _MIB,
                 }
             )
         # By name, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.

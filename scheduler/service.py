@@ -7,12 +7,14 @@ from contextlib import suppress
 
 import msgspec
 
+from kube._tee import Tee
 from kube.api import Api, ApiError, pod_path
 from kube.events import EventWriter
 from kube.lease import Leadership
 from kube.nodelock import NodeLocks
 from kube.rivals import Rivals
-from kube.watch import UNFINISHED_PODS, Watcher
+from kube.watch import UNFINISHED_PODS, Pace, Watcher
+from placement._other_plugins import OtherPlugins
 from placement.ledger import Ledger, State
 from placement.quota import QuotaBook, over_quota
 from protocol import keys
@@ -35,12 +37,13 @@ log = logging.getLogger(__name__)
 
 _STALE_AFTER_S = 30.0
 _RETRY_S = 1.0
+_PACE = Pace(watch_s=20, grace_s=5, longest_retry_s=5)  # There are few replicas, and all pods wait for them.
 
 
 class SchedulerService:
     """Every replica keeps a ledger. Only the leader places pods and writes, and only once it has taken over."""
 
-    def __init__(self, settings: SchedulerSettings, api: Api) -> None:
+    def __init__(self, settings: SchedulerSettings, api: Api, *, pace: Pace = _PACE) -> None:
         self.settings = settings
         self._api = api
         self._events = EventWriter(api, component=settings.scheduler_name)
@@ -59,10 +62,12 @@ class SchedulerService:
         self._pods = PodTracker(settings, self.ledger, self._locks, self._waiting, self._preemptor, self._resizer)
         self._quotas = QuotaTracker(settings.families, self.ledger.quotas)
         nodes = NodeTracker(settings, self.ledger, self._locks, self._liveness)
-        self._node_watcher = Watcher(api, "/api/v1/nodes", Node, nodes)
-        self._quota_watcher = Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._quotas)
-        self._pod_watcher = Watcher(api, "/api/v1/pods", Pod, self._pods, fields=UNFINISHED_PODS)
-        self._rivals = Rivals(api, settings.scheduler_name, settings.rival_namespaces)
+        self.other_plugins = OtherPlugins(settings.families, self.ledger.nodes)
+        node_sinks, pod_sinks = Tee(nodes, self.other_plugins.nodes), Tee(self._pods, self.other_plugins.pods)
+        self._node_watcher = Watcher(api, "/api/v1/nodes", Node, node_sinks, pace=pace)
+        self._quota_watcher = Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._quotas, pace=pace)
+        self._pod_watcher = Watcher(api, "/api/v1/pods", Pod, pod_sinks, fields=UNFINISHED_PODS, pace=pace)
+        self._rivals = Rivals(api, settings.scheduler_name, settings.rival_namespaces, pace=pace)
         self._watchers = self._rivals.watcher, self._node_watcher, self._quota_watcher, self._pod_watcher
 
         self._leadership: Leadership | None = None
@@ -78,11 +83,27 @@ class SchedulerService:
         for watcher in self._watchers:
             if watcher.listed.is_set() and watcher.behind_s > _STALE_AFTER_S:
                 return f"the ledger is {watcher.behind_s:.0f} s old: {watcher.problem}"
-        return self._why_incomplete()
+        return self.why_incomplete()
+
+    def why_incomplete(self) -> str:
+        """Once it has been complete, the ledger can only grow stale."""
+        unlisted = next((watcher for watcher in self._watchers if not watcher.listed.is_set()), None)
+        return f"the ledger is not complete yet: {unlisted.problem}" if unlisted else ""
+
+    def why_give_up_the_lease(self) -> str:
+        """Our kube-scheduler has its own connection, and would keep the Lease from a replica that can place pods."""
+        lease = self._leadership
+        if lease is None or not lease.is_ours or (lease.term and lease.term == self._term_taken_over):
+            return ""
+        for watcher in (lease.watcher, *self._watchers):
+            if watcher.failing_s > _STALE_AFTER_S:
+                cause = watcher.problem or "its watches stay silent"
+                return f"the Lease is ours, but we have not seen the cluster for {watcher.failing_s:.0f} s: {cause}"
+        return ""
 
     def why_not_starting(self) -> str:
         """For our kube-scheduler, which would else take the Lease from a scheduler that works."""
-        return self.why_not_ready() or self._rivals.problem
+        return self.why_not_ready() or self.why_give_up_the_lease() or self._rivals.problem
 
     def why_not_placing(self) -> str:
         if self._rivals.problem:
@@ -91,12 +112,14 @@ class SchedulerService:
         if not term:
             return "this replica is not the leader"
         if term != self._term_taken_over:
-            return self._why_incomplete() or "the ledger is not complete yet: this replica is taking over"
+            return self.why_incomplete() or "the ledger is not complete yet: this replica is taking over"
         return ""
 
     def quota_refusal(self, pod: Pod, demand: Demand) -> str:
         """For admission, which cannot know yet what a percentage will come to."""
         if not self.ledger.quotas.has_any(pod.metadata.namespace):
+            return ""
+        if self.ledger_age_s > _STALE_AFTER_S:  # There may be room by now. The filter holds the pod to its quota.
             return ""
         allowances = self.ledger.quotas.allowances(account_of(pod))
         refusal = allowances and over_quota(allowances, least_usage(demand, self.settings.families))
@@ -174,10 +197,6 @@ class SchedulerService:
                 log.warning("%s", self.why_not_placing() if rival else "HAMi's scheduler has stopped")
                 for name in self.ledger.nodes:
                     self._waiting.room_on(name)
-
-    def _why_incomplete(self) -> str:
-        unlisted = next((watcher for watcher in self._watchers if not watcher.listed.is_set()), None)
-        return f"the ledger is not complete yet: {unlisted.problem}" if unlisted else ""
 
     def _quota_changed(self, namespace: str, is_room: bool) -> None:
         self._quotas.usage_changed(namespace)

@@ -5,10 +5,11 @@ import logging
 from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from kube.api import Api, ApiError
-from kube.watch import UNFINISHED_PODS, Watcher
+from kube.watch import UNFINISHED_PODS, Pace, Watcher
 from placement.inventory import read_inventory
 from placement.ledger import Ledger
 from placement.node import Inventory
@@ -25,6 +26,8 @@ from slicewise.families import families_for
 
 T = TypeVar("T")
 Item = TypeVar("Item", Node, Pod, ResourceQuota)
+
+_PACE = Pace(watch_s=30, longest_retry_s=5)  # Somebody is looking.
 
 
 class Cluster:
@@ -54,10 +57,11 @@ class Cluster:
 
     def _watchers(self, api: Api, only_node: str | None) -> list[Watcher[Any]]:
         nodes, pods = (f"metadata.name={only_node}", f",spec.nodeName={only_node}") if only_node else ("", "")
+        watcher = partial(Watcher, api, pace=_PACE)
         return [
-            Watcher(api, "/api/v1/nodes", Node, _Sink(self.put_node, self._drop_node), fields=nodes),
-            Watcher(api, "/api/v1/pods", Pod, _Sink(self.put_pod, self._drop_pod), fields=UNFINISHED_PODS + pods),
-            Watcher(api, "/api/v1/resourcequotas", ResourceQuota, _Sink(self._put_quota, self._drop_quota)),
+            watcher("/api/v1/nodes", Node, _Sink(self.put_node, self._drop_node), fields=nodes),
+            watcher("/api/v1/pods", Pod, _Sink(self.put_pod, self._drop_pod), fields=UNFINISHED_PODS + pods),
+            watcher("/api/v1/resourcequotas", ResourceQuota, _Sink(self._put_quota, self._drop_quota)),
         ]
 
     def put_node(self, node: Node) -> None:

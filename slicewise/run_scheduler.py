@@ -113,8 +113,14 @@ def _listeners(args: Namespace, service: SchedulerService, security: _Security) 
         take_over_default_scheduler=args.force_overwrite_default_scheduler,
         allow_privileged=args.allow_privileged,
         quota_refusal=service.quota_refusal,
+        privileged_namespaces=frozenset(args.allow_privileged_namespaces),
+        is_for_another_plugin=service.other_plugins.should_serve,
     )
-    probes = probe_routes(lambda: service.why_not_ready() or security.problem)
+    probes = probe_routes(
+        lambda: service.why_not_ready() or security.problem,
+        why_unhealthy=service.why_give_up_the_lease,
+        why_not_admitting=lambda: service.why_incomplete() or security.problem,
+    )
     extender, webhook = extender_routes(service), webhook_routes(admission)
     metrics = metrics_routes(service, legacy=args.legacy_metrics)
     listeners = [Listener("--metrics-bind-address", args.metrics_bind_address, [metrics, probes], None)]

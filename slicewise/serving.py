@@ -55,19 +55,35 @@ class Listener(uvicorn.Server):
         yield  # The process has several listeners, and handles signals itself.
 
 
-def probe_routes(why_not_ready: Callable[[], str]) -> APIRouter:
+def probe_routes(
+    why_not_ready: Callable[[], str],
+    *,
+    why_unhealthy: Callable[[], str] = lambda: "",
+    why_not_admitting: Callable[[], str] | None = None,
+) -> APIRouter:
     router = APIRouter()
+
+    @router.get("/livez")
+    async def livez() -> PlainTextResponse:
+        return _verdict("")
 
     @router.get("/healthz")
     async def healthz() -> PlainTextResponse:
-        return PlainTextResponse("ok")
+        return _verdict(why_unhealthy())
 
     @router.get("/readyz")
     async def readyz() -> PlainTextResponse:
-        reason = why_not_ready()
-        return PlainTextResponse(reason or "ok", 503 if reason else 200)
+        return _verdict(why_not_ready())
+
+    @router.get("/readyz/webhook")
+    async def webhook_readyz() -> PlainTextResponse:
+        return _verdict((why_not_admitting or why_not_ready)())
 
     return router
+
+
+def _verdict(problem: str) -> PlainTextResponse:
+    return PlainTextResponse(problem or "ok", 503 if problem else 200)
 
 
 class Tls:

@@ -26,8 +26,9 @@ def test_an_unreachable_api_server_is_named_and_does_not_stop_the_process(rig, p
     url = f"https://127.0.0.1:{free_ports(1)[0]}"
     rig.start_scheduler(kubeconfig=plane.kubeconfig_for("nowhere", "token", url=url), ready=False)
     eventually(lambda: f"cannot reach the API server at {url}" in rig.filter(share(1000), "n1")["Error"])
-    with pytest.raises(HttpError, match="503: the ledger is not complete"):
-        rig.extender.get("/readyz")
+    for probe in ("/readyz", "/readyz/webhook"):
+        with pytest.raises(HttpError, match="503: the ledger is not complete"):
+            rig.extender.get(probe)
     review = {"apiVersion": "admission.k8s.io/v1", "request": {"uid": "u", "object": share(1000)}}
     assert rig.extender.post("/webhook", review)["response"]["patchType"] == "JSONPatch"
 
@@ -97,12 +98,22 @@ def test_what_the_watch_missed_is_made_good_by_the_next_list(rig, space, proxy, 
     eventually(lambda: rig.used_mib(node) == 3000 and samples(rig.metrics, "slicewise_ledger_age_seconds") == [0])
 
 
-def test_a_ledger_that_has_long_been_cut_off_is_not_ready(rig, space, proxy):
+def test_a_ledger_that_has_long_been_cut_off_is_not_ready_but_admits_pods(rig, space, plane, proxy):
     node, timers = rig.add_node(), {"scheduler.service._STALE_AFTER_S": 2}
+    quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "1000"}}}
+    plane.client.post(f"/api/v1/namespaces/{space.name}/resourcequotas", quota)
     rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timers=timers)
+    request = {"uid": "u", "namespace": space.name, "object": share(2000)}
+    request["object"]["metadata"]["namespace"] = space.name
+
+    def is_admitted():
+        review = {"apiVersion": "admission.k8s.io/v1", "request": request}
+        return rig.extender.post("/webhook", review)["response"]["allowed"]
+
+    assert not is_admitted()
     proxy.down = True
     space.annotate_node(node, {"touched": "so that the proxy breaks the watch"})
     assert "s old: the API server refused" in eventually(lambda: space.refusal(lambda: rig.metrics.get("/readyz")))
-    assert rig.metrics.get("/healthz") == "ok"
+    assert (rig.metrics.get("/healthz"), rig.metrics.get("/readyz/webhook"), is_admitted()) == ("ok", "ok", True)
     proxy.down = False
     eventually(lambda: rig.metrics.get("/readyz"))

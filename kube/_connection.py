@@ -1,0 +1,174 @@
+"""The client library's transport, renewed when its credentials change or its connections fall silent."""
+
+import asyncio
+import copy
+import logging
+import socket
+import ssl
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from kubernetes.aio.client.configuration import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
+
+from kube._login import Login
+from protocol.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_CONNECTIONS = 64
+# A peer that is gone is noticed within 30 s, whether we wait for it or write to it. Not every system has each option.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 30_000}
+
+
+class Pool(RESTClientObject):
+    """Connections with one set of certificates. Once retired, it is closed when its last request has ended."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        """Raises InputError, or OSError for a bad certificate."""
+        super().__init__(configuration)
+        self.ssl_context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts a CA that is not a root.
+        self.requests = 0
+        self._socks = None
+        if self.proxy and self.proxy.startswith("socks"):
+            if configuration.tls_server_name:
+                raise InputError("the kubeconfig's tls-server-name cannot be honoured through a socks5 proxy")
+            self._socks, self.proxy = urlsplit(self.proxy), None
+
+    def successor(self) -> "Pool":
+        """The same, with no connection yet."""
+        fresh = copy.copy(self)
+        fresh.pool_manager, fresh.requests = None, 0
+        return fresh
+
+    def _create_connector(self) -> aiohttp.TCPConnector:
+        if self._socks is None:
+            return aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=self.ssl_context, socket_factory=_kept_alive)
+        from aiohttp_socks import ProxyConnector
+
+        url = self._socks._replace(scheme="socks5").geturl()
+        return ProxyConnector.from_url(url, rdns=True, limit=_CONNECTIONS, ssl=self.ssl_context)
+
+    async def request(self, *args: Any, **options: Any) -> Any:
+        if self._socks is None:
+            return await super().request(*args, **options)  # type: ignore[no-untyped-call]
+        from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
+
+        try:
+            return await super().request(*args, **options)  # type: ignore[no-untyped-call]
+        except (ProxyConnectionError, ProxyError, ProxyTimeoutError, asyncio.IncompleteReadError) as error:
+            raise InputError(f"the socks5 proxy failed: {error}") from None
+
+
+class Connection:
+    """One renewal runs at a time, and all who need one share it: it may be a login in the user's browser."""
+
+    def __init__(self, configuration: Configuration, login: Login) -> None:
+        """Raises InputError."""
+        self.host: str = configuration.host
+        self.authorization = _authorization(configuration)
+        self.renewals = 0
+        self._login = login
+        try:
+            self._pool, self._identity = Pool(configuration), _identity(configuration)
+        except OSError as error:
+            raise InputError(f"cannot load the certificates that {login.name} names: {error}") from None
+        self._retired: set[Pool] = set()
+        self._renewal: asyncio.Task[bool] | None = None
+
+    async def take_pool(self) -> Pool:
+        """Give it back after the request. Raises InputError."""
+        if self._login.is_due:
+            await self.renew()
+        self._pool.requests += 1
+        return self._pool
+
+    async def give_back(self, pool: Pool) -> None:
+        pool.requests -= 1
+        if self._retired:
+            await self._close_unused()
+
+    def distrust(self, pool: Pool) -> None:
+        """One of its connections fell silent, so later requests use none of the others."""
+        if pool is self._pool:
+            self._replace(pool.successor())
+
+    async def renew(self, *, refused: bool = False) -> bool:
+        """Whether anything has changed. Raises InputError."""
+        if self._renewal is None:
+            self._renewal = asyncio.create_task(self._renew(refused))
+            self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._renewal)
+
+    async def close(self) -> None:
+        if renewal := self._renewal:
+            renewal.cancel()
+            await asyncio.wait([renewal])
+        for pool in (self._pool, *self._retired):
+            await pool.close()
+
+    async def _renew(self, refused: bool) -> bool:
+        try:
+            if refused:
+                self._login.forget_credential()
+            return await self._take_what_is_new()
+        finally:
+            self._renewal = None
+
+    async def _take_what_is_new(self) -> bool:
+        with suppress(InputError):  # The file may be gone, or half written.
+            self._login.reread()
+        try:
+            configuration = await self._login.configuration()
+            identity, authorization = _identity(configuration), _authorization(configuration)
+            if configuration.host != self.host or (identity, authorization) == (self._identity, self.authorization):
+                return False
+            if identity != self._identity:
+                self._replace(Pool(configuration))
+        except (InputError, OSError) as error:
+            if self._login.needs_plugin:
+                raise InputError(str(error)) from None
+            log.warning("keeping the credentials in use: %s", error)
+            return False
+        self._identity, self.authorization = identity, authorization
+        self.renewals += 1
+        return True
+
+    def _replace(self, pool: Pool) -> None:
+        self._retired.add(self._pool)
+        self._pool = pool
+
+    async def _close_unused(self) -> None:
+        unused = {pool for pool in self._retired if not pool.requests}
+        self._retired -= unused
+        for pool in unused:
+            await pool.close()
+
+
+def _authorization(configuration: Configuration) -> str:
+    """Raises InputError."""
+    keys = configuration.api_key
+    value: str = (keys.get("BearerToken") or keys.get("authorization") or "").strip()
+    if not value.isprintable():
+        raise InputError("the token has a line break or a control character inside; it must be one line")
+    return value
+
+
+def _identity(configuration: Configuration) -> list[object]:
+    """What a pool is made from."""
+    paths = configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file
+    return [configuration.client_session_kwargs, *(Path(path).read_bytes() for path in paths if path)]
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    made = socket.socket(family, kind, protocol)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        if hasattr(socket, name):
+            with suppress(OSError):  # Sandboxes such as gVisor refuse some.
+                made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
