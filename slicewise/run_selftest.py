@@ -17,6 +17,10 @@ from vendors.nvidia.health import XidRules
 from vendors.nvidia.nvml import NvmlCards
 
 _LABELS = {Verdict.PASSED: "ok", Verdict.FAILED: "FAILED", Verdict.SKIPPED: "skipped"}
+_CARD_LINE = (
+    "card {index}: {model}, {memory_mib} MiB of which {reserved_mib} reserved, driver {driver}, "
+    "compute capability {compute_capability}, {processes} processes, {id} {fault}"
+)
 
 
 def run(args: Namespace) -> int:
@@ -66,6 +70,7 @@ def _card_facts(card: Card) -> dict[str, object]:
         "id": card.uuid,
         "model": card.name,
         "memory_mib": card.memory_mib,
+        "reserved_mib": card.reserved_mib,
         "driver": card.driver_version,
         "compute_capability": ".".join(map(str, card.compute_capability)),
         "processes": len(card.processes),
@@ -74,5 +79,4 @@ def _card_facts(card: Card) -> dict[str, object]:
 
 
 def _card_line(card: Card) -> str:
-    line = "card {index}: {model}, {memory_mib} MiB, driver {driver}, compute capability {compute_capability}, "
-    return (line + "{processes} processes, {id} {fault}").format_map(_card_facts(card)).rstrip()
+    return _CARD_LINE.format_map(_card_facts(card)).rstrip()

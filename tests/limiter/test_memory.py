@@ -150,7 +150,8 @@ def test_the_node_can_move_the_limit_under_a_running_process(node):
     client.alloc(1700)
 
 
-def test_without_a_limit_the_driver_s_figures_pass_through(node):
+def test_without_a_limit_the_driver_s_figures_pass_through(node, nvml_machine):
+    nvml_machine.reserve(500)
     box = node.box(1000)
     other_card = box.start(opened=(1,))
     other_card.alloc(5000)
@@ -278,3 +279,8 @@ def test_two_hundred_processes_start_together_while_busy_ones_are_killed_or_stop
     assert [(client.answer()[0], client.answer()[0]) for client in clients] == [(OK, OK)] * count
     victims[1].kill()
     assert clients[0].free_mib() == 4000 - 11 * count
+
+
+def test_a_share_is_shown_none_of_the_driver_s_reserve(node, nvml_machine):
+    nvml_machine.reserve(500)
+    assert node.box(1000).start().do("nvml", 0, 2) == [(1000 - CONTEXT) * MIB, 1000 * MIB, CONTEXT * MIB, 0]

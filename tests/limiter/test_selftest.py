@@ -44,7 +44,7 @@ def test_it_tries_the_card_that_it_is_told_and_only_reads_its_settings(driver_en
     checks = {check["name"]: check for check in report["checks"]}
     assert ({check["verdict"] for check in checks.values()}, len(checks)) == ({"passed"}, 17)
     assert ("T4" in checks["discovery"]["detail"], checks["size"]["figures"]) == (True, {"context_mib": 300})
-    assert [call for call in nvml_machine.calls() if "Set" in call.replace("EventSet", "")] == []
+    assert set(nvml_machine.calls()) == {"init", "shutdown"}  # The fake notes a change of mode too.
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_a_limiter_that_misses_contexts_is_found_out_by_the_driver_s_figures(fai
     assert failures_with("census.c", "return ours ?: smallest;", "return 0;") == {"memory: the card's view"}
 
 
-def test_a_machine_that_cannot_be_tested_fails_with_the_cause(driver_env, nvml_machine, fake_nvml_root):
+def test_a_machine_that_cannot_be_tested_fails_with_the_cause(shipped, driver_env, nvml_machine, fake_nvml_root):
     assert "give a UUID, or one of 0, 1" in failures(selftest(driver_env, "--card=7"))["discovery"]
 
     only_nvml = driver_env | {"LD_LIBRARY_PATH": str(fake_nvml_root / "usr/lib64")}
@@ -86,7 +86,7 @@ def test_a_machine_that_cannot_be_tested_fails_with_the_cause(driver_env, nvml_m
     no_gpu = driver_env | {"LD_LIBRARY_PATH": f"{nvidia_packages.libcuda_folder(595)}:{fake_nvml_root}/usr/lib64"}
     assert "cuInit gave error 100 (no CUDA-capable device" in failures(selftest(no_gpu))["cuda"]
 
-    nvml_machine.hold_memory(40000, pid=1)
+    shipped.box(40000).start().alloc(39000)
     assert "MiB free; free 3500" in failures(selftest(driver_env, "--card=0"))["discovery"]
 
     nvml_machine.unload_driver()

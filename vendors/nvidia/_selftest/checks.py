@@ -12,6 +12,7 @@ SHARE_MIB = 3000
 
 _PIECE_MIB = 320  # Whole steps of a pool, and whole layers of a mipmap.
 _MOST_UNCOUNTED_MIB = 64
+_ROUNDING_MIB = 2
 _SHARES = (20, 60)
 _KERNEL_S = 0.001
 _FIRST_COUNT = 1_000_000
@@ -46,10 +47,10 @@ def check_cuda(stage: Stage) -> Outcome:
         return Outcome(Verdict.FAILED, f"CUDA opens {opened['uuid']}, as on a card in MIG mode; try another --card")
     usable_mib = program.ask("sizes_mib", stage.card.uuid)["cuMemGetInfo"]
     major, minor = divmod(opened["version"] // 10, 100)
-    detail = f"CUDA {major}.{minor} has {usable_mib:.0f} MiB of the card, and we register {stage.card.memory_mib}"
-    holds = stage.card.memory_mib <= usable_mib + 1
+    detail = f"CUDA {major}.{minor} has {usable_mib:.0f} MiB of the card, and we register {stage.card.usable_mib}"
+    holds = stage.card.usable_mib <= usable_mib + _ROUNDING_MIB
     cure = "" if holds else "; set the difference as the agent's --memory-margin"
-    return _judged(holds, detail + cure, usable_mib=usable_mib, registered_mib=stage.card.memory_mib)
+    return _judged(holds, detail + cure, usable_mib=usable_mib, registered_mib=stage.card.usable_mib)
 
 
 def check_size(stage: Stage) -> Outcome:

@@ -49,6 +49,7 @@ class Program:
             raise self._ended() from None
 
     def has_answered(self, within_s: float) -> bool:
+        assert self._process.stdout
         left_s = self._deadline - time.monotonic()
         if left_s <= 0:
             raise ProgramError("the time for the test ran out; look for Xid errors in the kernel's log")

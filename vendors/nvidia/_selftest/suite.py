@@ -103,4 +103,4 @@ def _outcome_of(check: Callable[[], Outcome]) -> Outcome:
 
 
 def _free_mib(card: Card) -> int:
-    return card.memory_mib - (card.use.memory_bytes or 0) // MIB
+    return card.usable_mib - (card.use.memory_bytes or 0) // MIB
