@@ -34,7 +34,7 @@ class Names(NamedTuple):
     fraction_resource: str = ""
     """A second resource that the kubelet may see, once for each of a device's `parts`. It counts no devices."""
     profile_prefixes: tuple[str, ...] = ()
-    """Of resources that name a partition's profile. Like the share resources, no node advertises them."""
+    """Of resources that name a partition's profile. Only other plugins advertise them."""
     partitions: str = ""
     existing_partitions: str = ""
     topology: str = ""
@@ -72,6 +72,8 @@ class Completion:
     runtime_class: str = ""
     post_start: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
+    env_under_runtime_class: dict[str, str] = field(default_factory=dict)
+    """Set only if another container brings the pod a runtime class."""
 
 
 class Handoff(NamedTuple):
@@ -109,6 +111,10 @@ class Family(ABC):
     def handoff(self, granted: Sequence[tuple[Device, Grant]]) -> Handoff:
         """For all that a pod is given of this family. Its annotations may hold the time, so it is not cached."""
         return Handoff({})
+
+    def why_unusable(self, kind: Kind) -> str:
+        """For a kind that can serve no request at all, as "cause; cure"."""
+        return ""
 
     def why_not_resizable(self, kind: Kind) -> str:
         """Nothing if the driver can change a share of it while its container runs."""

@@ -45,6 +45,10 @@ class Lifecycle(Record):
     post_start: dict[str, Any] | None = None
 
 
+class _RestartRule(Record):
+    action: str = ""
+
+
 class Container(Record):
     name: str = ""
     image: str = ""
@@ -53,6 +57,7 @@ class Container(Record):
     env: list[EnvVar] = field(default_factory=list)
     security_context: SecurityContext | None = None
     lifecycle: Lifecycle | None = None
+    restart_policy_rules: list[_RestartRule] | None = None
 
     def quantity(self, resource: str) -> Quantity | None:
         return self.resources.limits.get(resource, self.resources.requests.get(resource))
@@ -96,6 +101,23 @@ class SpreadConstraint(Record):
     when_unsatisfiable: str = ""
 
 
+class Taint(Record):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(Record):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def covers(self, taint: Taint) -> bool:
+        has_key = self.key in ("", taint.key) and self.effect in ("", taint.effect)
+        return has_key and (self.operator == "Exists" or (bool(self.key) and self.value == taint.value))
+
+
 class PodSpec(Record):
     node_name: str = ""
     overhead: dict[str, Quantity] | None = None
@@ -110,6 +132,11 @@ class PodSpec(Record):
     init_containers: list[Container] | None = None
     affinity: Affinity | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: list[Toleration] | None = None
+    scheduling_group: Record | None = None
+    workload_ref: Record | None = None
+    """Kubernetes 1.35's name for the group."""
 
 
 class Termination(Record):
@@ -159,7 +186,10 @@ class Pod(Object):
 
     @property
     def initialized(self) -> bool:
-        """Whether every plain init container has succeeded."""
+        """Whether every plain init container has succeeded, and no rule of the pod can make it run again."""
+        rules = (rule for container, _ in self.containers() for rule in container.restart_policy_rules or ())
+        if any(rule.action == "RestartAllContainers" for rule in rules):
+            return False
         succeeded = {
             each.name for each in self.status.init_container_statuses if each.state.terminated == Termination(0)
         }
@@ -191,12 +221,6 @@ class Pod(Object):
 class NodeStatus(Record):
     capacity: dict[str, Quantity] = field(default_factory=dict)
     allocatable: dict[str, Quantity] = field(default_factory=dict)
-
-
-class Taint(Record):
-    key: str = ""
-    value: str = ""
-    effect: str = ""
 
 
 class NodeSpec(Record):

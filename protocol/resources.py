@@ -41,6 +41,20 @@ def asks_for_devices(container: Container, names: Names) -> bool:
     )
 
 
+def uncounted_profiles(container: Container, names: Names) -> dict[str, int]:
+    """The partitions that it asks for, if it asks the family for nothing else.
+
+    Admission adds the count resource to those that our plugin is to make. Without that, they are another plugin's.
+    """
+    resources = container.resources.requests | container.resources.limits
+    if not any(name.startswith(names.profile_prefixes) for name in resources):
+        return {}
+    if any(device_count(container, name) for name in names.resources | names.aliases):
+        return {}
+    counts = {name: device_count(container, name) for name in resources if name.startswith(names.profile_prefixes)}
+    return {name: count for name, count in counts.items() if count}
+
+
 def aliased_count(container: Container, names: Names) -> int | None:
     """What the container asks for under another name. Raises InputError."""
     given = sorted(alias for alias in names.aliases if container.quantity(alias) is not None)

@@ -1,10 +1,12 @@
-"""Label selectors and node selector terms, as the API server matches them."""
+"""Label selectors, node selector terms and taints, as Kubernetes matches them."""
 
 from collections.abc import Mapping
 
-from msgspec import field
+from msgspec import ValidationError, convert, field
 
-from protocol.objects import Record
+from protocol.objects import Node, Pod, Record, Taint
+
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 class Requirement(Record):
@@ -40,3 +42,32 @@ class NodeTerm(Record):
         outcomes = [each.holds(labels) for each in self.match_expressions]
         outcomes += [each.holds({"metadata.name": name}) for each in self.match_fields]
         return bool(outcomes) and all(outcomes)
+
+
+def untolerated_taints(pod: Pod, node: Node) -> list[Taint]:
+    taints = node.spec.taints or []
+    if node.spec.unschedulable:
+        taints = [CORDON_TAINT, *taints]
+    hard = (taint for taint in taints if taint.effect in ("NoSchedule", "NoExecute"))
+    return [taint for taint in hard if not any(toleration.covers(taint) for toleration in pod.spec.tolerations or ())]
+
+
+def affinity_allows(pod: Pod, node: Node) -> bool:
+    affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
+    if not affinity or not affinity.required:
+        return True
+    try:
+        terms = convert(affinity.required.node_selector_terms or [], list[NodeTerm], strict=False)
+    except ValidationError:
+        return False
+    return any(term.matches(node.metadata.name, node.metadata.labels) for term in terms)
+
+
+def may_run_on(pod: Pod, node: Node) -> bool:
+    """By its node name, selector, affinity and tolerations."""
+    return (
+        pod.spec.node_name in ("", node.metadata.name)
+        and (pod.spec.node_selector or {}).items() <= node.metadata.labels.items()
+        and affinity_allows(pod, node)
+        and not untolerated_taints(pod, node)
+    )

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from protocol.family import Families
 from vendors.cambricon.modes import COUNT as MLU_COUNT
+from vendors.cambricon.modes import SmluNames
 from vendors.catalog import all_families
 from vendors.nvidia.settings import NvidiaSettings
 from vendors.nvidia.sharing import Sharing
@@ -30,4 +31,5 @@ def families_for(args: Namespace) -> Families:
         katalyst_units=args.gpu_memory_allocatable_per_gpu,
     )
     mlu_alias = {} if args.cambricon_mlu_name == MLU_COUNT else {args.cambricon_mlu_name: MLU_COUNT}
-    return all_families(settings, aliases=mlu_alias | args.resource_aliases)
+    smlu = SmluNames(args.cambricon_mlu_memory, args.cambricon_mlu_cores)
+    return all_families(settings, aliases=mlu_alias | args.resource_aliases, smlu=smlu)

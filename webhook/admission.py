@@ -31,6 +31,10 @@ class WebhookSettings:
     take_over_default_scheduler: bool = True
     allow_privileged: bool = False
     quota_refusal: Callable[[Pod, Demand], str] = lambda pod, demand: ""
+    privileged_namespaces: frozenset[str] = frozenset()
+    """Where privileged GPU pods are admitted even without `allow_privileged`. `*` stands for all."""
+    is_for_another_plugin: Callable[[Pod], bool] = lambda pod: False
+    """Whether the partitions that the pod asks for by profile are to come from a plugin that advertises them."""
     _demands: Memo[Demand] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _completed: Memo[Completed] = field(default_factory=Memo, init=False, repr=False, compare=False)
 
@@ -40,8 +44,9 @@ class WebhookSettings:
 
     def completed(self, pod: Pod) -> Completed:
         """Raises InputError."""
-        key = json.encode((pod.spec.init_containers, pod.spec.containers))
-        return self._completed.get(key, lambda: complete_containers(pod, self.families))
+        leave_profiles = self.is_for_another_plugin(pod)
+        key = json.encode((pod.spec.init_containers, pod.spec.containers, leave_profiles))
+        return self._completed.get(key, lambda: complete_containers(pod, self.families, leave_profiles=leave_profiles))
 
     def demand_of(self, pod: Pod) -> Demand:
         """Raises InputError."""
@@ -80,6 +85,11 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
         _check_schedulable(pod, demand, settings, admission)
     if completed.needs_scheduler and settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
         admission.operations.append(patch.add("/spec/schedulerName", settings.scheduler_name))
+    if completed.needs_scheduler and (pod.spec.scheduling_group is not None or pod.spec.workload_ref is not None):
+        admission.warnings.append(
+            "this pod's group may not start all or nothing: that needs the same schedulerName on all its pods, "
+            "and the feature gate GenericWorkload in scheduler.kubeScheduler.extraArgs"
+        )
     return admission
 
 
@@ -91,11 +101,14 @@ def _strip_forgeries(pod: Pod, settings: WebhookSettings, admission: Admission) 
 
 
 def _check_schedulable(pod: Pod, demand: Demand, settings: WebhookSettings, admission: Admission) -> None:
+    namespace = pod.metadata.namespace
+    allows_privileged = settings.allow_privileged or not settings.privileged_namespaces.isdisjoint({namespace, "*"})
     for container, _ in pod.containers():
-        if _is_privileged(container) and not settings.allow_privileged:
+        if _is_privileged(container) and not allows_privileged:
             raise DeniedError(
                 f"container {container.name} is privileged, so it sees every card and its limits cannot be enforced; "
-                "remove securityContext.privileged, or ask the operator for --allow-privileged"
+                f"remove securityContext.privileged, or ask the operator to add namespace {namespace} to "
+                "scheduler.allowPrivilegedNamespaces (--allow-privileged-namespaces)"
             )
     # What the extender would reject is better said now, to whoever creates the pod.
     read_policy(pod.metadata.annotations, Policy())

@@ -12,9 +12,10 @@ import pytest
 from lab.client import Client
 from lab.release import NAME, NAMESPACE, wait_for_webhook
 from protocol.family import system_annotations
-from tests.builders import ALLOCATED, container, pod, share
+from tests.builders import ALLOCATED, container, node, pod, share, slices, unique
 from tests.cluster import BY_HAND, eventually
 from tests.integration.injector import injecting_webhook, write_certificate
+from tests.unit.test_mig_placement import mig_cards
 from vendors.catalog import all_families
 from webhook.certificates import make_ca
 
@@ -34,7 +35,7 @@ def test_a_completed_pod_passes_the_api_server_s_validation(space):
     assert spec["containers"][0]["resources"] == {"limits": expected, "requests": expected}
     assert [each["env"] for each in spec["containers"]] == [
         [{"name": "CUDA_TASK_PRIORITY", "value": "1"}],
-        [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}],
+        [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
     ]
     assert (spec["schedulerName"], "nodeName" in spec) == ("hami-scheduler", False)
 
@@ -89,7 +90,7 @@ def test_cards_are_hidden_from_other_pods_outside_exempt_namespaces(space):
         created = space.api.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pod(container()))
         return created["spec"]["containers"][0].get("env")
 
-    assert (env_in(space.name), env_in("kube-system")) == ([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}], None)
+    assert (env_in(space.name), env_in("kube-system")) == ([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}], None)
 
 
 def test_a_tenant_cannot_write_a_system_annotation_by_any_route(space):
@@ -195,3 +196,21 @@ def test_certificate_files_are_followed_and_a_bundle_that_does_not_match_is_name
         change = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": bundle}]
         plane.client.request("PATCH", path, change, content_type="application/json-patch+json")
         assert eventually(lambda: rig.metrics.get("/readyz"))
+
+
+def test_slices_that_another_plugin_advertises_are_placed_beside_our_own(rig, space):
+    ours = rig.add_node(*mig_cards("A100-40GB"))
+    theirs = unique("theirs")
+    advertising = node(name=theirs, labels=rig.selector, allocatable={"nvidia.com/mig-1g.5gb": "2"})
+    space.api.post("/api/v1/nodes", advertising)
+    try:
+        trial = slices("1g.5gb", nodeSelector=rig.selector)
+        eventually(
+            lambda: space.api.post(f"{space.pods}?dryRun=All", trial)["spec"]["schedulerName"] != "hami-scheduler"
+        )
+        for name, scheduler in (("a", "default-scheduler"), ("b", "hami-scheduler"), ("c", "default-scheduler")):
+            rig.submit(slices("1g.5gb", name=name, schedulerName=scheduler))
+            space.bound(name)
+        assert [space.get(name)["spec"]["nodeName"] for name in "abc"] == [theirs, theirs, ours]
+    finally:
+        space.api.delete(f"/api/v1/nodes/{theirs}")

@@ -7,9 +7,12 @@ from placement.quota import read_quota
 from protocol.errors import InputError
 from protocol.objects import Metadata
 from protocol.quota import QuotaSpec, ResourceQuota
-from tests.builders import as_pod, mlu_pod, node
+from scheduler.settings import SchedulerSettings
+from slicewise.cluster import Cluster
+from tests.builders import as_node, as_pod, container, mlu_pod, node, pod
 from tests.unit.ledgers import SETTINGS, emulated_node, fitter_for, ledger_of, placed
-from vendors.cambricon.modes import MODES, least_rings, resource_of_model
+from vendors.cambricon.modes import MODES, SmluNames, least_rings, resource_of_model
+from vendors.catalog import all_families
 from webhook.admission import WebhookSettings, admit
 
 
@@ -165,3 +168,32 @@ def test_resources_named_after_the_model():
         "mlu270-x5k",
         "mlu290",
     ]
+
+
+BY_MODEL = SmluNames("cambricon.com/mlu370.smlu.vmemory", "cambricon.com/mlu370.smlu.vcore")
+INVENTED = SmluNames("example.com/mlu-units", "example.com/mlu-percent")
+
+
+@pytest.mark.parametrize(("configured", "used"), [(BY_MODEL, BY_MODEL), (None, BY_MODEL), (INVENTED, INVENTED)])
+@pytest.mark.parametrize("count", [{}, {"cambricon.com/vmlu": "1"}, {"cambricon.com/mlu": "1"}], ids=str)
+@pytest.mark.parametrize("cores", [25, None])
+def test_an_instance_can_be_asked_for_by_other_names(configured, used, count, cores):
+    cluster = Cluster(SchedulerSettings(all_families(smlu=configured)))
+    usual = SmluNames()
+    cluster.put_node(as_node(node(name="usual", allocatable={usual.memory: "96", usual.cores: "100"})))
+    cluster.put_node(as_node(node(name="named", allocatable={used.memory: "96", used.cores: "100", usual.cores: "0"})))
+    asking = as_pod(pod(container(limits={**count, used.memory: "16", **({used.cores: str(cores)} if cores else {})})))
+    admit(asking, WebhookSettings(cluster.settings.families))
+
+    assert asking.spec.containers[0].resources.limits.keys().isdisjoint(usual)
+    fits = cluster.ledger.fits(cluster.settings.fitter_for(asking), ["usual", "named"])
+    assert [(name, grant.cost.memory_mib, grant.cost.cores) for name, [[grant]] in fits] == [
+        ("named", 4096, cores or 100)
+    ]
+
+
+def test_names_of_instances_that_clash_are_refused():
+    with pytest.raises(InputError, match=r"mixes cambricon.com/mlu.smlu and cambricon.com/mlu370.smlu"):
+        admitted(pod(container(limits={BY_MODEL.memory: "16", SmluNames().cores: "25"})))
+    with pytest.raises(InputError, match="already has a meaning"):
+        all_families(smlu=SmluNames(memory="cambricon.com/mlumem"))

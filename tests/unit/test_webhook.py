@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from protocol.booking import read_booking
 from protocol.family import by_name
-from tests.builders import ALLOCATED, ASSIGNED_NODE, aws_pod, container, init, pod, share
+from protocol.objects import ContainerState, ContainerStatus, Termination
+from tests.builders import ALLOCATED, ASSIGNED_NODE, as_pod, aws_pod, container, init, pod, share, sidecar, slices
 from vendors.nvidia.family import Nvidia, NvidiaSettings
 from webhook.admission import WebhookSettings
 from webhook.routes import review
@@ -17,8 +19,11 @@ ON_N1 = {"key": "metadata.name", "operator": "In", "values": ["n1"]}
 PRIVILEGED = {"privileged": True}
 
 
-def ask(raw, *, version="admission.k8s.io/v1", operation="CREATE", webhook=None, **nvidia):
-    body = {"apiVersion": version, "request": {"uid": "u1", "operation": operation, "object": raw}}
+def ask(raw, *, version="admission.k8s.io/v1", operation="CREATE", namespace="", webhook=None, **nvidia):
+    body = {
+        "apiVersion": version,
+        "request": {"uid": "u1", "operation": operation, "namespace": namespace, "object": raw},
+    }
     settings = WebhookSettings(by_name(Nvidia(NvidiaSettings(**nvidia))), **(webhook or {}))
     answer = review(json.dumps(body).encode(), settings)
     assert (answer["apiVersion"], answer["response"]["uid"]) == (version, "u1")
@@ -164,7 +169,7 @@ def test_variables_are_set_once_and_the_user_s_others_are_kept():
     ]
 
 
-@pytest.mark.parametrize(("asks", "values"), [({}, ["none"]), ({"gpu": 0}, ["none"]), ({"gpu": 1}, [])], ids=str)
+@pytest.mark.parametrize(("asks", "values"), [({}, ["void"]), ({"gpu": 0}, ["void"]), ({"gpu": 1}, [])], ids=str)
 def test_a_container_cannot_choose_its_own_cards(asks, values):
     raw = pod(container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}], **asks))
     assert [each["value"] for each in first_container(raw, overwrite_env=True)["env"]] == values
@@ -212,7 +217,7 @@ def test_node_name_narrows_each_of_the_pod_s_own_terms():
 variables = st.fixed_dictionaries(
     {
         "name": st.sampled_from(["A", "NVIDIA_VISIBLE_DEVICES", "CUDA_TASK_PRIORITY"]),
-        "value": st.sampled_from(["1", "none"]),
+        "value": st.sampled_from(["1", "void"]),
     }
 )
 containers = st.fixed_dictionaries(
@@ -264,3 +269,80 @@ def test_what_is_remembered_of_one_pod_changes_no_later_answer():
     for raw in pods * 2:
         body = json.dumps({"request": {"uid": "u1", "object": raw}}).encode()
         assert review(body, settings)["response"] == ask(raw)
+
+
+@pytest.mark.parametrize(
+    "asks",
+    [
+        {"gpu": 0},
+        {"vgpu": 0},
+        {"mem": 0},
+        {"gpu": 0, "mem": 0, "cores": 0, "percent": 0, "priority": 0},
+        {"limits": {"nvidia.com/mig-1g.5gb": "0"}},
+        {"limits": {"example.com/gpu": "0"}},
+    ],
+    ids=str,
+)
+def test_a_pod_that_asks_for_0_is_left_as_it_is(asks):
+    settings = {"runtime_class": "nvidia", "core_policy": "force", "aliases": frozenset({"example.com/gpu"})}
+    assert ask(pod(container(**asks), nodeName="n1"), **settings) == {"uid": "u1", "allowed": True}
+
+
+def test_a_share_of_0_cards_gets_our_scheduler_but_no_runtime_class():
+    raw = share(2000, gpu=0)
+    assert admitted(raw, runtime_class="nvidia")["spec"] == {**raw["spec"], "schedulerName": "hami-scheduler"}
+
+
+def test_a_limit_range_s_zeros_do_not_spoil_a_request_by_profile():
+    raw = pod(container(gpu=0, mem=0, limits={"nvidia.com/mig-1g.5gb": "2"}))
+    assert first_container(raw)["resources"]["limits"]["nvidia.com/gpu"] == "2"
+
+
+def test_the_runtime_class_shows_no_card_to_the_pod_s_other_containers():
+    chosen = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    hidden = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+    raw = pod(container(gpu=1), container("exporter", env=chosen), inits=[init(), sidecar()])
+
+    def variables_of(**settings):
+        spec = admitted(raw, **settings)["spec"]
+        return [entry.get("env") for entry in (*spec["initContainers"], *spec["containers"])]
+
+    assert variables_of(runtime_class="nvidia") == [hidden, hidden, None, chosen]
+    assert variables_of() == [None, None, None, chosen]
+
+
+@pytest.mark.parametrize("resource", ["nvidia.com/mig-1g.5gb", "nvidia.com/gpu.shared", "k8s.amazonaws.com/vgpu"])
+def test_cards_that_another_plugin_gives_are_not_hidden(resource):
+    raw = pod(container(limits={resource: "1"}))
+    assert admitted(raw, overwrite_env=True, serves_mig_names=False, fraction_resource="") == raw
+
+
+@pytest.mark.parametrize(("listed", "allowed"), [({"hub"}, True), ({"*"}, True), ({"other"}, False)], ids=str)
+def test_privileged_pods_can_be_allowed_by_namespace(listed, allowed):
+    notebook = pod(container(mem=2000), inits=[init("block-cloud-metadata", securityContext=PRIVILEGED)])
+    response = ask(notebook, namespace="hub", webhook={"privileged_namespaces": frozenset(listed)})
+    assert response["allowed"] is allowed
+    assert allowed or "add namespace hub to scheduler.allowPrivilegedNamespaces" in response["status"]["message"]
+
+
+@pytest.mark.parametrize("group", [{"schedulingGroup": {"podGroupName": "g"}}, {"workloadRef": {"name": "w"}}], ids=str)
+def test_a_pod_in_a_group_is_warned_if_it_is_ours(group):
+    for raw in (share(1000, **group), slices("1g.5gb", schedulerName="hami-scheduler", **group)):
+        [warning] = ask(raw)["warnings"]
+        assert "may not start all or nothing" in warning
+    for raw in (pod(container(), **group), share(1000, schedulerName="volcano", **group)):
+        assert "warnings" not in ask(raw)
+
+
+@pytest.mark.parametrize(("action", "booked_mib"), [("Restart", 1000), ("RestartAllContainers", 9000)])
+def test_a_pod_that_can_restart_its_init_containers_keeps_their_room(action, booked_mib):
+    rules = [{"action": action, "exitCodes": {"operator": "In", "values": [42]}}]
+    raw = pod(
+        container(gpu=1, mem=1000, restartPolicyRules=rules),
+        inits=[init(gpu=1, mem=9000)],
+        annotations={ALLOCATED: "GPU-a,NVIDIA,9000,0:;GPU-a,NVIDIA,1000,0:;"},
+    )
+    running = as_pod(raw, phase="Running")
+    running.status.init_container_statuses = [ContainerStatus("init", ContainerState(Termination(0)))]
+    booking = read_booking(running, by_name(Nvidia()), release_init_early=True)
+    assert booking.loads["GPU-a"].memory_mib == booked_mib

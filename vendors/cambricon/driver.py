@@ -13,7 +13,7 @@ from vendors.cambricon import modes
 from vendors.cambricon.family import Cambricon
 from vendors.cambricon.hardware import Hardware, Mlu, instance_handle
 from vendors.cambricon.host import Host
-from vendors.cambricon.modes import ALL_COMPUTE, FAMILY, GIB, VCORE, VMEMORY, VMEMORY_MIB
+from vendors.cambricon.modes import ALL_COMPUTE, FAMILY, GIB, VMEMORY_MIB, SmluNames
 from vendors.cambricon.smlu import Smlus
 from vendors.cambricon.sriov import SETTLE_S, set_virtual_functions
 from vendors.cambricon.unassigned import best_ring, grants_by_annotation
@@ -37,13 +37,14 @@ class MluSettings:
     sysfs: Path = Path("/sys")
     hidden: frozenset[str] = frozenset()
     settle_s: float = SETTLE_S
+    smlu: SmluNames = field(default_factory=SmluNames)
 
 
 class MluDriver(Driver):
     has_real_tokens = True
 
     def __init__(self, hardware: Hardware, settings: MluSettings) -> None:
-        self.names = Cambricon().names
+        self.names = Cambricon(smlu=settings.smlu).names
         self.sockets = {}
         self.partitioner = self._smlus = Smlus(hardware) if settings.mode == modes.DYNAMIC_SMLU else None
         self.chooses_tokens = settings.mode == modes.TOPOLOGY_AWARE
@@ -81,7 +82,9 @@ class MluDriver(Driver):
         capacity = device.kind.capacity
         if self._settings.mode in (modes.DEFAULT, modes.TOPOLOGY_AWARE, modes.SRIOV):
             return [device.id]
-        count = {VCORE: capacity.cores, VMEMORY: capacity.memory_mib // VMEMORY_MIB}.get(resource, capacity.slots)
+        smlu = self._settings.smlu
+        counts = {smlu.cores: capacity.cores, smlu.memory: capacity.memory_mib // VMEMORY_MIB}
+        count = counts.get(resource, capacity.slots)
         return [f"{device.id}-_-{number}" for number in range(1, count + 1)]
 
     def uses(self) -> Mapping[str, DeviceUse]:
@@ -137,7 +140,7 @@ class MluDriver(Driver):
         if not cards:
             raise DriverError("Cambricon's driver lists no usable card; check `cnmon` and --filter-devices")
         if settings.mode == modes.DYNAMIC_SMLU:
-            sockets = {VCORE: "cambricon-vcore.sock", VMEMORY: "cambricon-vmemory.sock"}
+            sockets = {settings.smlu.cores: "cambricon-vcore.sock", settings.smlu.memory: "cambricon-vmemory.sock"}
         elif settings.mode == modes.MLU_SHARE:
             settings.host.program(modes.SPLIT_PROGRAM)
             self._notes |= {"cambricon.com/mlu-count": str(len(cards)), modes.SHARE_LOCK: None}

@@ -1,7 +1,7 @@
 """Cambricon's description: resource names, annotation keys, and what a card offers in each mode. Loads no driver."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind, Offer
 from protocol.errors import InputError, quoted
@@ -14,9 +14,8 @@ from protocol.requests import Request, Selector
 from protocol.resources import aliased_count, device_count, invalid_value, whole_number
 from protocol.text import comma_list
 from vendors.cambricon import modes
-from vendors.cambricon.modes import ALL_COMPUTE, COUNT, FAMILY, GIB, VCORE, VMEMORY, VMEMORY_MIB
+from vendors.cambricon.modes import ALL_COMPUTE, COUNT, FAMILY, GIB, VCORE, VMEMORY, VMEMORY_MIB, SmluNames
 
-_MEMORY_UNITS = {modes.MEMORY_MIB: 1, modes.MEMORY_GIB: GIB, VMEMORY: VMEMORY_MIB}
 _MOST_MIB = 999_999
 _THEIR_SMLU = f"{modes.DYNAMIC_SMLU}/cambricon"
 _SMLU_LOCK_S = 120.0
@@ -24,17 +23,19 @@ _INSTANCES = "slicewise.io/mlu-instances"
 
 
 class Cambricon(Family):
-    def __init__(self, aliases: frozenset[str] = frozenset()) -> None:
+    def __init__(self, aliases: frozenset[str] = frozenset(), smlu: SmluNames | None = None) -> None:
+        self._smlu = smlu = smlu or SmluNames()
+        smlu_units = dict.fromkeys((VMEMORY, smlu.memory), VMEMORY_MIB)
         self.names = Names(
             family=FAMILY,
             count_resource=COUNT,
             aliases=aliases | {modes.OLD_COUNT, modes.VIRTUAL_COUNT},
             share_resources=frozenset({modes.MEMORY_MIB}),
-            mode_resources=frozenset({modes.MEMORY_GIB, VMEMORY, VCORE}),
+            mode_resources=frozenset({modes.MEMORY_GIB, VMEMORY, VCORE, *smlu}),
             model_prefixes=tuple(f"{COUNT}{digit}" for digit in range(1, 10)),
             memory_resource=modes.MEMORY_MIB,
-            other_memory_units=((modes.MEMORY_GIB, GIB), (VMEMORY, VMEMORY_MIB)),
-            cores_resource=VCORE,
+            other_memory_units=((modes.MEMORY_GIB, GIB), *smlu_units.items()),
+            cores_resource=smlu.cores,
             foreign_memory="",
             register="hami.io/node-mlu-register",
             topology="slicewise.io/node-mlu-topology",
@@ -56,28 +57,32 @@ class Cambricon(Family):
             if container.quantity(COUNT) is None and not self._served(container):
                 completion.resources[COUNT] = 1
             completion.post_start = (modes.SPLIT_PROGRAM,)
-        is_smlu = device_count(container, VMEMORY) or device_count(container, modes.VIRTUAL_COUNT)
-        if is_smlu and container.quantity(VCORE) is None and not completion.post_start:
-            completion.resources[VCORE] = 100
-        if device_count(container, VCORE) and not device_count(container, VMEMORY):
+        smlu = self._smlu_of(container)
+        is_smlu = device_count(container, smlu.memory) or device_count(container, modes.VIRTUAL_COUNT)
+        if is_smlu and container.quantity(smlu.cores) is None and not completion.post_start:
+            completion.resources[smlu.cores] = 100
+        if device_count(container, smlu.cores) and not device_count(container, smlu.memory):
             completion.warnings.append(
-                f"without {VMEMORY} it takes all memory, which Cambricon's own plugin mishandles"
+                f"without {smlu.memory} it takes all memory, which Cambricon's own plugin mishandles"
             )
         completion.needs_scheduler = bool(completion.resources or self._served(container))
         return completion
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
-        sizes = {name: size for name, unit in _MEMORY_UNITS.items() if (size := _mib(container, name, unit))}
-        cores = whole_number(container, VCORE, most=100)
+        smlu = self._smlu_of(container)
+        units = {modes.MEMORY_MIB: 1, modes.MEMORY_GIB: GIB, smlu.memory: VMEMORY_MIB}
+        sizes = {name: size for name, unit in units.items() if (size := _mib(container, name, unit))}
+        cores = whole_number(container, smlu.cores, most=100)
         if not (served := self._served(container)):
             return None
-        counts = {whole_number(container, name, most=MAX_DEVICES) for name in served - self.names.mode_resources}
-        is_smlu = not served.isdisjoint({VCORE, VMEMORY})
-        if len(sizes) > 1 or len(counts) > 1 or (is_smlu and sizes.keys() - {VMEMORY}):
+        count_resources = served - self.names.mode_resources - set(smlu)
+        counts = {whole_number(container, name, most=MAX_DEVICES) for name in count_resources}
+        is_smlu = not served.isdisjoint(smlu)
+        if len(sizes) > 1 or len(counts) > 1 or (is_smlu and sizes.keys() - {smlu.memory}):
             mixed = ", ".join(sorted(served | sizes.keys()))
             raise InputError(f"container {quoted(container.name)} mixes {mixed}; name one count and one kind of share")
         if cores == 0:
-            raise invalid_value(container, VCORE, "must be from 1 to 100")
+            raise invalid_value(container, smlu.cores, "must be from 1 to 100")
         if sizes.get(modes.MEMORY_MIB, GIB) < GIB:
             raise invalid_value(container, modes.MEMORY_MIB, f"must be {GIB} or more, since limits are in whole GiB")
         is_whole = not sizes and (is_smlu or container.quantity(modes.OLD_COUNT) is not None)
@@ -124,13 +129,16 @@ class Cambricon(Family):
 
     def devices_from_capacity(self, node: Node) -> Sequence[Device]:
         """Cambricon's own plugin in mode dynamic-smlu, with HAMi's ids."""
-        if VCORE not in (capacity := node.status.capacity):
+        capacity = node.status.capacity
+        # A resource that a plugin once served stays in the capacity, as 0.
+        if not (pairs := self._smlu_pairs(name for name, value in capacity.items() if whole_quantity(value))):
             return ()
-        cores, units = (whole_quantity(capacity.get(name, 0)) or 0 for name in (VCORE, VMEMORY))
+        smlu = pairs[0]
+        units, cores = (whole_quantity(capacity.get(name, 0)) or 0 for name in smlu)
         if not 0 < (cards := cores // 100) <= MAX_DEVICES:
             return ()
         size = Amount(100, min(units // cards * VMEMORY_MIB, _MOST_MIB), ALL_COMPUTE)
-        kind = Kind(FAMILY, FAMILY, _THEIR_SMLU, size, resources=(VCORE, VMEMORY))
+        kind = Kind(FAMILY, FAMILY, _THEIR_SMLU, size, resources=(smlu.cores, smlu.memory))
         return [Device(f"{node.metadata.name}-cambricon-mlu-{slot}", kind, slot) for slot in range(cards)]
 
     def handoff(self, granted: Sequence[tuple[Device, Grant]]) -> Handoff:
@@ -150,6 +158,17 @@ class Cambricon(Family):
         if refusal.reason is Reason.RINGS:
             return "that is the node's --mlulink-policy"
         return ""
+
+    def _smlu_pairs(self, resources: Iterable[str]) -> list[SmluNames]:
+        return sorted({pair for name in resources if (pair := self._smlu.pair_of(name))})
+
+    def _smlu_of(self, container: Container) -> SmluNames:
+        """The names that it uses, or else the configured ones."""
+        pairs = self._smlu_pairs(self._served(container))
+        if len(pairs) > 1:
+            mixed = " and ".join(pair.memory.removesuffix(".vmemory") for pair in pairs)
+            raise InputError(f"container {quoted(container.name)} mixes {mixed}; use the names that its node has")
+        return pairs[0] if pairs else self._smlu
 
     def _served(self, container: Container) -> frozenset[str]:
         resources = container.resources.limits or container.resources.requests

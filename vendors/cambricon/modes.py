@@ -1,5 +1,8 @@
 """The modes of Cambricon's plugin, the resources under which each is served, and the MLULink policies."""
 
+import re
+from typing import NamedTuple
+
 from protocol.devices import MILLI_PER_CORE
 
 FAMILY = "MLU"
@@ -35,6 +38,23 @@ SHARE_LOCK = "cambricon.com/mlu-mem.lock"
 SHARE_FLAG = "CAMBRICON_MEM_ASSIGHED"
 SHARE_TIME = "CAMBRICON_MEM_ASSUME_TIME"
 SPLIT_SLOTS = "CAMBRICON_SPLIT_VISIBLE_DEVICES"
+
+
+_SMLU_RESOURCE = re.compile(r"(cambricon\.com/mlu[^.]*\.smlu)\.(?:vmemory|vcore)")
+
+
+class SmluNames(NamedTuple):
+    """The two resources that size an instance. Cambricon's plugin can put the model in them: `mlu370.smlu.vcore`."""
+
+    memory: str = VMEMORY
+    cores: str = VCORE
+
+    def pair_of(self, resource: str) -> "SmluNames | None":
+        """These names if the resource is one of them, else those of the model that it names."""
+        if resource in self:
+            return self
+        match = _SMLU_RESOURCE.fullmatch(resource)
+        return SmluNames(f"{match[1]}.vmemory", f"{match[1]}.vcore") if match else None
 
 
 def resource_of_model(model: str) -> str:

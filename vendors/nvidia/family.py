@@ -4,29 +4,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
-from protocol.errors import InputError, quoted
+from protocol.errors import quoted
 from protocol.family import Completion, Family, Names
 from protocol.objects import Container
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
-from protocol.resources import whole_number
+from protocol.resources import device_count, uncounted_profiles, whole_number
 from protocol.text import comma_list, is_true
 from vendors.nvidia.mig.profiles import MIG_MODE, offer_slices
 from vendors.nvidia.settings import KATALYST_MEMORY
 from vendors.nvidia.settings import NvidiaSettings as NvidiaSettings
-from vendors.nvidia.sharing import FAMILY, MODES, MPS_MODE, SHARED_MODE
+from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE
 from vendors.nvidia.written import BYTES_FROM, read_written, warnings_about
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 CORE_POLICY_VARIABLE = "GPU_CORE_UTILIZATION_POLICY"
 PRIORITY_VARIABLE = "CUDA_TASK_PRIORITY"
 CORE_POLICIES = ("default", "force", "disable")
-LIST_STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
+LIST_STRATEGIES = ("auto", "envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 
 _SLICES = "hami.io/vgpu-mig-allocations"
 _ALL_COMPUTE = 100 * MILLI_PER_CORE
+_NO_CARDS = "void"  # In CDI mode, NVIDIA's runtime takes `none` for a device's name, and fails the container.
+_PLUGINS_RESOURCES = ("nvidia.com/", "mig.das.com/", NvidiaSettings.fraction_resource)
 
 
 class Nvidia(Family):
@@ -62,39 +64,54 @@ class Nvidia(Family):
         settings = self._settings
         written = read_written(settings, container)
         completion = Completion(warnings=warnings_about(settings, container, written))
-        if (priority := whole_number(container, settings.priority_resource)) is not None:
-            completion.env[PRIORITY_VARIABLE] = str(priority)
-        if settings.core_policy != "default":
-            completion.env[CORE_POLICY_VARIABLE] = settings.core_policy
         if written.memory_was_bytes and written.memory:
             completion.resources[settings.memory_resource] = written.memory
 
         count = written.count
-        if count is None and written.profiles:  # The kubelet calls our plugin for this resource alone.
+        if not count and written.profiles:  # The kubelet calls our plugin for this resource alone.
             count = completion.resources[settings.count_resource] = len(written.profiles)
         if count is None and written.sizes_a_share and settings.default_count:
             count = completion.resources[settings.count_resource] = settings.default_count
-        if count is not None or written.parts:
-            completion.needs_scheduler = True
-            completion.runtime_class = settings.runtime_class
         if count and written.implies_all_cores:
             completion.resources[settings.cores_resource] = 100
 
-        gets_cards = count or written.parts
-        if gets_cards and any(variable.name == VISIBLE_DEVICES for variable in container.env):
+        priority = whole_number(container, settings.priority_resource)
+        if count or written.parts:
+            self._complete_with_cards(container, priority, completion)
+            return completion
+        # No node advertises a share's resources, so the default scheduler would find none.
+        completion.needs_scheduler = count == 0 and (written.sizes_a_share or bool(priority))
+        if self._asks_another_plugin(container):
+            return completion
+        if settings.overwrite_env:
+            completion.env[VISIBLE_DEVICES] = _NO_CARDS
+        elif not _sets_visible_devices(container):
+            completion.env_under_runtime_class[VISIBLE_DEVICES] = _NO_CARDS  # CUDA's images say `all`.
+        return completion
+
+    def _complete_with_cards(self, container: Container, priority: int | None, completion: Completion) -> None:
+        settings = self._settings
+        completion.needs_scheduler = True
+        completion.runtime_class = settings.runtime_class
+        if priority is not None:
+            completion.env[PRIORITY_VARIABLE] = str(priority)
+        if settings.core_policy != "default":
+            completion.env[CORE_POLICY_VARIABLE] = settings.core_policy
+        if _sets_visible_devices(container):
             # The kubelet lets the pod's own variable override the plugin's.
             completion.env[VISIBLE_DEVICES] = None
             completion.warnings.append(f"removed {VISIBLE_DEVICES}, which would override the chosen cards")
-        elif not gets_cards and settings.overwrite_env:
-            completion.env[VISIBLE_DEVICES] = "none"
-        return completion
+
+    def _asks_another_plugin(self, container: Container) -> bool:
+        """Such a plugin hands its cards over in the variable that would hide them."""
+        others = container.resources.limits.keys() - self.names.resources
+        return any(name.startswith(_PLUGINS_RESOURCES) and device_count(container, name) for name in others)
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
+        if uncounted_profiles(container, self.names):
+            return None
         settings = self._settings
         written = read_written(settings, container)
-        if written.profiles and not written.count:
-            cure = f"add {settings.count_resource}: {len(written.profiles)}, as the webhook would have"
-            raise InputError(f"container {quoted(container.name)} asks for slices, but missed the webhook; {cure}")
         if not written.count and not written.parts:
             return None
         selector = Selector(
@@ -132,13 +149,12 @@ class Nvidia(Family):
             return Refusal(Reason.CARD_TYPE)
         if kind.profiles and not request.parts:
             return offer_slices(kind, request)
+        if unusable := self.why_unusable(kind):
+            return Refusal(Reason.CARD_TYPE, detail=unusable)
         if request.profiles:
             return Refusal(Reason.CARD_TYPE, detail="slices need a card in MIG mode")
-        if mode == MIG_MODE:
-            detail = "its plugin offers no slice for this" if kind.profiles else "its MIG profiles are not known"
-            return Refusal(Reason.CARD_TYPE, detail=detail)
-        if mode not in MODES:
-            return Refusal(Reason.CARD_TYPE, detail=f"cards in mode {quoted(mode)} are not supported")
+        if kind.profiles:
+            return Refusal(Reason.CARD_TYPE, detail="its plugin offers no slice for this")
 
         if request.parts:
             return self._offer_parts(kind, request.parts)
@@ -161,6 +177,15 @@ class Nvidia(Family):
         # Only the dashes within a name such as A100-SXM4-40GB are real, so selectors are offered both spellings.
         kind = self._settings.sharing.kind(f"{product} ({product.replace('-', ' ')})", memory_mib)
         return [Device(f"GPU-template-{index}", kind, index) for index in range(count)]
+
+    def why_unusable(self, kind: Kind) -> str:
+        mode = kind.mode or SHARED_MODE
+        if kind.profiles or mode in (SHARED_MODE, MPS_MODE):
+            return ""
+        cure = "move this node to our device plugin first"
+        if mode == MIG_MODE:
+            return f"its MIG profiles are not known, as with HAMi's plugin before v2.10; {cure}"
+        return f"cards in mode {quoted(mode)} are not supported; {cure}"
 
     def why_not_resizable(self, kind: Kind) -> str:
         if kind.profiles:
@@ -185,3 +210,7 @@ class Nvidia(Family):
         cores = min(capacity.cores * parts // kind.parts, 100)  # Assignments hold whole cores.
         cost = Amount(1, max(capacity.memory_mib * parts // kind.parts, 1), cores * MILLI_PER_CORE)
         return (Offer(cost, needs_idle=parts == kind.parts),)
+
+
+def _sets_visible_devices(container: Container) -> bool:
+    return any(variable.name == VISIBLE_DEVICES for variable in container.env)

@@ -31,7 +31,7 @@ class Written:
 
     @property
     def sizes_a_share(self) -> bool:
-        return (self.memory, self.percent, self.cores) != (None, None, None)
+        return bool(self.memory or self.percent or self.cores)
 
     @property
     def implies_all_cores(self) -> bool:
@@ -52,7 +52,7 @@ def read_written(settings: NvidiaSettings, container: Container) -> Written:
     if total := whole_number(container, KATALYST_MEMORY, most=2**62):
         written = _with_total_memory(settings, container, written, total)
     if (slices := len(written.profiles)) and (
-        written.sizes_a_share or written.parts or written.count not in (None, slices)
+        written.sizes_a_share or written.parts or written.count not in (None, 0, slices)
     ):
         raise InputError(
             f"container {quoted(container.name)} asks for MIG slices by profile, which says all; "
