@@ -225,6 +225,8 @@ def test_an_old_toolkit_is_found_and_asked_only_for_what_it_knows(listing, host,
         (f"/{installed}", f"{program} create-symlinks"),
         (f"/{installed}", f"{program} update-ldcache"),
     ]
+    by_auto = automatic(replace(listing, cdi_hook=given))
+    assert (by_auto.strategy, "too old" in by_auto.reason) == ("envvar", True)
 
 
 def test_a_hook_that_cannot_be_seen_is_taken_on_trust(listing):

@@ -116,13 +116,12 @@ def test_what_a_container_gets(machine, open_driver):
     }
 
 
-def test_the_device_list_strategies(machine, open_driver, tmp_path):
+def test_the_device_list_strategies(machine, open_driver, tmp_path, fake_nvml_root):
     machine.install("A30", "A30")
 
     def under(*strategies):
-        return handed_over(
-            open_driver(machine, listing=Listing(strategies, by_index=True, cdi_folder=tmp_path / "cdi"))
-        )
+        listing = Listing(strategies, by_index=True, cdi_folder=tmp_path / "cdi", mounted_root=fake_nvml_root)
+        return handed_over(open_driver(machine, listing=listing))
 
     assert under("envvar").env["NVIDIA_VISIBLE_DEVICES"] == "1,0"
     mounted = under("volume-mounts")
@@ -151,7 +150,7 @@ def test_device_nodes_and_libraries_are_named_by_their_paths_on_the_host(nvml_ma
     assert [nodes[0], *nodes[-2:]] == expected
     common = json.loads((tmp_path / "k8s.device-plugin.nvidia.com-gpu.json").read_text())["containerEdits"]
     assert [mount["hostPath"] for mount in common["mounts"]] == ["/host/usr/lib64/libcuda.so.550.54.15"]
-    assert common["hooks"][0]["args"] == ["nvidia-cdi-hook", "update-ldcache", "--folder=/usr/lib64"]
+    assert common["hooks"][-1]["args"] == ["nvidia-cdi-hook", "update-ldcache", "--folder=/usr/lib64"]
 
 
 def test_hidden_cards_are_not_listed(machine, open_driver):

@@ -110,7 +110,11 @@ def _of_driver(listing: Listing, cards: Sequence[Card]) -> list[_Obstacle]:
     if (driver := find_driver_files(listing.driver, cards[0].driver_version)) is None:
         return [_no_libcuda(listing, cards[0].driver_version)]
     obstacles = []
-    if not driver.is_bundle and listing.hook_program() is None:
+    hook = listing.hook_program()
+    if hook and not hook.serves_newer_cuda:
+        cause = f"{hook.path} is too old to let an image use a CUDA that is newer than the driver"
+        obstacles.append(_Obstacle(cause, "upgrade NVIDIA's container toolkit to 1.17.5 or later", is_certain=False))
+    if hook is None and not driver.is_bundle:
         cause = f"the host has no {listing.cdi_hook}, nor that or nvidia-ctk in the usual folders"
         cure = "install NVIDIA's container toolkit, or set devicePlugin.nvidiaHookPath (--nvidia-cdi-hook-path)"
         obstacles.append(_Obstacle(cause, cure))

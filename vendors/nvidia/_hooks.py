@@ -26,6 +26,11 @@ class HookProgram:
     known: frozenset[str] = frozenset({_LINKS, _COMPAT, _LDCACHE})
     """Before 1.18, a hook that it does not know fails the container. The default is for one that we cannot read."""
 
+    @property
+    def serves_newer_cuda(self) -> bool:
+        """Whether an image can bring a CUDA that is newer than the driver, as it can without CDI."""
+        return _COMPAT in self.known
+
     def for_driver(self, driver: DriverFiles, version: str) -> list[Edits]:
         """The loader's cache is made after the hooks that add to it."""
         wanted = {

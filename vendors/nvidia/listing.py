@@ -114,7 +114,7 @@ class Listing:
         Those are left to the CDI spec, or to NVIDIA's runtime, which makes them.
         """
         capabilities = list(nodes.capability_minors(card, self.mig_minors))
-        if self.devices.has("dev/nvidiactl"):
+        if self.uses_cdi or self.devices.seen_at != Path("/"):  # Else we cannot see what the host has.
             capabilities = list(filter(self.devices.has, capabilities))
         return [f"dev/nvidia{card.minor}", *capabilities]
 
@@ -131,7 +131,13 @@ class Listing:
             listed.append(by_numbers if major else self._node(path))
         by_path = {link: devices.resolve(link) for link in devices.find("dev/dri/by-path", "pci-*")}
         links = {f"/{link}": f"/{node}" for link, node in by_path.items() if node in graphics}
-        return {"deviceNodes": listed, "hooks": hook.for_links(links) if hook else []}
+        # Like the variable's `void`, for a runtime that takes its list from mounts.
+        no_others = {} if "volume-mounts" in self.strategies else {f"{_VOLUME_ROOT}/void": "/dev/null"}
+        return {
+            "deviceNodes": listed,
+            "mounts": _mounts(no_others, "ro"),
+            "hooks": hook.for_links(links) if hook else [],
+        }
 
     def _edits_of_driver(self, version: str, hook: HookProgram | None) -> dict[str, list[object]]:
         if (driver := find_driver_files(self.driver, version)) is None:
