@@ -7,7 +7,7 @@ scheduler:
       - system:serviceaccount:kube-system:hami-scheduler
       - system:serviceaccount:kube-system:hami-device-plugin
 devicePlugin:
-  nvidiaNodeSelector: # HAMi's plugin keeps the nodes with gpu=on
-    gpu: null
+  useNvidiaNodeSelector: false # HAMi's plugin keeps the nodes with those labels
+  nodeSelector:
     slicewise.io/plugin: "on"
   hamiContainers: true

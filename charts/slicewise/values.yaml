@@ -1,18 +1,36 @@
 # Where HAMi's chart has a value for the same thing, it has the same name here.
+# A security context or an affinity is laid over ours, key by key. Empty `resources` are the requests in their comment.
 
 # Built from the Dockerfile. The tag defaults to the chart's appVersion.
 image:
   repository: slicewise
   tag: ""
+  digest: "" # such as sha256:...
   pullPolicy: IfNotPresent
 
 global:
+  imageRegistry: "" # replaces the registry of both images
   imagePullSecrets: []
+  labels: {} # of every object but the pods
+  annotations: {}
   gpuHookPath: /usr/local
   managedNodeSelectorEnable: false # add the next to scheduler.nodeLabelSelector
   managedNodeSelector: {}
 
 cleanup: false # run only `slicewise cleanup`, on each GPU node
+
+# See docs/platforms.md.
+priorityClassQuota: true # outside kube-system, render the ResourceQuota that GKE wants for our priority classes
+platform:
+  openshift: false # this implies selinux.enabled
+openshift:
+  securityContextConstraints: # of the DaemonSets
+    create: true
+    name: slicewise-node
+selinux:
+  enabled: false # run the DaemonSets as spc_t, and label the files that they hand to containers
+  type: container_file_t
+  level: s0
 
 schedulerName: hami-scheduler
 resourceName: nvidia.com/gpu
@@ -22,6 +40,8 @@ resourceCores: nvidia.com/gpucores
 resourcePriority: nvidia.com/priority
 resourceVgpu: k8s.amazonaws.com/vgpu # "" leaves its pods to AWS's own plugin
 mluResourceName: cambricon.com/vmlu # one more name for cambricon.com/mlu
+mluResourceMem: cambricon.com/mlu.smlu.vmemory
+mluResourceCores: cambricon.com/mlu.smlu.vcore
 resourceAliases: {} # more names for a count resource, such as {example.com/gpu: nvidia.com/gpu}
 serveMigNames: true # false leaves nvidia.com/mig-* to another plugin
 
@@ -58,24 +78,45 @@ scheduler:
   subtractForeignMemory: false # count memory that is held outside our pods as taken
   forceOverwriteDefaultScheduler: true
   allowPrivileged: false # admit GPU pods that have a privileged container
+  allowPrivilegedNamespaces: [] # the same, in these namespaces only
   overwriteEnv: false # hide the cards from containers that ask for none
   nodeLockExpire: 5m
   nodeLabelSelector: {} # manage only the nodes with these labels
+  metricsBindAddress: ":9395"
+  nodeName: ""
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
   priorityClassName: system-cluster-critical
+  podLabels: {}
+  podAnnotations: {}
+  podSecurityContext: {}
   extender:
     extraArgs: []
-    resources: {}
+    extraEnvs: []
+    resources: {} # 100m and 256Mi
+    securityContext: {}
   kubeScheduler:
     image:
       registry: registry.k8s.io
       repository: kube-scheduler
       tag: "" # defaults to the cluster's version
+      digest: ""
       pullPolicy: IfNotPresent
-    resources: {}
+      pullSecrets: []
+    extraArgs: [] # such as --feature-gates=GenericWorkload=true
+    dynamicResources: true # false if a DeviceClass maps one of our resources; our pods can then have no ResourceClaims
+    metrics:
+      enabled: false # over TLS, to accounts that may get /metrics
+      port: 10259
+    resources: {} # 100m and 128Mi
+    securityContext: {}
   admissionWebhook:
+    enabled: true # without it, each GPU pod must name the scheduler
     failurePolicy: Fail # for pods that ask for GPUs; no other pod waits on the webhook
+    annotations: {}
+    manageNamespaceSelector: true # false leaves that field to the platform
     namespaceSelector: {} # narrow the webhook further, like objectSelector
     objectSelector: {}
     whitelistNamespaces: [] # never sent to the webhook
@@ -96,23 +137,40 @@ scheduler:
     # Who else may write assignments, such as system:serviceaccount:kube-system:hami-device-plugin.
     extraWriters: []
   service:
+    type: ClusterIP # or NodePort or LoadBalancer, for customURL
     httpPort: 443
-    monitorPort: 31993
+    httpTargetPort: 10250 # the webhook's port in the pod; private GKE lets the control plane reach this one
+    schedulerPort: 31998 # its node port
+    monitorPort: 31993 # the metrics, also as a node port
+    labels: {}
+    annotations: {}
 
 devicePlugin:
   enabled: true
   emulate: "" # such as 2xA100-40GB: no GPU is needed, and none is used
   nvidiaNodeSelector:
     gpu: "on"
+  useNvidiaNodeSelector: true # false leaves those labels to HAMi's plugin
+  nodeSelector: {} # more labels that a node must have
   tolerations:
     - key: nvidia.com/gpu
       operator: Exists
       effect: NoSchedule
+  affinity: {}
   priorityClassName: system-node-critical
-  runtimeClassName: "" # for the plugin, and for GPU pods that have none
+  podLabels: {}
+  podAnnotations: {}
+  podSecurityContext: {}
+  securityContext: {}
+  probes:
+    enabled: true
+  runtimeClassName: "" # for our own pods on GPU nodes
+  workloadRuntimeClassName: auto # for GPU pods that have none; auto is the one above, or none under the CDI strategies
   createRuntimeClass: false
+  nriManagementDevice: false # get the driver from the GPU Operator's NRI plugin, in place of a runtime class
   nvidiaDriverRoot: null # such as /run/nvidia/driver under the GPU Operator
   pluginPath: /var/lib/kubelet/device-plugins
+  podResourcesPath: "" # ROOT/pod-resources, for a kubelet with --root-dir; else it is beside pluginPath
   libPath: null # a host folder for the limiter, if the kubelet's is mounted noexec
   mode: hami-core # or mps, or mig; the node config can set it per node and per card
   vgpu: 0 # from 1 to 48: also serve so many k8s.amazonaws.com/vgpu of each card
@@ -122,15 +180,25 @@ devicePlugin:
   migStrategy: none # single or mixed: serve the MIG instances that exist
   mig:
     enabled: false # give the plugin the privileges for MIG even if `mode` is not mig
+    destroyForeign: false # on cards in mode mig, destroy the idle instances that another plugin left
   mps:
     enabled: false # run the daemon's pods even if `mode` is not mps
     multiUser: false # serve clients of different users at once, if the driver can
-    resources: {}
+    affinity: {} # else the plugin's
+    podLabels: {}
+    podAnnotations: {}
+    podSecurityContext: {}
+    securityContext: {}
+    resources: {} # 50m and 128Mi
   service:
-    httpPort: 31992 # the monitor's metrics
+    type: ClusterIP
+    httpPort: 31992 # the monitor's metrics, also as a node port
+    labels: {}
+    annotations: {}
   deviceSplitCount: 10
   deviceMemoryScaling: 1
   deviceCoreScaling: 1
+  memoryMargin: 0 # MiB of each card to leave unregistered, besides what the driver keeps
   preConfiguredDeviceMemory: 0 # MiB of a card whose memory NVML cannot report
   enableNumaTopology: false # tell the kubelet each device's NUMA node
   numaAlignment: preferred # if it picks another than the scheduler: none, preferred (warn) or required (fail the pod)
@@ -144,16 +212,20 @@ devicePlugin:
   mofedEnabled: false
   updateStrategy: {}
   disablecorelimit: false
-  deviceListStrategy: envvar # a comma list of envvar, volume-mounts, cdi-annotations and cdi-cri
+  # auto is CDI where the runtime is known to honour it, else envvar: see docs/runtimes.md.
+  deviceListStrategy: auto # or a comma list of envvar, volume-mounts, cdi-annotations and cdi-cri
+  # Under auto and CDI, the agent asks containerd here whether CDI is on. The socket is root on the node; "" leaves it out.
+  runtimeSocket: /run/containerd/containerd.sock
   passDeviceSpecsEnabled: false
   nvidiaHookPath: null # nvidia-cdi-hook on the host, for the CDI strategies
   hostPID: true # lets the plugin tell which pod a GPU process is in
-  nodeConfiguration:
+  hostNetwork: false
+  nodeConfiguration: # a change restarts only the agents whose entry it changes
     config: '{"nodeconfig": []}'
     externalConfigName: "" # an existing ConfigMap with the key config.json
   extraArgs: []
   extraEnvs: []
-  resources: {}
+  resources: {} # 50m and 128Mi
 
 # A second DaemonSet, for nodes with Cambricon MLUs. Its options but for `mode` also apply to the one above.
 cambricon:
@@ -161,6 +233,11 @@ cambricon:
   nodeSelector:
     mlu: "on"
   tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  podSecurityContext: {}
+  securityContext: {}
   emulate: "" # such as 8xMLU290
   mode: default # or env-share, sriov, topology-aware, mlu-share or dynamic-smlu
   mlulinkPolicy: best-effort # or restricted, or guaranteed
@@ -170,4 +247,4 @@ cambricon:
   enableDeviceType: false # name the resource after the model, such as cambricon.com/mlu370
   cnmonPath: "" # mount the host's cnmon from here
   extraArgs: []
-  resources: {}
+  resources: {} # 50m and 128Mi

@@ -1,4 +1,5 @@
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -7,21 +8,30 @@ import yaml
 
 from lab.errors import LabError
 from lab.processes import run
-from lab.tools import kubernetes_tools
+from lab.tools import helm_program
 from slicewise.cli import build_parser
 from slicewise.config import apply_device_config
 from tests.builders import ROOT
 
+CHART = ROOT / "charts/slicewise"
 
-def render(*flags, **values):
-    command = [kubernetes_tools() / "helm", "template", "hami", ROOT / "charts/slicewise", "--values=-", *flags]
-    return run(command, stdin=json.dumps(values))
+
+def render(*flags, helm="", chart=CHART, **values):
+    return run([helm_program(helm), "template", "hami", chart, "--values=-", *flags], stdin=json.dumps(values))
+
+
+def notes(*flags, **values):
+    """`helm template` prints no notes, so a copy of the chart renders them as an object."""
+    with tempfile.TemporaryDirectory() as folder:
+        chart = shutil.copytree(CHART, Path(folder) / "chart")
+        define = f'{{{{ define "notes" }}}}{(chart / "templates/NOTES.txt").read_text()}{{{{ end }}}}'
+        (chart / "templates/notes.yaml").write_text(define + 'text: {{ include "notes" . | quote }}')
+        return yaml.safe_load(render("--show-only=templates/notes.yaml", *flags, chart=chart, **values))["text"]
 
 
 def objects(*flags, **values):
-    return {
-        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(render(*flags, **values)) if each
-    }
+    documents = yaml.load_all(render(*flags, **values), yaml.CSafeLoader)
+    return {(made["kind"], made["metadata"]["name"]): made for made in documents if made}
 
 
 def pod_spec(rendered, kind):
@@ -42,6 +52,7 @@ def parsed_args(rendered, kind):
 
 def test_rendering_is_deterministic_and_has_nothing_that_we_write():
     assert render() == render()
+    assert objects("--kube-version=1.34.3", helm="3") == objects("--kube-version=1.34.3", helm="4")
     assert "caBundle" not in render()
     assert not {"data", "stringData"} & objects()["Secret", "hami-webhook"].keys()
     assert not any(kind == "Job" for kind, _ in objects())
@@ -63,7 +74,11 @@ def test_rendering_is_deterministic_and_has_nothing_that_we_write():
                 "kube_scheduler_pipe",
             },
         ),
-        ("DaemonSet", "device-plugin", {"state_dir", "device_config_file", "cgroup_root"}),
+        (
+            "DaemonSet",
+            "device-plugin",
+            {"state_dir", "device_config_file", "cgroup_root", "device_list_strategy", "runtime_socket"},
+        ),
     ],
 )
 def test_the_chart_s_values_are_the_commands_defaults(kind, command, differing):
@@ -176,7 +191,7 @@ def test_cert_manager_and_prometheus_are_options():
         "volumes"
     ]
     injected_from = rendered["MutatingWebhookConfiguration", "hami-webhook"]["metadata"]["annotations"]
-    assert injected_from == {"cert-manager.io/inject-ca-from": "default/hami-webhook"}
+    assert injected_from["cert-manager.io/inject-ca-from"] == "default/hami-webhook"
     assert (("Secret", "hami-webhook") in rendered, parsed_args(rendered, "Deployment")["webhook_secret"]) == (
         False,
         None,
@@ -186,11 +201,6 @@ def test_cert_manager_and_prometheus_are_options():
         monitor, service = rendered["ServiceMonitor", name], rendered["Service", name]
         assert monitor["metadata"]["labels"]["release"] == "p"
         assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
-
-
-def test_kube_scheduler_has_the_cluster_s_version():
-    spec = pod_spec(objects("--kube-version=v1.31.4-eks-2d5f260"), "Deployment")
-    assert spec["containers"][1]["image"] == "registry.k8s.io/kube-scheduler:v1.31.4"
 
 
 def test_secrets_and_webhooks_are_reached_only_by_name():
@@ -212,6 +222,14 @@ def test_secrets_and_webhooks_are_reached_only_by_name():
         ({"scheduler": {"defaultSchedulerPolicy": {"nodeSchedulerPolicy": "pack"}}}, "nodeSchedulerPolicy"),
         ({"devicePlugin": {"deviceSplitCount": 0}}, "deviceSplitCount"),
         ({"devicePlugin": {"vgpu": 49}}, "vgpu"),
+        ({"devicePlugin": {"deviceSplitCount": "2.5"}}, "deviceSplitCount is .2.5., but it takes a whole number"),
+        ({"devices": {"nvidia": {"deviceMemoryScaling": "lots"}}}, "devices.nvidia.deviceMemoryScaling is .lots."),
+        ({"scheduler": {"preemption": "maybe"}}, "scheduler.preemption is .maybe., but it takes true or false"),
+        ({"devicePlugin": {"tolerations": {"key": "a"}}}, "devicePlugin.tolerations .* takes a list"),
+        ({"scheduler": {"service": {"httpTargetPort": 8080}}}, "need a port each"),
+        ({"image": {"tag": 1.10}}, "image.tag is 1.1, but it takes a string; put it in quotes"),
+        ({"image": {"tag": 20261226}}, "image.tag is 20261226, but it takes a string"),
+        ({"image": {"digest": "abc"}}, "digest"),
         ({"scheduler": {"leaderElect": False}}, "scheduler.replicas to 1"),
         ({"device-config": {"content": "nvidia: {resourceCountName: a.b/c}"}}, "set the value resourceName"),
     ],

@@ -17,7 +17,10 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "More than a fifth of binds fail. See the pods' BindingFailed events." }
       - alert: SlicewiseCardIsOverCommitted
-        expr: max by (node, device_uuid) (hami_gpu_memory_allocated_bytes) > max by (node, device_uuid) (hami_gpu_memory_limit_bytes)
+        # A pod may have been booked before the card's agent began to withhold memory.
+        expr: >-
+          max by (node, device_uuid) (hami_gpu_memory_allocated_bytes) > max by (node, device_uuid)
+          (hami_gpu_memory_limit_bytes + slicewise_gpu_withheld_memory_bytes or hami_gpu_memory_limit_bytes)
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "More is booked on card {{ $labels.device_uuid }} of {{ $labels.node }} than it has." }

@@ -1,3 +1,4 @@
+{{- include "slicewise.settle" . }}
 {{- if not .Values.cleanup }}
 {{- if .Values.scheduler.admissionPolicy.enabled }}
 {{- $id := list . "assignments" }}
@@ -33,19 +34,20 @@ spec:
         && variables.after[?key].orValue("false") != "false"))
     - name: shares
       expression: >-
-        {{ include "slicewise.containers" . }}.filter(c, {{ include "slicewise.limitsAny" $shares }})
+        {{ include "slicewise.containers" . }}.filter(c,
+        {{ include "slicewise.asksFor" (printf "resource in %s" (toJson $shares)) }})
   validations:
     - expression: size(variables.changed) == 0
       messageExpression: >-
         'only the GPU scheduler may write annotation ' + variables.changed[0] + '; leave it as it was'
       reason: Forbidden
     - expression: >-
-        oldObject != null || size(variables.shares) == 0 || !(
-        {{- if eq (toString .Values.scheduler.forceOverwriteDefaultScheduler) "true" }}
+        oldObject != null || size(variables.shares) == 0 || {{ include "slicewise.isMirror" . }} || !(
+        {{- if .Values.scheduler.forceOverwriteDefaultScheduler }}
         object.spec.schedulerName == 'default-scheduler' ||
         {{- end }}
         object.spec.schedulerName == {{ toJson .Values.schedulerName }} && (has(object.spec.nodeName) ||
-        variables.shares.exists(c, !{{ include "slicewise.limitsAny" (list .Values.resourceName) }})))
+        variables.shares.exists(c, !({{ toJson .Values.resourceName }} in c.resources.limits))))
       messageExpression: >-
         'container ' + variables.shares[0].name + ' asks for GPU memory or cores, but the pod missed the GPU webhook
         (an opt-out, or a container injected later); give it {{ .Values.resourceName }},

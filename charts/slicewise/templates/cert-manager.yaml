@@ -1,4 +1,5 @@
-{{- if .Values.scheduler.certManager.enabled }}
+{{- include "slicewise.settle" . }}
+{{- if and .Values.scheduler.certManager.enabled .Values.scheduler.admissionWebhook.enabled }}
 {{- $id := list . "webhook" }}
 {{- $url := .Values.scheduler.admissionWebhook.customURL }}
 apiVersion: cert-manager.io/v1

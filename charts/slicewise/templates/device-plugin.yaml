@@ -1,14 +1,27 @@
+{{- include "slicewise.settle" . }}
 {{- $plugin := .Values.devicePlugin }}
 {{- if $plugin.enabled }}
 {{- $id := list . "device-plugin" }}
-{{- $kubeletDir := clean $plugin.pluginPath | dir }}
 {{- $stateDir := include "slicewise.stateDir" . }}
 {{- $setsCgroups := and $plugin.cgroupLimits (not $plugin.emulate) }}
 {{- $usesMig := and (not $plugin.emulate) (or $plugin.mig.enabled (eq $plugin.mode "mig") (ne $plugin.migStrategy "none")) }}
-{{- $usesCdi := contains "cdi-" $plugin.deviceListStrategy }}
+{{- $usesCdi := regexMatch "auto|cdi-" $plugin.deviceListStrategy }}
 {{- /* A CDI spec names the driver's files by their paths on the host. */}}
-{{- $driverRoot := $plugin.nvidiaDriverRoot | default ($usesCdi | ternary "/" "") }}
+{{- $driverRoot := $plugin.nvidiaDriverRoot | default (and $usesCdi (not $plugin.emulate) | ternary "/" "") }}
+{{- /* The toolkit's hook and the device nodes may lie outside the driver's root. */}}
+{{- $seesHost := and $usesCdi (not $plugin.emulate) (ne (clean $driverRoot) "/") }}
+{{- $runtimeSocket := and $usesCdi (not .Values.platform.openshift) $plugin.runtimeSocket }}
 {{- $hamiContainers := printf "%s/vgpu/containers" .Values.global.gpuHookPath | clean }}
+{{- $resources := include "slicewise.resources" (list $plugin.resources "50m" "128Mi") }}
+{{- /* SYS_ADMIN is NVML's test for an administrator. HAMi's files belong to their containers' users. */}}
+{{- $capabilities := list (and $setsCgroups "SYS_ADMIN") (and $plugin.hamiContainers "DAC_OVERRIDE") | compact }}
+{{- $security := include "slicewise.noPrivileges" . | fromYaml }}
+{{- if $usesMig }}{{/* Each new instance has new device nodes. */}}
+{{- $security = dict "privileged" true }}
+{{- else if $capabilities }}
+{{- $security = dict "capabilities" (dict "drop" (list "ALL") "add" $capabilities) }}
+{{- end }}
+{{- $_ := set $security "runAsUser" 0 }}{{/* The kubelet's folders are root's. */}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -22,15 +35,17 @@ spec:
       {{- include "slicewise.selector" $id | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "slicewise.selector" $id | nindent 8 }}
-        hami.io/webhook: ignore
-      annotations:
-        {{- include "slicewise.checksum" (list . "device-config.yaml") | nindent 8 }}
+      {{- include "slicewise.podMetadata" (dict "id" $id "section" $plugin "annotations" (include "slicewise.nodeAnnotations" $id | fromYaml)) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "slicewise.name" $id }}
       hostPID: {{ $plugin.hostPID }}
       {{- include "slicewise.onGpuNodes" . | nindent 6 }}
+      {{- if $plugin.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      affinity: {{ toJson $plugin.affinity }}
+      securityContext: {{ include "slicewise.nodeSecurityContext" (list . $plugin.podSecurityContext) }}
+      {{- include "slicewise.relabel" (list . $resources (list "state" (and $plugin.libPath "limiter") | compact)) | nindent 6 }}
       containers:
         - name: device-plugin
           {{- include "slicewise.image" . | nindent 10 }}
@@ -45,6 +60,12 @@ spec:
             {{- with $plugin.nvidiaHookPath }}
             - {{ printf "--nvidia-cdi-hook-path=%s" . | quote }}
             {{- end }}
+            {{- if $seesHost }}
+            - --host-root=/host/root
+            {{- end }}
+            {{- with $runtimeSocket }}
+            - {{ printf "--runtime-socket=/host/runtime/%s" (base .) | quote }}
+            {{- end }}
             - {{ printf "--hook-path=%s" .Values.global.gpuHookPath | quote }}
             - {{ printf "--state-dir=%s" $stateDir | quote }}
             {{- with $plugin.libPath }}
@@ -54,9 +75,15 @@ spec:
             - --mode={{ $plugin.mode }}
             - --mig-strategy={{ $plugin.migStrategy }}
             {{- with $plugin.vgpu }}
-            - --vgpu={{ int . }}
+            - --vgpu={{ . }}
             {{- end }}
-            {{- if eq (toString $plugin.observeOnly) "true" }}
+            {{- with $plugin.memoryMargin }}
+            - --memory-margin={{ . }}
+            {{- end }}
+            {{- if $plugin.mig.destroyForeign }}
+            - --destroy-foreign-mig
+            {{- end }}
+            {{- if $plugin.observeOnly }}
             - --observe-only
             {{- end }}
             {{- with $plugin.optOutNamespaces }}
@@ -67,7 +94,7 @@ spec:
             {{- include "slicewise.mluFlags" . | nindent 12 }}
             - --register-format={{ $plugin.registerFormat }}
             {{- range list "gdrcopy" "gds" "mofed" }}
-            {{- if eq (get $plugin (print . "Enabled") | toString) "true" }}
+            {{- if get $plugin (print . "Enabled") }}
             - --{{ . }}-enabled
             {{- end }}
             {{- end }}
@@ -92,52 +119,37 @@ spec:
             - { name: NVIDIA_MIG_CONFIG_DEVICES, value: all }
             - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
             {{- end }}
-            {{- range $plugin.extraEnvs }}
-            - {{ toJson . }}
-            {{- end }}
-          resources: {{ toJson $plugin.resources }}
-          ports:
-            - { name: metrics, containerPort: 9394 }
-          securityContext:
-            {{- if $usesMig }}
-            privileged: true # each new instance has new device nodes
-            {{- else if or $setsCgroups $plugin.hamiContainers }}
-            # SYS_ADMIN is NVML's test for an administrator. HAMi's files belong to their containers' users.
-            capabilities: { drop: [ALL], add: {{ list (and $setsCgroups "SYS_ADMIN") (and $plugin.hamiContainers "DAC_OVERRIDE") | compact | toJson }} }
-            {{- else }}
-            {{- include "slicewise.noPrivileges" . | nindent 12 }}
-            {{- end }}
-            runAsUser: 0 # the kubelet's folders are root's
+            {{- include "slicewise.variables" $plugin.extraEnvs | indent 12 }}
+          resources: {{ $resources }}
+          {{- include "slicewise.agentPorts" (list . $plugin.extraArgs) | nindent 10 }}
+          securityContext: {{ include "slicewise.securityContext" (list $security $plugin.securityContext) }}
           volumeMounts:
-            - { name: device-plugins, mountPath: /var/lib/kubelet/device-plugins }
-            - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
-            # At their paths on the host, by which the kubelet is told to mount files from them.
-            - { name: state, mountPath: {{ quote $stateDir }} }
+            {{- include "slicewise.agentMounts" . | nindent 12 }}
             {{- with $plugin.libPath }}
             - { name: limiter, mountPath: {{ printf "%s/slicewise" . | quote }} }
             {{- end }}
             {{- if $setsCgroups }}
             - { name: cgroups, mountPath: /host/cgroup, readOnly: true }
             {{- end }}
-            - { name: device-config, mountPath: /device-config, readOnly: true }
-            - { name: node-config, mountPath: /config, readOnly: true }
             {{- if $plugin.hamiContainers }}
             - { name: hami-containers, mountPath: {{ quote $hamiContainers }} }
             {{- end }}
             {{- if $usesCdi }}
             - { name: cdi, mountPath: /var/run/cdi }
             {{- end }}
+            {{- if $runtimeSocket }}
+            # Its folder, since a runtime that restarts makes a new socket.
+            - { name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer }
+            {{- end }}
+            {{- if $seesHost }}
+            - { name: host-root, mountPath: /host/root, readOnly: true, mountPropagation: HostToContainer }
+            {{- end }}
             {{- if $driverRoot }}
             # A driver container may mount its root after we have started.
             - { name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer }
             {{- end }}
       volumes:
-        - name: device-plugins
-          hostPath: { path: {{ quote $plugin.pluginPath }}, type: Directory }
-        - name: pod-resources
-          hostPath: { path: {{ printf "%s/pod-resources" $kubeletDir | quote }}, type: DirectoryOrCreate }
-        - name: state
-          hostPath: { path: {{ quote $stateDir }}, type: DirectoryOrCreate }
+        {{- include "slicewise.agentVolumes" . | nindent 8 }}
         {{- with $plugin.libPath }}
         - name: limiter
           hostPath: { path: {{ printf "%s/slicewise" . | quote }}, type: DirectoryOrCreate }
@@ -146,12 +158,6 @@ spec:
         - name: cgroups
           hostPath: { path: /sys/fs/cgroup, type: Directory }
         {{- end }}
-        - name: device-config
-          configMap:
-            name: {{ include "slicewise.name" (list . "scheduler-device") }}
-        - name: node-config
-          configMap:
-            name: {{ $plugin.nodeConfiguration.externalConfigName | default (include "slicewise.name" $id) }}
         {{- if $plugin.hamiContainers }}
         - name: hami-containers
           hostPath: { path: {{ quote $hamiContainers }}, type: DirectoryOrCreate }
@@ -160,21 +166,36 @@ spec:
         - name: cdi
           hostPath: { path: /var/run/cdi, type: DirectoryOrCreate }
         {{- end }}
+        {{- with $runtimeSocket }}
+        - name: runtime
+          hostPath: { path: {{ dir . | quote }}, type: DirectoryOrCreate }
+        {{- end }}
+        {{- if $seesHost }}
+        - name: host-root
+          hostPath: { path: /, type: Directory }
+        {{- end }}
         {{- with $driverRoot }}
+        # Without a driver there, the agent still starts, and says so.
         - name: driver-root
-          hostPath: { path: {{ quote . }}, type: Directory }
+          hostPath: { path: {{ quote . }}, type: DirectoryOrCreate }
         {{- end }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "slicewise.metadata" (list . "device-plugin-monitor") | nindent 2 }}
+  {{- include "slicewise.metadata" (list . "device-plugin-monitor" $plugin.service) | nindent 2 }}
 spec:
+  type: {{ $plugin.service.type | default "ClusterIP" }}
   selector:
     {{- include "slicewise.selector" $id | nindent 4 }}
   ports:
-    - { name: metrics, port: {{ int $plugin.service.httpPort }}, targetPort: metrics }
-{{- if and $plugin.createRuntimeClass $plugin.runtimeClassName }}
+    - name: metrics
+      port: {{ $plugin.service.httpPort }}
+      targetPort: metrics
+      {{- if eq $plugin.service.type "NodePort" }}
+      {{- include "slicewise.nodePort" (list . $plugin.service.httpPort) | nindent 6 }}
+      {{- end }}
+{{- if and $plugin.createRuntimeClass $plugin.runtimeClassName (not (include "slicewise.isTaken" (list . "node.k8s.io/v1" "RuntimeClass" $plugin.runtimeClassName))) }}
 ---
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass

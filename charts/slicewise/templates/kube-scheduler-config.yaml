@@ -1,3 +1,4 @@
+{{- include "slicewise.settle" . }}
 {{- if not .Values.cleanup }}
 apiVersion: v1
 kind: ConfigMap
@@ -23,6 +24,12 @@ data:
     podMaxBackoffSeconds: 4
     profiles:
       - schedulerName: {{ .Values.schedulerName | quote }}
+        {{- if not .Values.scheduler.kubeScheduler.dynamicResources }}
+        # If a DeviceClass maps one of a pod's resources, this plugin looks for the pod's others on the nodes.
+        plugins:
+          multiPoint:
+            disabled: [{ name: DynamicResources }]
+        {{- end }}
         pluginConfig:
           - name: NodeResourcesFit
             args:
@@ -35,7 +42,7 @@ data:
               defaultConstraints: []
     extenders:
       # No managedResources: a pod whose resources were all missing from such a list would be bound without us.
-      {{- if .Values.scheduler.certManager.enabled }}
+      {{- if and .Values.scheduler.certManager.enabled .Values.scheduler.admissionWebhook.enabled }}
       - urlPrefix: https://127.0.0.1:8080
         enableHTTPS: true
         tlsConfig: { insecure: true } # the pod's own loopback, which the certificate does not name

@@ -1,39 +1,51 @@
+{{- include "slicewise.settle" . }}
 {{- $mlu := .Values.cambricon }}
 {{- if $mlu.enabled }}
 {{- $id := list . "mlu-plugin" }}
 {{- $plugin := .Values.devicePlugin }}
 {{- $stateDir := include "slicewise.stateDir" . }}
+{{- $resources := include "slicewise.resources" (list $mlu.resources "50m" "128Mi") }}
+{{- /* No container runtime of Cambricon's opens the cards to us. */}}
+{{- $security := empty $mlu.emulate | ternary (dict "privileged" true) (include "slicewise.noPrivileges" . | fromYaml) }}
+{{- $_ := set $security "runAsUser" 0 }}
+{{- /* A node has one agent, so each of the given terms must also miss one of the GPU nodes' labels. */}}
+{{- $affinity := deepCopy $mlu.affinity }}
+{{- with and $plugin.enabled (include "slicewise.gpuNodeSelector" . | fromJson) }}
+  {{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
+  {{- $givenTerms := dig "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" (list dict) $nodeAffinity }}
+  {{- $terms := list }}
+  {{- range $key, $value := . }}
+    {{- $misses := dict "key" $key "operator" "NotIn" "values" (list $value) }}
+    {{- range $givenTerms }}
+      {{- $terms = append $terms (set (deepCopy .) "matchExpressions" (append (.matchExpressions | default list) $misses)) }}
+    {{- end }}
+  {{- end }}
+  {{- $_ := set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+  {{- $_ = set $affinity "nodeAffinity" $nodeAffinity }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "slicewise.metadata" $id | nindent 2 }}
 spec:
+  {{- with $plugin.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "slicewise.selector" $id | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "slicewise.selector" $id | nindent 8 }}
-        hami.io/webhook: ignore
-      annotations:
-        {{- include "slicewise.checksum" (list . "device-config.yaml") | nindent 8 }}
+      {{- include "slicewise.podMetadata" (dict "id" $id "section" $mlu "annotations" (include "slicewise.nodeAnnotations" $id | fromYaml)) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "slicewise.name" (list . "device-plugin") }}
       priorityClassName: {{ $plugin.priorityClassName | quote }}
-      nodeSelector: {{ toJson $mlu.nodeSelector }}
-      {{- with and $plugin.enabled (include "slicewise.gpuNodeSelector" . | fromJson) }}
-      # A node has one agent.
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              {{- range $key, $value := . }}
-              - matchExpressions: [{ key: {{ quote $key }}, operator: NotIn, values: [{{ quote $value }}] }]
-              {{- end }}
-      {{- end }}
+      nodeSelector: {{ include "slicewise.strings" (list $mlu.nodeSelector) }}
+      affinity: {{ toJson $affinity }}
       tolerations: {{ toJson $mlu.tolerations }}
-      imagePullSecrets: {{ include "slicewise.pullSecrets" . }}
+      imagePullSecrets: {{ include "slicewise.pullSecrets" (list . list) }}
+      securityContext: {{ include "slicewise.nodeSecurityContext" (list . $mlu.podSecurityContext) }}
+      {{- include "slicewise.relabel" (list . $resources (list "state")) | nindent 6 }}
       containers:
         - name: device-plugin
           {{- include "slicewise.image" . | nindent 10 }}
@@ -51,39 +63,17 @@ spec:
             {{- end }}
           env:
             - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
-          resources: {{ toJson $mlu.resources }}
-          ports:
-            - { name: metrics, containerPort: 9394 }
-          securityContext:
-            {{- if $mlu.emulate }}
-            {{- include "slicewise.noPrivileges" . | nindent 12 }}
-            {{- else }}
-            privileged: true # no container runtime of Cambricon's opens the cards to us
-            {{- end }}
-            runAsUser: 0
+          resources: {{ $resources }}
+          {{- include "slicewise.agentPorts" (list . $mlu.extraArgs) | nindent 10 }}
+          securityContext: {{ include "slicewise.securityContext" (list $security $mlu.securityContext) }}
           volumeMounts:
-            - { name: device-plugins, mountPath: /var/lib/kubelet/device-plugins }
-            - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
-            - { name: state, mountPath: {{ quote $stateDir }} }
-            - { name: device-config, mountPath: /device-config, readOnly: true }
-            - { name: node-config, mountPath: /config, readOnly: true }
+            {{- include "slicewise.agentMounts" . | nindent 12 }}
             {{- if not $mlu.emulate }}
             - { name: dev, mountPath: /dev } # with the nodes of instances that are made later
             - { name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer }
             {{- end }}
       volumes:
-        - name: device-plugins
-          hostPath: { path: {{ quote $plugin.pluginPath }}, type: Directory }
-        - name: pod-resources
-          hostPath: { path: {{ printf "%s/pod-resources" (clean $plugin.pluginPath | dir) | quote }}, type: DirectoryOrCreate }
-        - name: state
-          hostPath: { path: {{ quote $stateDir }}, type: DirectoryOrCreate }
-        - name: device-config
-          configMap:
-            name: {{ include "slicewise.name" (list . "scheduler-device") }}
-        - name: node-config
-          configMap:
-            name: {{ $plugin.nodeConfiguration.externalConfigName | default (include "slicewise.name" (list . "device-plugin")) }}
+        {{- include "slicewise.agentVolumes" . | nindent 8 }}
         {{- if not $mlu.emulate }}
         - name: dev
           hostPath: { path: /dev, type: Directory }

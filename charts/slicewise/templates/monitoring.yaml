@@ -1,11 +1,9 @@
+{{- include "slicewise.settle" . }}
 {{- if .Values.prometheus.rules }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "slicewise.metadata" (list . "alerts") | nindent 2 }}
-    {{- with .Values.prometheus.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "slicewise.metadata" (list . "alerts" (dict "labels" .Values.prometheus.labels)) | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -14,8 +12,8 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "slicewise.metadata" (list . "grafana") | nindent 2 }}
-    grafana_dashboard: "1" # what Grafana's sidecar looks for
+  {{- /* Grafana's sidecar looks for this label. */}}
+  {{- include "slicewise.metadata" (list . "grafana" (dict "labels" (dict "grafana_dashboard" "1"))) | nindent 2 }}
 data:
   slicewise.json: {{ .Files.Get "files/grafana.json" | quote }}
 {{- end }}

@@ -1,7 +1,12 @@
+{{- include "slicewise.settle" . }}
 {{- if not .Values.cleanup }}
 {{- $plugin := .Values.devicePlugin }}
 {{- if and $plugin.enabled (not $plugin.emulate) (or $plugin.mps.enabled (eq $plugin.mode "mps")) }}
 {{- $id := list . "mps-daemon" }}
+{{- $mps := $plugin.mps }}
+{{- $resources := include "slicewise.resources" (list $mps.resources "50m" "128Mi") }}
+{{- /* The capability is to set compute modes. */}}
+{{- $security := dict "runAsUser" 0 "capabilities" (dict "add" (list "SYS_ADMIN")) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -14,26 +19,26 @@ spec:
       {{- include "slicewise.selector" $id | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "slicewise.selector" $id | nindent 8 }}
-        hami.io/webhook: ignore
+      {{- include "slicewise.podMetadata" (dict "id" $id "section" $mps "annotations" (include "slicewise.nodeAnnotations" $id | fromYaml)) | nindent 6 }}
     spec:
+      {{- if .Values.platform.openshift }}
+      serviceAccountName: {{ include "slicewise.name" (list . "device-plugin") }} # only for its constraints
+      {{- end }}
       automountServiceAccountToken: false
       hostPID: true # the MPS server does not start without it
       {{- include "slicewise.onGpuNodes" . | nindent 6 }}
+      affinity: {{ $mps.affinity | default $plugin.affinity | toJson }}
+      securityContext: {{ include "slicewise.nodeSecurityContext" (list . $mps.podSecurityContext) }}
+      {{- include "slicewise.relabel" (list . $resources (list "mps" "shm")) | nindent 6 }}
       containers:
         - name: mps-daemon
           {{- include "slicewise.image" . | nindent 10 }}
-          args: [mps-daemon, --mps-dir=/mps, --shm-dir=/dev/shm, --multi-user={{ $plugin.mps.multiUser }}]
+          args: [mps-daemon, --mps-dir=/mps, --shm-dir=/dev/shm, --multi-user={{ $mps.multiUser }}]
           env:
             {{- include "slicewise.driverVariables" . | nindent 12 }}
-            {{- range $plugin.extraEnvs }}
-            - {{ toJson . }}
-            {{- end }}
-          resources: {{ toJson $plugin.mps.resources }}
-          securityContext:
-            runAsUser: 0
-            capabilities: { add: [SYS_ADMIN] } # to set compute modes
+            {{- include "slicewise.variables" $plugin.extraEnvs | indent 12 }}
+          resources: {{ $resources }}
+          securityContext: {{ include "slicewise.securityContext" (list $security $mps.securityContext) }}
           volumeMounts:
             - { name: mps, mountPath: /mps }
             - { name: shm, mountPath: /dev/shm }

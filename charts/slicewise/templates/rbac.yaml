@@ -1,3 +1,4 @@
+{{- include "slicewise.settle" . }}
 {{- $scheduler := list . "scheduler" }}
 {{- $plugin := list . "device-plugin" }}
 {{- $webhook := include "slicewise.name" (list . "webhook") }}

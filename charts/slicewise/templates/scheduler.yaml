@@ -1,16 +1,47 @@
+{{- include "slicewise.settle" . }}
+{{- define "slicewise.spreadReplicas" -}}
+podAntiAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        topologyKey: kubernetes.io/hostname
+        labelSelector:
+          matchLabels:
+            {{- include "slicewise.selector" . | nindent 12 }}
+{{- end }}
 {{- if not .Values.cleanup }}
 {{- $scheduler := .Values.scheduler }}
 {{- $id := list . "scheduler" }}
-{{- if and (gt (int $scheduler.replicas) 1) (not $scheduler.leaderElect) }}
+{{- if and (gt $scheduler.replicas 1) (not $scheduler.leaderElect) }}
 {{- fail "several replicas would over-commit cards without scheduler.leaderElect; turn it on, or set scheduler.replicas to 1" }}
 {{- end }}
-{{- $nodeLabels := merge dict ($scheduler.nodeLabelSelector | default dict) (and .Values.global.managedNodeSelectorEnable .Values.global.managedNodeSelector | default dict) }}
+{{- $nodeLabels := merge dict $scheduler.nodeLabelSelector (and .Values.global.managedNodeSelectorEnable .Values.global.managedNodeSelector | default dict) }}
+{{- $service := $scheduler.service }}
+{{- $kubeScheduler := $scheduler.kubeScheduler }}
+{{- $hasWebhook := $scheduler.admissionWebhook.enabled }}
+{{- $hasCertManager := and $hasWebhook $scheduler.certManager.enabled }}
+{{- $metricsPort := splitList ":" $scheduler.metricsBindAddress | last | atoi }}
+{{- $ports := list 8080 8090 $service.httpTargetPort $metricsPort $kubeScheduler.metrics.port }}
+{{- if ne (len $ports) (len (uniq $ports)) }}
+{{- fail "scheduler.service.httpTargetPort, scheduler.metricsBindAddress and scheduler.kubeScheduler.metrics.port need a port each, other than 8080 and 8090" }}
+{{- end }}
+{{- $configs := print (include (print .Template.BasePath "/kube-scheduler-config.yaml") .) (include "slicewise.deviceConfig" .) }}
+{{- $annotations := dict "checksum/config" (sha256sum $configs) }}
+{{- $podSecurity := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- if and .Values.platform.openshift (ne .Release.Namespace "kube-system") }}
+{{- /* OpenShift gives a project's pods their user, but not those of kube-system. */}}
+{{- $podSecurity = omit $podSecurity "runAsUser" "runAsGroup" }}
+{{- $_ := set $annotations "openshift.io/required-scc" "restricted-v2" }}
+{{- end }}
+{{- $security := set (include "slicewise.noPrivileges" . | fromYaml) "readOnlyRootFilesystem" true }}
+{{- $extenderSecurity := include "slicewise.securityContext" (list $security $scheduler.extender.securityContext) }}
+{{- $extenderResources := include "slicewise.resources" (list $scheduler.extender.resources "100m" "256Mi") }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "slicewise.metadata" $id | nindent 2 }}
 spec:
-  replicas: {{ int $scheduler.replicas }}
+  replicas: {{ $scheduler.replicas }}
   strategy:
     type: {{ $scheduler.leaderElect | ternary "RollingUpdate" "Recreate" }}
   selector:
@@ -18,42 +49,29 @@ spec:
       {{- include "slicewise.selector" $id | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "slicewise.selector" $id | nindent 8 }}
-        hami.io/webhook: ignore
-      annotations:
-        {{- include "slicewise.checksum" (list . "kube-scheduler-config.yaml" "device-config.yaml") | nindent 8 }}
+      {{- include "slicewise.podMetadata" (dict "id" $id "section" $scheduler "annotations" $annotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "slicewise.name" $id }}
       priorityClassName: {{ $scheduler.priorityClassName | quote }}
-      imagePullSecrets: {{ include "slicewise.pullSecrets" . }}
-      nodeSelector: {{ toJson $scheduler.nodeSelector }}
+      imagePullSecrets: {{ include "slicewise.pullSecrets" (list . $kubeScheduler.image.pullSecrets) }}
+      {{- with $scheduler.nodeName }}
+      nodeName: {{ quote . }}
+      {{- end }}
+      nodeSelector: {{ include "slicewise.strings" (list $scheduler.nodeSelector) }}
       tolerations: {{ toJson $scheduler.tolerations }}
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    {{- include "slicewise.selector" $id | nindent 20 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      affinity: {{ include "slicewise.overridden" (list (include "slicewise.spreadReplicas" $id | fromYaml) $scheduler.affinity) }}
+      {{- with $scheduler.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- end }}
+      securityContext: {{ include "slicewise.overridden" (list $podSecurity $scheduler.podSecurityContext) }}
       initContainers:
         - name: make-pipe
           {{- include "slicewise.image" . | nindent 10 }}
           command: [sh, -c, "rm -f /gate/config.yaml && mkfifo /gate/config.yaml"]
           volumeMounts:
             - { name: gate, mountPath: /gate }
-          resources: {{ toJson $scheduler.extender.resources }}
-          securityContext:
-            {{- include "slicewise.noPrivileges" . | nindent 12 }}
-            readOnlyRootFilesystem: true
+          resources: {{ $extenderResources }}
+          securityContext: {{ $extenderSecurity }}
       containers:
         - name: extender
           {{- include "slicewise.image" . | nindent 10 }}
@@ -62,18 +80,20 @@ spec:
             - --serve-mig-names={{ .Values.serveMigNames }}
             - {{ printf "--resource-vgpu=%s" .Values.resourceVgpu | quote }}
             - --http_bind=127.0.0.1:8080
-            - --webhook-bind=:8443
-            - --metrics-bind-address=:9395
+            - {{ printf "--metrics-bind-address=%s" $scheduler.metricsBindAddress | quote }}
             {{- if $scheduler.trials.enabled }}
             - --trial-bind=:8090
             {{- end }}
-            {{- if $scheduler.certManager.enabled }}
+            {{- if $hasWebhook }}
+            - --webhook-bind=:{{ $service.httpTargetPort }}
+            - --webhook-configuration={{ include "slicewise.name" (list . "webhook") }}
+            {{- end }}
+            {{- if $hasCertManager }}
             - --cert_file=/tls/tls.crt
             - --key_file=/tls/tls.key
-            {{- else }}
+            {{- else if $hasWebhook }}
             - --webhook-secret={{ .Release.Namespace }}/{{ include "slicewise.name" (list . "webhook") }}
             {{- end }}
-            - --webhook-configuration={{ include "slicewise.name" (list . "webhook") }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --node-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
             - --gpu-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
@@ -81,12 +101,15 @@ spec:
             - --preemption={{ $scheduler.preemption }}
             - {{ printf "--resize-namespaces=%s" (join "," $scheduler.resizeNamespaces) | quote }}
             - --device-affinity={{ $scheduler.deviceAffinity }}
-            - --gpu-memory-allocatable-per-gpu={{ int $scheduler.gpuMemoryAllocatablePerGpu }}
+            - --gpu-memory-allocatable-per-gpu={{ $scheduler.gpuMemoryAllocatablePerGpu }}
             - {{ printf "--resource-aliases=%s" (include "slicewise.pairs" .Values.resourceAliases) | quote }}
             - {{ printf "--node-label-selector=%s" (include "slicewise.pairs" $nodeLabels) | quote }}
-            - --node-lock-timeout={{ $scheduler.nodeLockExpire }}
+            - --node-lock-timeout={{ $scheduler.nodeLockExpire | default "5m" }}
             - --force-overwrite-default-scheduler={{ $scheduler.forceOverwriteDefaultScheduler }}
             - --allow-privileged={{ $scheduler.allowPrivileged }}
+            {{- with $scheduler.allowPrivilegedNamespaces }}
+            - {{ printf "--allow-privileged-namespaces=%s" (join "," .) | quote }}
+            {{- end }}
             - --release-init-early={{ $scheduler.releaseInitEarly }}
             - --subtract-foreign-memory={{ $scheduler.subtractForeignMemory }}
             - --legacy-metrics={{ .Values.legacyMetrics }}
@@ -100,18 +123,21 @@ spec:
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+            {{- include "slicewise.variables" $scheduler.extender.extraEnvs | indent 12 }}
           lifecycle:
             preStop:
               sleep: { seconds: 3 } # until the API server has stopped sending pods to this replica
           ports:
-            - { name: webhook, containerPort: 8443 }
-            - { name: metrics, containerPort: 9395 }
+            {{- if $hasWebhook }}
+            - { name: webhook, containerPort: {{ $service.httpTargetPort }} }
+            {{- end }}
+            - { name: metrics, containerPort: {{ $metricsPort }} }
           readinessProbe:
-            httpGet: { path: /readyz, port: metrics }
+            httpGet: { path: /readyz/webhook, port: metrics }
             periodSeconds: 2
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: { path: /healthz, port: metrics }
+            httpGet: { path: /livez, port: metrics }
             timeoutSeconds: 5
             failureThreshold: 6
           volumeMounts:
@@ -119,29 +145,33 @@ spec:
             - { name: gate, mountPath: /gate }
             - { name: config, mountPath: /config, readOnly: true }
             - { name: device-config, mountPath: /device-config, readOnly: true }
-            {{- if $scheduler.certManager.enabled }}
+            {{- if $hasCertManager }}
             - { name: tls, mountPath: /tls, readOnly: true }
             {{- end }}
-          resources: {{ toJson $scheduler.extender.resources }}
-          securityContext:
-            {{- include "slicewise.noPrivileges" . | nindent 12 }}
-            readOnlyRootFilesystem: true
+          resources: {{ $extenderResources }}
+          securityContext: {{ $extenderSecurity }}
         - name: kube-scheduler
-          {{- $image := $scheduler.kubeScheduler.image }}
-          {{- if kindIs "string" $image }}{{/* as in HAMi v2.4 */}}
-          {{- $image = dict "repository" $image "tag" $scheduler.kubeScheduler.imageTag "pullPolicy" "IfNotPresent" }}
+          image: {{ include "slicewise.kubeSchedulerImage" . | quote }}
+          imagePullPolicy: {{ $kubeScheduler.image.pullPolicy }}
+          command:
+            - kube-scheduler
+            - --config=/gate/config.yaml # a named pipe, so that it waits here until the extender is ready
+            {{- if $kubeScheduler.metrics.enabled }}
+            - --secure-port={{ $kubeScheduler.metrics.port }}
+            - --authentication-skip-lookup=true # tokens need no ConfigMap of kube-system
+            {{- else }}
+            - --secure-port=0
+            {{- end }}
+            {{- range concat $kubeScheduler.extraArgs $kubeScheduler.extraNewArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if $kubeScheduler.metrics.enabled }}
+          ports:
+            - { name: kube-scheduler, containerPort: {{ $kubeScheduler.metrics.port }} }
           {{- end }}
-          {{- with $image }}
-          {{- /* Managed clusters add a suffix, such as -eks-1234, that the public image lacks. */}}
-          {{- $tag := .tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" $.Capabilities.KubeVersion.Version) }}
-          image: {{ printf "%s:%v" (list .registry .repository | compact | join "/") $tag | quote }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
-          # A named pipe, so that it waits here until the extender is ready.
-          command: [kube-scheduler, --config=/gate/config.yaml, --secure-port=0]
-          # This asks the extender. Without one, kube-scheduler is stopped, and so gives up the Lease.
+          # This asks the extender. Without one that can place pods, kube-scheduler is stopped, and so gives up the Lease.
           livenessProbe:
-            httpGet: { path: /healthz, port: 9395 }
+            httpGet: { path: /healthz, port: {{ $metricsPort }} }
             initialDelaySeconds: 10
             periodSeconds: 1
             timeoutSeconds: 2
@@ -149,15 +179,13 @@ spec:
             terminationGracePeriodSeconds: 2
           volumeMounts:
             - { name: gate, mountPath: /gate, readOnly: true }
-          resources: {{ toJson $scheduler.kubeScheduler.resources }}
-          securityContext:
-            {{- include "slicewise.noPrivileges" . | nindent 12 }}
-            readOnlyRootFilesystem: true
+          resources: {{ include "slicewise.resources" (list $kubeScheduler.resources "100m" "128Mi") }}
+          securityContext: {{ include "slicewise.securityContext" (list $security $kubeScheduler.securityContext) }}
       volumes:
         - name: device-config
           configMap:
             name: {{ include "slicewise.name" (list . "scheduler-device") }}
-        {{- if $scheduler.certManager.enabled }}
+        {{- if $hasCertManager }}
         - name: tls
           secret:
             secretName: {{ include "slicewise.name" (list . "webhook") }}-tls
@@ -173,17 +201,33 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "slicewise.metadata" $id | nindent 2 }}
+  {{- include "slicewise.metadata" (append $id $service) | nindent 2 }}
 spec:
+  type: {{ $service.type | default "ClusterIP" }}
   selector:
     {{- include "slicewise.selector" $id | nindent 4 }}
   ports:
-    - { name: webhook, port: {{ int $scheduler.service.httpPort }}, targetPort: webhook }
-    - { name: metrics, port: {{ int $scheduler.service.monitorPort }}, targetPort: metrics }
-    {{- if $scheduler.trials.enabled }}
-    - { name: trials, port: {{ int $scheduler.trials.port }}, targetPort: 8090 }
+    {{- if $hasWebhook }}
+    - name: webhook
+      port: {{ $service.httpPort }}
+      targetPort: webhook
+      {{- if eq $service.type "NodePort" }}
+      {{- include "slicewise.nodePort" (list . $service.schedulerPort) | nindent 6 }}
+      {{- end }}
     {{- end }}
-{{- if gt (int $scheduler.replicas) 1 }}
+    - name: metrics
+      port: {{ $service.monitorPort }}
+      targetPort: metrics
+      {{- if eq $service.type "NodePort" }}
+      {{- include "slicewise.nodePort" (list . $service.monitorPort) | nindent 6 }}
+      {{- end }}
+    {{- if $kubeScheduler.metrics.enabled }}
+    - { name: kube-scheduler, port: {{ $kubeScheduler.metrics.port }}, targetPort: kube-scheduler }
+    {{- end }}
+    {{- if $scheduler.trials.enabled }}
+    - { name: trials, port: {{ $scheduler.trials.port }}, targetPort: 8090 }
+    {{- end }}
+{{- if gt $scheduler.replicas 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

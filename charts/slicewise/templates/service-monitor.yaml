@@ -1,3 +1,4 @@
+{{- include "slicewise.settle" . }}
 {{- if .Values.prometheus.enabled }}
 {{- range $component := list "scheduler" (.Values.devicePlugin.enabled | ternary "device-plugin-monitor" "") | compact }}
 {{- $id := list $ $component }}
@@ -5,10 +6,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "slicewise.metadata" $id | nindent 2 }}
-    {{- with $.Values.prometheus.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "slicewise.metadata" (append $id (dict "labels" $.Values.prometheus.labels)) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -16,5 +14,11 @@ spec:
   endpoints:
     - port: metrics
       honorLabels: true # our `namespace` and `pod` are the workload's, not those of our own pod
+    {{- if and (eq $component "scheduler") $.Values.scheduler.kubeScheduler.metrics.enabled }}
+    - port: kube-scheduler
+      scheme: https
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      tlsConfig: { insecureSkipVerify: true } # it makes its own certificate at each start
+    {{- end }}
 {{- end }}
 {{- end }}

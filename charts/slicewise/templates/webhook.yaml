@@ -1,44 +1,56 @@
+{{- include "slicewise.settle" . }}
 {{- $webhook := .Values.scheduler.admissionWebhook }}
-{{- define "slicewise.concernsUs" -}}
-{{- $resources := concat (list .Values.resourceName .Values.resourceVgpu "slicewise.io/rdma" "slicewise.io/rdma-proportional") (include "slicewise.unadvertised" . | fromJsonArray) | compact -}}
-object.metadata.?annotations.orValue({}).exists(key, key in {{ include "slicewise.systemAnnotations" . }}) || {{ include "slicewise.containers" . }}.exists(c, {{ include "slicewise.limitsAny" $resources }} || {{ include "slicewise.asksForSlices" . }} || c.?resources.?limits.orValue({}).exists(resource, resource.startsWith("cambricon.com/mlu")))
-{{- end }}
 {{- define "slicewise.webhookEntry" -}}
+{{- $webhook := .root.Values.scheduler.admissionWebhook -}}
 admissionReviewVersions: [v1, v1beta1]
 sideEffects: None
 reinvocationPolicy: IfNeeded
 clientConfig:
-  {{- with .root.Values.scheduler.admissionWebhook.customURL }}
+  {{- with $webhook.customURL }}
   {{- if .enabled }}
-  url: {{ printf "https://%s:%d%s" .host (int .port) .path | quote }}
+  url: {{ printf "https://%s:%d%s" .host .port .path | quote }}
   {{- else }}
   service:
     name: {{ include "slicewise.name" (list $.root "scheduler") }}
     namespace: {{ $.root.Release.Namespace | quote }}
-    port: {{ int $.root.Values.scheduler.service.httpPort }}
+    port: {{ $.root.Values.scheduler.service.httpPort }}
     path: /webhook
   {{- end }}
   {{- end }}
 rules:
   - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced }
-{{- range $name := list "objectSelector" "namespaceSelector" }}
-{{- $given := get $.root.Values.scheduler.admissionWebhook $name | default dict }}
+matchConditions:
+  - name: {{ .condition }}
+    expression: {{ quote .expression }}
+  {{- if and .skipped (not $webhook.manageNamespaceSelector) }}
+  - name: not-in-a-skipped-namespace
+    expression: {{ printf "!(request.namespace in %s)" (toStrings .skipped | uniq | toJson) | quote }}
+  {{- end }}
+{{- range $name := list "objectSelector" (and $webhook.manageNamespaceSelector "namespaceSelector") | compact }}
+{{- $given := get $webhook $name }}
 {{ $name }}:
   {{- with $given.matchLabels }}
-  matchLabels: {{ toJson . }}
+  matchLabels: {{ include "slicewise.strings" (list .) }}
   {{- end }}
   matchExpressions:
     - { key: hami.io/webhook, operator: NotIn, values: [ignore] }
     {{- range $given.matchExpressions }}
     - {{ toJson . }}
     {{- end }}
-{{- end }}
-    {{- with .skipped }}
-    - { key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq . | toJson }} }
+    {{- if and $.skipped (eq $name "namespaceSelector") }}
+    - { key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toStrings $.skipped | uniq | toJson }} }
     {{- end }}
 {{- end }}
-{{- if not .Values.cleanup }}
-{{- if not .Values.scheduler.certManager.enabled }}
+{{- end }}
+{{- if and $webhook.enabled (not .Values.cleanup) }}
+{{- with and $webhook.customURL.enabled (get (include "slicewise.hamiNodePorts" . | fromJson) (toString $webhook.customURL.port)) }}
+{{- fail (printf "scheduler.admissionWebhook.customURL leads to HAMi's Service %s, so every GPU pod would be refused; set its port and scheduler.service.schedulerPort to a free node port, and scheduler.service.type to NodePort" .) }}
+{{- end }}
+{{- /* AKS would add to the namespaceSelector, which Helm 4 then could not apply. */}}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
+{{- if .Values.scheduler.certManager.enabled }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace (include "slicewise.name" (list . "webhook"))) }}
+{{- else }}
 # The scheduler writes the certificate here. Rendering the empty Secret spares it the right to create Secrets.
 apiVersion: v1
 kind: Secret
@@ -46,32 +58,24 @@ metadata:
   {{- include "slicewise.metadata" (list . "webhook") | nindent 2 }}
 type: Opaque
 {{- end }}
+{{- $annotations = include "slicewise.strings" (list $annotations $webhook.annotations) | fromJson }}
+{{- $concernsUs := include "slicewise.concernsUs" . }}
 ---
 # Whoever issues the certificate writes each entry's CA bundle.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "slicewise.clusterMetadata" (list . "webhook") | nindent 2 }}
-  {{- if .Values.scheduler.certManager.enabled }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "slicewise.name" (list . "webhook") }}
-  {{- end }}
+  {{- include "slicewise.clusterMetadata" (list . "webhook" (dict "annotations" $annotations)) | nindent 2 }}
 webhooks:
   - name: vgpu.hami.io
     failurePolicy: {{ $webhook.failurePolicy }}
     timeoutSeconds: 10
-    matchConditions:
-      - name: asks-for-gpus-or-carries-an-assignment
-        expression: {{ include "slicewise.concernsUs" . | quote }}
-    {{- include "slicewise.webhookEntry" (dict "root" . "skipped" $webhook.whitelistNamespaces) | nindent 4 }}
-  {{- if eq (toString .Values.scheduler.overwriteEnv) "true" }}
+    {{- include "slicewise.webhookEntry" (dict "root" . "condition" "asks-for-gpus-or-carries-an-assignment" "expression" $concernsUs "skipped" $webhook.whitelistNamespaces) | nindent 4 }}
+  {{- if .Values.scheduler.overwriteEnv }}
   - name: hide-cards.slicewise.io
     failurePolicy: Ignore
     timeoutSeconds: 3
-    matchConditions:
-      - name: asks-for-no-gpu
-        expression: {{ printf "!(%s)" (include "slicewise.concernsUs" .) | quote }}
-    {{- $skipped := concat (list .Release.Namespace) ($webhook.exemptNamespaces | default list) ($webhook.whitelistNamespaces | default list) }}
-    {{- include "slicewise.webhookEntry" (dict "root" . "skipped" $skipped) | nindent 4 }}
+    {{- $skipped := concat (list .Release.Namespace) $webhook.exemptNamespaces $webhook.whitelistNamespaces }}
+    {{- include "slicewise.webhookEntry" (dict "root" . "condition" "asks-for-no-gpu" "expression" (printf "!(%s)" $concernsUs) "skipped" $skipped) | nindent 4 }}
   {{- end }}
 {{- end }}
