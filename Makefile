@@ -1,28 +1,53 @@
 PYTHON ?= python3
 SEED ?= 1
-VERSION ?= 1.37.3
+# Processes that run tests side by side. Each has at most one cluster at a time.
+LANES ?= 4
+OLDEST_KUBERNETES := 1.30.3
+NEWEST_KUBERNETES := 1.37.3
+VERSION ?= $(NEWEST_KUBERNETES)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet --constraint constraints.txt
+IN_LANES := --numprocesses=$(LANES) --dist=loadgroup --no-loadscope-reorder --durations=40
+
+# The tests start hundreds of our processes, and each would compile our sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
+KIT := build/gpu-kit
 
-.PHONY: demo test test-all kubernetes test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint protos constraints clean
+.PHONY: demo test test-all test-matrix kubernetes gpu-kit test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
 	@$(BIN)/slicewise demo $(ARGS)
 
-# A whole run has two workers: one for the clusters, one at a time, and one for all else.
+# Every tier once. With ARGS, only those tests, in one process.
 test: lint $(LIMITER)
-	$(BIN)/pytest $(or $(ARGS),--numprocesses=2 --dist=loadgroup -m "not matrix")
+	$(BIN)/pytest -m "not matrix" $(or $(ARGS),$(IN_LANES))
+
+test-all: test test-matrix
+
+# What needs Go or QEMU, and then the oldest and the newest Kubernetes that we support.
+test-matrix: .venv/.dev $(LIMITER)
+	$(BIN)/pytest -m matrix
+	SLICEWISE_KUBERNETES=$(OLDEST_KUBERNETES) $(BIN)/pytest -m "not matrix" $(IN_LANES) tests/integration
+	newest=$$($(BIN)/python -m lab._build_kubernetes $(NEWEST_KUBERNETES)) && \
+	SLICEWISE_KUBERNETES=$$newest $(BIN)/pytest -m "not matrix" $(IN_LANES) tests/integration tests/e2e
 
 # Builds a release that conda-forge lacks, with Go, and prints the folder to put in $SLICEWISE_KUBERNETES.
 kubernetes: .venv/.lab
 	@$(BIN)/python -m lab._build_kubernetes $(VERSION)
 
-# On a real driver. It skips, with the reason, what this machine cannot run.
-test-gpu: .venv/.dev $(LIMITER)
-	$(BIN)/pytest tests/gpu --capture=no $(ARGS)
+# One folder for a GPU machine that has only Python and a driver.
+gpu-kit: .venv/.dev $(LIMITER)
+	$(BIN)/python -m tests.gpu.kit $(KIT)
+
+# On a real driver, with $(PYTHON) as it is. It needs the network only if the kit is out of date.
+test-gpu: $(KIT)/run
+	PYTHON=$(PYTHON) $(KIT)/run $(ARGS)
+
+$(KIT)/run: $(shell find limiter protocol slicewise vendors tests/gpu tests/fake_cuda -name '*.py' -o -name '*.[ch]') tests/memory_contract.py
+	$(MAKE) gpu-kit
 
 # Compare like this: make bench ARGS="--compare 'NAME=PROGRAM --listen {address}'"
 bench: .venv/.dev

@@ -20,6 +20,7 @@ from lab.tools import cache_dir, cached_folder, conda_prefix
 BUSYBOX = "docker.io/library/busybox:1.36"
 
 _PYTHON_BASE = "localhost/python-base:lab"
+_NOT_NEEDED_TO_RUN = ("conda-meta", "include", "share", "*.a")
 _GLIBC_PARTS = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
 
 
@@ -75,7 +76,7 @@ def _python_image(archive: Path) -> Path:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         _add_busybox(root)
-        shutil.copytree(prefix, root / "usr/local", symlinks=True, ignore=shutil.ignore_patterns("conda-meta", "*.a"))
+        shutil.copytree(prefix, root / "usr/local", symlinks=True, ignore=shutil.ignore_patterns(*_NOT_NEEDED_TO_RUN))
         _add_glibc(root)
         env = [
             "LD_LIBRARY_PATH=/usr/local/lib",

@@ -27,16 +27,20 @@ def free_ports(count: int) -> list[int]:
 
 
 def _reserve_port() -> int:
-    """Closing our end of a connection first leaves the port in TIME_WAIT. A server with SO_REUSEADDR can still bind it."""
+    """Closing our end first leaves the port in TIME_WAIT, where a server with SO_REUSEADDR can still bind it."""
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
         server.accept()[0].close()
         port: int = server.getsockname()[1]
     return port
 
 
-def run(command: Command, *, stdin: str | None = None, env: Mapping[str, str] | None = None) -> str:
+def run(
+    command: Command, *, stdin: str | None = None, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> str:
     """Return the command's output, or raise LabError with its complaint."""
-    done = subprocess.run(command, input=stdin or "", capture_output=True, text=True, env={**os.environ, **(env or {})})
+    done = subprocess.run(
+        command, input=stdin or "", capture_output=True, text=True, env={**os.environ, **(env or {})}, cwd=cwd
+    )
     if done.returncode:
         raise LabError(f"{Path(command[0]).name} failed: {(done.stderr or done.stdout).strip()[-4000:]}")
     return done.stdout

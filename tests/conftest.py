@@ -1,36 +1,58 @@
+"""Fixtures import what they need themselves, so that a machine with few packages can still run some tiers."""
+
 import fcntl
 import os
 
 import pytest
-from hypothesis import settings
 
-from lab import images
-from lab.realnode import why_no_real_node
-from tests import fake_cuda, fake_nvml
-from tests.builders import ROOT
 from tests.needs import cannot_run
 
 # Else gRPC starts its threads again in each child that we fork, and one of them can abort it before the exec.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 pytest.register_assert_rewrite(
-    "tests.cluster", "tests.kubelet_contract", "tests.fake_cuda.boxes", "tests.memory_contract"
+    "tests.cluster", "tests.kubelet_contract", "tests.e2e.site", "tests.fake_cuda.boxes", "tests.memory_contract"
 )
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
-settings.load_profile("seeded")
+# In a run with several lanes, a lane that is free takes the next piece of work. The longest come first.
+ORDER_OF_TIERS = ("e2e", "limiter", "integration", "chaos", "commands", "unit")
+
+
+def piece_of_work(path):
+    """A file, except where files share what is slow to make."""
+    tier = path.parent.name
+    if tier == "limiter":
+        return tier
+    if tier == "e2e":  # On one node, this tier would outlast all the others.
+        return "first node" if path.stem == "test_real_kubelet" else "second node"
+    return f"{tier}/{path.stem}"
+
+
+def pytest_configure(config):
+    if config.pluginmanager.has_plugin("hypothesispytest"):
+        from hypothesis import settings
+
+        settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+        settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not hasattr(config, "workerinput"):
+        return
+    ranks = {tier: rank for rank, tier in enumerate(ORDER_OF_TIERS)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
     for item in items:
-        needs_cluster = item.path.parent.name in ("integration", "chaos", "e2e") or item.path.name == "test_demo.py"
-        item.add_marker(pytest.mark.xdist_group("clusters" if needs_cluster else "others"))
+        item.add_marker(pytest.mark.xdist_group(piece_of_work(item.path)))
 
 
 @pytest.fixture(scope="session")
 def product_image(tmp_path_factory):
-    """Built once for both workers. The one without clusters gets here first, which saves the other two minutes."""
+    """Built once for all lanes."""
+    from lab import images
+    from lab.realnode import why_no_real_node
+    from tests.builders import ROOT
+
     if reason := why_no_real_node():
         cannot_run(reason)
     folder = tmp_path_factory.getbasetemp()
@@ -44,22 +66,30 @@ def product_image(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fake_nvml_root(tmp_path_factory):
+    from tests import fake_nvml
+
     return fake_nvml.build(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.fixture(scope="session")
 def fake_driver(tmp_path_factory):
+    from tests import fake_cuda
+
     return fake_cuda.build_driver(tmp_path_factory.mktemp("cuda"))
 
 
 @pytest.fixture
 def nvml_machine(tmp_path, fake_nvml_root, monkeypatch):
+    from tests import fake_nvml
+
     monkeypatch.setenv("FAKE_NVML_DIR", str(tmp_path))
     return fake_nvml.NvmlMachine(tmp_path, fake_nvml_root)
 
 
 @pytest.fixture(params=["nvml", "emulated"])
 def machine(request, tmp_path):
+    from tests import fake_nvml
+
     return request.getfixturevalue("nvml_machine") if request.param == "nvml" else fake_nvml.EmulatedMachine(tmp_path)
 
 
