@@ -10,7 +10,7 @@ spec:
   containers:
     - name: main
       image: busybox:1.36
-      command: [sh, -c, "env | grep -E '^(NVIDIA|CUDA)_' | sort; sleep 86400"]
+      command: [sh, -c, "find /dev | grep -E 'nvidia|gpus/'; env | grep -E '^(NVIDIA|CUDA)_' | sort; sleep 86400"]
       resources:
         limits:
           nvidia.com/gpu: 1

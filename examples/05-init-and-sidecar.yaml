@@ -11,20 +11,20 @@ spec:
     - name: exporter
       restartPolicy: Always
       image: busybox:1.36
-      command: [sh, -c, "env | grep -E '^(NVIDIA|CUDA)_' | sort; sleep 86400"]
+      command: [sh, -c, "find /dev | grep -E 'nvidia|gpus/'; env | grep -E '^(NVIDIA|CUDA)_' | sort; sleep 86400"]
       resources:
         limits:
           nvidia.com/gpumem: 1000
     - name: warm-up
       image: busybox:1.36
-      command: [sh, -c, "env | grep -E '^(NVIDIA|CUDA)_' | sort"]
+      command: [sh, -c, "find /dev | grep -E 'nvidia|gpus/'; env | grep -E '^(NVIDIA|CUDA)_' | sort"]
       resources:
         limits:
           nvidia.com/gpumem: 6000
   containers:
     - name: server
       image: busybox:1.36
-      command: [sh, -c, "env | grep -E '^(NVIDIA|CUDA)_' | sort; sleep 86400"]
+      command: [sh, -c, "find /dev | grep -E 'nvidia|gpus/'; env | grep -E '^(NVIDIA|CUDA)_' | sort; sleep 86400"]
       resources:
         limits:
           nvidia.com/gpumem: 4000

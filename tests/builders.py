@@ -35,7 +35,7 @@ def container(name="main", *, limits=None, then="trap exit TERM; sleep 3600 & wa
     return {
         "name": name,
         "image": "busybox:1.36",
-        "command": ["sh", "-c", f"env; {then}"],
+        "command": ["sh", "-c", f"find /dev | grep gpus/; env; {then}"],
         "resources": {"limits": limits} if limits else {},
         **fields,
     }

@@ -63,7 +63,7 @@ def assigned(pod):
 
 def device_variables(env):
     prefixes = ("NVIDIA_VISIBLE", "CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_SM")
-    return {name: value for name, value in env.items() if name.startswith(prefixes) and value != "none"}
+    return {name: value for name, value in env.items() if name.startswith(prefixes) and value != "void"}
 
 
 class Space:

@@ -16,7 +16,7 @@ from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
 from tests.builders import BIND_PHASE, ROOT, SLICES, aws_pod, container, pod, share, slices
 from tests.cluster import assigned, booked_mib, device_variables, eventually, samples
-from tests.e2e.conftest import CUDA_IMAGE, GREEDY_IMAGE, INSTALL, RealSite
+from tests.e2e.site import CARD_NODES, CUDA_IMAGE, GREEDY_IMAGE, INSTALL, RealSite
 from tests.fake_nvml import NvmlMachine
 from tests.kubelet_contract import KubeletContract, runs_as_assigned, start
 
@@ -32,7 +32,7 @@ def test_only_the_webhook_and_the_metrics_are_reachable_from_outside_the_pod(sit
         with socket.socket() as probe:
             return probe.connect_ex((address, port)) == 0
 
-    assert [port for port in (80, 443, 8080, 8443, 9395, 10251, 10259) if is_open(port)] == [8443, 9395]
+    assert [port for port in (80, 443, 8080, 8443, 9395, 10250, 10251, 10259) if is_open(port)] == [9395, 10250]
 
 
 def test_a_pod_s_own_variable_cannot_show_it_other_cards(site):
@@ -50,14 +50,14 @@ def test_an_image_s_own_variable_shows_no_card_to_a_pod_that_asks_for_none(site)
     seen = [
         site.read_env(site.space.running(name), "main")["NVIDIA_VISIBLE_DEVICES"] for name in ("none", "zero", "exempt")
     ]
-    assert seen == ["none", "none", "all"]
+    assert seen == ["void", "void", "all"]
 
 
 def test_a_container_is_held_to_its_memory_and_shows_its_use(site):
     share_bytes = 3000 * 2**20
     commands = rf"open 0\ninfo\nnvml 0 1\nalloc plain {share_bytes}\nalloc plain {2**20}\n"
     script = f"""
-        echo "$NVIDIA_VISIBLE_DEVICES 40960 160 ok A100" > /tmp/cards
+        echo "$(ls {CARD_NODES}) 40960 160 ok A100" > /tmp/cards
         for file in /usr/local/vgpu/limits /usr/local/vgpu/new /etc/ld.so.preload; do touch $file 2>&1; done
         (printf '{commands}'; sleep 3600) | env -i FAKE_NVML_DIR=/tmp CUDA_DEVICE_MEMORY_LIMIT_0=99g $(which client)
     """
@@ -261,12 +261,13 @@ class TestOnNvml:
     """The chart's plugin is switched to the real driver code, with the fake library under a driver root.
 
     Its last card is in MPS mode, and it serves AWS's shares too. It tells the kubelet of its two NUMA nodes.
+    Cards are named in the variable here, and come by CDI in the tests above.
     """
 
     @pytest.fixture(scope="class")
     @staticmethod
-    def eight_cards(plane):
-        site, root = RealSite(plane, is_well=False), plane.folder / "driver"
+    def eight_cards(plane, fake_nvml_root):
+        site, root = RealSite(plane, is_well=False), shutil.copytree(fake_nvml_root, plane.folder / "driver")
         fake = {"name": "FAKE_NVML_DIR", "value": "/driver-root"}
         (root / "usr/bin").mkdir()
         control = Path(shutil.copy(ROOT / "tests/fake_mps/nvidia-cuda-mps-control", root / "usr/bin"))
@@ -274,7 +275,11 @@ class TestOnNvml:
         (root / "compute-mode-7").symlink_to("/dev/shm/compute-mode")  # Pods cannot write to the driver's root.
         config = json.dumps({"nodeconfig": [{"name": site.node, "cardModes": {"7": "mps"}}]})
         modes = {"vgpu": 4, "mps": {"enabled": True}, "nodeConfiguration": {"config": config}}
-        modes |= {"enableNumaTopology": True, "extraArgs": ["--sysfs-root=/driver-root/sys"]}
+        modes |= {
+            "deviceListStrategy": "envvar",
+            "enableNumaTopology": True,
+            "extraArgs": ["--sysfs-root=/driver-root/sys"],
+        }
         values = {"devicePlugin": {"emulate": "", "nvidiaDriverRoot": str(root), "extraEnvs": [fake], **modes}}
         plane.helm("upgrade", *INSTALL[:-1], "--values=-", "--wait", stdin=json.dumps(values))
         eventually(lambda: "Driver Not Loaded" in site.log(site.our_pod("device-plugin"), "device-plugin"), within_s=60)

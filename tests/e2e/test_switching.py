@@ -5,6 +5,7 @@ import re
 import struct
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from lab.processes import run
 from lab.release import NAME, NAMESPACE
 from tests.builders import ALLOCATED, REGISTER, ROOT, share
 from tests.cluster import Space, eventually
-from tests.e2e.conftest import INSTALL
+from tests.e2e.site import INSTALL, read_env
 from tests.kubelet_contract import runs_as_assigned, start
 from tests.unit.test_inheritance import region
 
@@ -28,7 +29,7 @@ def test_uninstalling_and_cleaning_up_leave_nothing_and_harm_no_pod(site):
     eventually(lambda: [folder.name for folder in folders.iterdir()] == [f"{uid}_main"])
     site.plane.helm("uninstall", NAME, IN_NAMESPACE, "--wait")
     assert site.plane.kubectl(*ADMISSION) == ""
-    eventually(lambda: not (site.kubelet_dir / "device-plugins/nvidia-gpu.sock").exists())
+    eventually(lambda: not list(site.kubelet_dir.glob("device-plugins/nvidia-gpu*")))
 
     site.plane.helm("install", *INSTALL, "--set=cleanup=true")
     eventually(lambda: REGISTER in site.log(site.our_pod("device-plugin"), "device-plugin"), within_s=60)
@@ -44,11 +45,7 @@ def test_the_migration_page_takes_running_pods_to_us_and_back(plane, tmp_path):
     plane.helm("install", "hami", ROOT / "tests/e2e/hami", IN_NAMESPACE, values, "--wait")
     space = Space(plane, plane.client_for(plane.token_for(NAMESPACE, "hami-scheduler")))
 
-    def read_env(pod, container):
-        log = eventually(lambda: space.api.get(f"{space.pods}/{pod['metadata']['name']}/log?container={container}"))
-        return dict(line.split("=", 1) for line in log.splitlines())
-
-    site = SimpleNamespace(space=space, node=NODE_NAME, read_env=read_env)
+    site = SimpleNamespace(space=space, node=NODE_NAME, read_env=partial(read_env, plane))
 
     def wait_for_hami_s_plugin():
         eventually(lambda: space.node(NODE_NAME)["metadata"]["annotations"][REGISTER][:4] == "GPU-", within_s=60)
