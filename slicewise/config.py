@@ -91,6 +91,8 @@ def apply_node_config(path: Path, args: Namespace, options: Mapping[str, Option]
     for entry in read_user_file(path, _NodeConfig).nodeconfig:
         if "name" not in entry:
             warnings.append(f"{path}: an entry without `name` has no effect")
+        elif entry["name"] == "*":
+            warnings.append(f"{path}: the entry for `*` has no effect; put what all nodes share in the device config")
         if str(entry.pop("name", "")).strip().lower() != args.node_name:
             continue
         place = f"{path}: node {args.node_name}"

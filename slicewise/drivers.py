@@ -13,6 +13,7 @@ from vendors.cambricon.host import Host
 from vendors.driver import Driver
 from vendors.emulation import ALL_MODELS, MLU_MODELS, NIC_MODELS, NVIDIA_MODELS, emulated_mlus, has_any
 from vendors.nvidia._delivery import AUTO
+from vendors.nvidia._host_folder import HostFolder
 from vendors.nvidia.cards import CardSource
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards
@@ -101,6 +102,13 @@ def _driver_root(args: Namespace) -> Path:
     return Path(args.driver_root_ctr_path if os.access(args.driver_root_ctr_path, os.F_OK) else args.nvidia_driver_root)
 
 
+def _host_root(args: Namespace) -> Path | None:
+    """As we see it. A mounted driver root that is the host's own serves as well."""
+    driver = HostFolder(args.nvidia_driver_root, _driver_root(args))
+    is_the_host_s = driver.on_host == Path("/") and driver.seen_at != Path("/") and driver.has("etc/os-release")
+    return args.host_root or (driver.seen_at if is_the_host_s else None)
+
+
 def _cards(args: Namespace) -> CardSource:
     root = _driver_root(args)
     if args.emulate:
@@ -130,7 +138,7 @@ def _nvidia(args: Namespace) -> NvidiaDriver:
         driver_root=args.nvidia_driver_root,
         dev_root=args.dev_root,
         mounted_root=root,
-        host_root=args.host_root or (root if root.name and not args.nvidia_driver_root.name else None),
+        host_root=_host_root(args),
         sysfs=args.sysfs_root,
         features=features,
         assume_cdi=args.assume_cdi,

@@ -94,7 +94,7 @@ def generate(root, *flags, env=None):
 
 
 def contents(spec):
-    """All that a spec gives with its first device. A link counts by the library that it leads to, under any of its names."""
+    """All that a spec gives with its first device. A link counts by its library, under any of that one's names."""
     edits = spec["containerEdits"], spec["devices"][0]["containerEdits"]
     listed = {key: [item for part in edits for item in part.get(key, [])] for key in ("env", "deviceNodes", "mounts")}
     hooks = [hook["args"][1:] for part in edits for hook in part.get("hooks", [])]

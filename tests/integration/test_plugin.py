@@ -140,12 +140,12 @@ def test_the_lock_tells_pods_apart_and_without_it_none_is_guessed(rig, space):
     assert [annotations(space, name)[BIND_PHASE] for name in "abc"] == ["allocating", "success", "allocating"]
 
 
-def test_the_kubelet_s_list_outweighs_the_lock_when_pods_are_admitted_in_reverse(rig, space, plane):
-    plugin = Plugin(rig)
+def test_the_kubelet_s_list_outweighs_the_lock_when_pods_are_admitted_in_reverse(rig, space, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("pods")
+    plugin = Plugin(rig, "--emulate=2xA30", f"--pod-resources-dir={elsewhere}")
     plugin.bind("first", 600)
     plugin.bind("second", 20000, lock=False)
-    socket = rpc.KubeletDir(plane.folder / plugin.node).pod_resources_socket
-    socket.parent.mkdir()
+    socket = elsewhere / "kubelet.sock"
 
     async def admit(*names):
         listed, answers, calls = [], [], itertools.count()

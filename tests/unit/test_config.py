@@ -78,6 +78,13 @@ def test_a_flag_wins_over_the_device_config_and_the_node_config_over_both(starte
     assert (args.libcuda_log_level, args.filter_devices, caplog.text) == (3, ("GPU-a", "3"), "")
 
 
+def test_nulls_and_zeros_set_nothing_and_an_entry_for_all_nodes_is_named(started, caplog):
+    own = {"name": "n1", "devicecorescaling": None, "filterdevices": None, "devicesplitcount": 0}
+    args = started("device-plugin", node=node_config({"name": "*", "devicesplitcount": 2}, own))
+    assert (args.device_cores_scaling, args.device_split_count, args.filter_devices) == (1, 10, ())
+    assert "the entry for `*` has no effect" in caplog.text
+
+
 def test_limits_and_modes_can_be_set_per_node_and_per_card(started, caplog):
     entry = {
         "name": "n1",

@@ -147,6 +147,19 @@ def test_auto_stands_alone(tmp_path):
         drivers_for(build_parser().parse_args(flags.split()))
 
 
+def test_the_host_s_root_serves_for_the_driver_and_the_hook(host, nvml_machine, tmp_path):
+    nvml_machine.install("A30")
+    fill(host, "usr/lib/os-release", links={"etc/os-release": "/usr/lib/os-release"})
+    (host / "usr/lib64/libnvidia-ml.so.1").symlink_to(nvml_machine.root / "usr/lib64/libnvidia-ml.so.1")
+    flags = f"--state-dir={tmp_path} --cdi-dir={tmp_path} --driver-root-ctr-path={host} --sysfs-root={tmp_path}/sys"
+    args = build_parser().parse_args(f"device-plugin --node-name=n --device-list-strategy=auto {flags}".split())
+    [driver] = drivers_for(args)
+    driver.set_runtime(CONTAINERD_2)
+    driver.poll()
+    driver.close()
+    assert driver.status().strategy == "cdi-cri"
+
+
 def test_under_the_variable_a_driver_with_nvml_and_no_libcuda_is_a_fault(listing, host):
     by_variable = replace(listing, strategies=("envvar",))
     fill(host, f"usr/lib64/libnvidia-ml.so.{VERSION}")
