@@ -32,6 +32,8 @@ def describe_plan(plan: Plan, node: NodeState, *, under_quota: bool) -> tuple[di
             in_order = (grants.get(container.name, ()) for container, _ in plan.pod.containers())
             if partitions := plan_partitions(in_order, State.CREATED):
                 annotations[family.names.partitions] = encode_partitions(partitions)
+            elif family.names.partitions in plan.pod.metadata.annotations:
+                annotations[family.names.partitions] = ""  # An earlier scheduler's plan. A Binding cannot remove a key.
             handoff = family.handoff([(devices[each.device_id], each) for own in grants.values() for each in own])
             annotations |= handoff.annotations
             locks.add(handoff.lock)

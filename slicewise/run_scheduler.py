@@ -105,6 +105,10 @@ class _Security:
     def problem(self) -> str:
         return self._guard.problem if self._guard else ""
 
+    @property
+    def certificate_problem(self) -> str:
+        return self._guard.certificate_problem if self._guard else ""
+
 
 def _listeners(args: Namespace, service: SchedulerService, security: _Security) -> list[Listener]:
     admission = WebhookSettings(
@@ -119,7 +123,7 @@ def _listeners(args: Namespace, service: SchedulerService, security: _Security) 
     probes = probe_routes(
         lambda: service.why_not_ready() or security.problem,
         why_unhealthy=service.why_give_up_the_lease,
-        why_not_admitting=lambda: service.why_incomplete() or security.problem,
+        why_not_admitting=lambda: service.why_incomplete() or security.certificate_problem,
     )
     extender, webhook = extender_routes(service), webhook_routes(admission)
     metrics = metrics_routes(service, legacy=args.legacy_metrics)
