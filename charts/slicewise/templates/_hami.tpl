@@ -106,7 +106,7 @@ WARNING: {{ $value }} is not our node port yet, since HAMi's Service {{ . }} has
 {{- end }}
 {{- with .Values.devicePlugin }}
   {{- if and .createRuntimeClass .runtimeClassName (include "slicewise.isTaken" (list $ "node.k8s.io/v1" "RuntimeClass" .runtimeClassName)) }}
-WARNING: devicePlugin.createRuntimeClass made nothing, since {{ .runtimeClassName }} exists. If it is HAMi's, upgrade again once HAMi has gone.
+WARNING: devicePlugin.createRuntimeClass made nothing, since {{ .runtimeClassName }} exists already.
   {{- end }}
 {{- end }}
 {{- with .Values.openshift.securityContextConstraints }}

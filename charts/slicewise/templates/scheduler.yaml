@@ -152,7 +152,7 @@ spec:
           securityContext: {{ $extenderSecurity }}
         - name: kube-scheduler
           image: {{ include "slicewise.kubeSchedulerImage" . | quote }}
-          imagePullPolicy: {{ $kubeScheduler.image.pullPolicy }}
+          imagePullPolicy: {{ $kubeScheduler.image.pullPolicy | default "IfNotPresent" }}
           command:
             - kube-scheduler
             - --config=/gate/config.yaml # a named pipe, so that it waits here until the extender is ready

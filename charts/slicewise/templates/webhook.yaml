@@ -34,7 +34,7 @@ matchConditions:
   {{- end }}
   matchExpressions:
     - { key: hami.io/webhook, operator: NotIn, values: [ignore] }
-    {{- range $given.matchExpressions }}
+    {{- range $given.matchExpressions | default list }}
     - {{ toJson . }}
     {{- end }}
     {{- if and $.skipped (eq $name "namespaceSelector") }}
