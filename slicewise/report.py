@@ -56,6 +56,7 @@ def _device(node: NodeState, device: Device) -> Json:
         "cordoned": device.id in inventory.cordoned,
         "topology": topology.place(device.id) if topology else {"numa": str(device.numa)},
         "memory_mib": kind.capacity.memory_mib,
+        "withheld_memory_mib": device.withheld_mib,
         "booked_memory_mib": booked.memory_mib,
         "free_memory_mib": max(kind.capacity.memory_mib - used.memory_mib, 0),
         "foreign_memory_mib": inventory.foreign_mib.get(device.id, 0),

@@ -76,6 +76,8 @@ def _plain(nodes: list[Json]) -> list[str]:
         for card in node["devices"]:
             what = card["id"], card["model"], card["mode"] or "-", _place(card), _health(card)
             free = f"{card['free_memory_mib']} / {card['memory_mib']}", card["free_cores"], card["free_slots"]
+            if card["fault"]:
+                free = f"0 / {card['memory_mib']}", 0, 0
             pods = ",".join(card["pods"])
             rows.append(
                 (node["name"], *what, card["booked_memory_mib"], _used(card), *free, card["foreign_memory_mib"], pods)
@@ -111,6 +113,8 @@ def _bar(card: Json) -> str:
 
 
 def _figures(card: Json) -> str:
+    if card["fault"]:
+        return "withdrawn"
     if not card["memory_mib"]:
         return "free" if card["free_slots"] else "taken"
     return f"{card['free_memory_mib']:>6} / {card['memory_mib']} MiB, {card['free_cores']:>3} cores free"

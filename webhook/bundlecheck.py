@@ -21,6 +21,10 @@ class BundleChecker:
         self._name = configuration
         self._served = served
 
+    @property
+    def certificate_problem(self) -> str:
+        return self.problem
+
     async def run(self) -> None:
         while True:
             try:

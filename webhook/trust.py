@@ -44,11 +44,17 @@ class TrustKeeper:
         self._secret_path = f"{secrets}/{secret_name}"
         self._configuration_path = f"{CONFIGURATIONS}/{configuration}"
         self._current: dict[str, bytes] = {}
+        self._logged = ""
         self._changed = asyncio.Event()
         self._watchers = [
             Watcher(api, path, Object, Mirror[Object](self._changed.set), fields=f"metadata.name={name}")
             for path, name in ((secrets, secret_name), (CONFIGURATIONS, configuration))
         ]
+
+    @property
+    def certificate_problem(self) -> str:
+        """Why the webhook cannot be served at all. A certificate that can no longer be renewed still works."""
+        return "" if self._current else self.problem
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -61,12 +67,16 @@ class TrustKeeper:
                     self._report(error)
                     await asyncio.sleep(_RETRY_S)
                 else:
-                    self.problem = ""
+                    self.problem = self._logged = ""
                     await wait_for_change(self._changed, at_most_s=_CHECK_INTERVAL_S)
 
     def _report(self, error: ApiError | InputError) -> None:
         problem = f"cannot keep the webhook's certificate and CA bundle right: {error}"
-        log.warning("%s", problem)
+        if isinstance(error, ApiError) and error.status == 404:
+            problem += "; run `helm upgrade` with the chart, which makes it again"
+        if problem != self._logged:
+            log.warning("%s", problem)
+            self._logged = problem
         # A lost race or a passing outage leaves a working certificate working.
         if self.problem or isinstance(error, InputError) or error.status in (401, 403):
             self.problem = problem

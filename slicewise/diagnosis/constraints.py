@@ -3,24 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
 from msgspec import field
 
-from protocol.objects import Node, Pod, Record, Taint
+from protocol.objects import Node, Pod, Record
 from protocol.quantity import whole_quantity
 from protocol.requests import Host
-from protocol.selectors import NodeTerm
-
-
-class _Toleration(Record):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-    def covers(self, taint: Taint) -> bool:
-        has_key = self.key in ("", taint.key) and self.effect in ("", taint.effect)
-        return has_key and (self.operator == "Exists" or (bool(self.key) and self.value == taint.value))
+from protocol.selectors import CORDON_TAINT, affinity_allows, untolerated_taints
 
 
 class _Gate(Record):
@@ -29,7 +17,6 @@ class _Gate(Record):
 
 class _Spec(Record):
     node_selector: dict[str, str] | None = None
-    tolerations: list[_Toleration] | None = None
     scheduling_gates: list[_Gate] | None = None
 
 
@@ -63,27 +50,17 @@ class Obstacle(NamedTuple):
 
 
 def obstacles(pod: Pod, more: Particulars, node: Node, *, host: Host, free: Host, pods: int) -> Iterator[Obstacle]:
-    labels, taints = node.metadata.labels, node.spec.taints or []
-    if node.spec.unschedulable:
-        taints = [Taint("node.kubernetes.io/unschedulable", effect="NoSchedule"), *taints]
-    untolerated = (
-        each
-        for each in taints
-        if each.effect in ("NoSchedule", "NoExecute") and not any(t.covers(each) for t in more.spec.tolerations or ())
-    )
-    for name in dict.fromkeys(f"{each.key}={each.value}".rstrip("=") + f":{each.effect}" for each in untolerated):
-        if name.startswith("node.kubernetes.io/unschedulable"):
+    labels, taints = node.metadata.labels, untolerated_taints(pod, node)
+    for name in dict.fromkeys(f"{taint.key}={taint.value}".rstrip("=") + f":{taint.effect}" for taint in taints):
+        if name.startswith(CORDON_TAINT.key):
             yield Obstacle("the node is cordoned", "uncordoning the node")
         else:
             yield Obstacle(f"the pod does not tolerate the taint {name}", f"a toleration of {name}")
     for key, value in (more.spec.node_selector or {}).items():
         if labels.get(key) != value:
             yield Obstacle(f"the node lacks the label {key}={value}", f"leaving {key} out of nodeSelector")
-    affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
-    if affinity and affinity.required:
-        terms = msgspec.convert(affinity.required.node_selector_terms or [], list[NodeTerm], strict=False)
-        if not any(term.matches(node.metadata.name, labels) for term in terms):
-            yield Obstacle("the pod's node affinity rules it out", "leaving out the node affinity")
+    if not affinity_allows(pod, node):
+        yield Obstacle("the pod's node affinity rules it out", "leaving out the node affinity")
     for name, unit, needed, left in (("cpu", "m", host[0], free[0]), ("memory", "Mi", host[1], free[1])):
         if needed > (left := max(left, 0)):
             figures = f"needs {needed}{unit}, the best node has {left}{unit} free"

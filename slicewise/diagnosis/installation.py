@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,13 +11,13 @@ from cryptography import x509
 
 from kube.api import Api, ApiError, namespaced_path
 from protocol.objects import Pod
+from slicewise.diagnosis._objects import DEPLOYMENTS, LEASES, OURS, ReleasePod, Workload, list_of, our_component
 from slicewise.diagnosis.nodes import Finding
 from webhook.configuration import CONFIGURATIONS, Configuration
 
 Json = dict[str, Any]
 
 _ENTRY = "vgpu.hami.io"
-_OURS = "app.kubernetes.io/name=slicewise"
 _EXPIRY_WARNING = timedelta(days=14)
 _LOOKS, _LOOK_AGAIN_S = 16, 0.25
 _REINSTALL = "run `helm upgrade --install` with the chart"
@@ -28,29 +29,60 @@ async def listed(api: Api, path: str, **query: str) -> list[Json]:
 
 
 async def check_webhook(api: Api, *, namespace: str, resource: str, scheduler_name: str) -> AsyncIterator[Finding]:
-    if not any(
-        each["name"] == _ENTRY for found in await listed(api, CONFIGURATIONS) for each in found.get("webhooks", ())
-    ):
-        yield Finding(f"no webhook {_ENTRY} is configured, so GPU pods go to the default scheduler", _REINSTALL)
+    configurations = await list_of(api, CONFIGURATIONS, Configuration)
+    if not any(entry.name == _ENTRY for found in configurations for entry in found.webhooks):
+        schedulers = await list_of(api, DEPLOYMENTS, Workload, labels=our_component("scheduler"))
+        is_turned_off = schedulers and not any(found.pod_spec.flag("--webhook-configuration") for found in schedulers)
+        if not is_turned_off:
+            yield Finding(f"no webhook {_ENTRY} is configured, so GPU pods go to the default scheduler", _REINSTALL)
         return
-    container = {"name": "probe", "image": "none", "resources": {"limits": {resource: 1}}}
-    probe = {"metadata": {"generateName": "slicewise-doctor-"}, "spec": {"containers": [container]}}
     try:
-        made = await api.try_create(namespaced_path(namespace, "pods"), probe, Pod)
+        made = await api.try_create(namespaced_path(namespace, "pods"), _probe(resource), Pod)
     except ApiError as error:
-        if _ENTRY not in str(error):
+        said = str(error).partition(": ")[2]
+        if "RuntimeClass" in said:
+            yield Finding(
+                f"every GPU pod is refused: {said}", "name an existing class in devicePlugin.runtimeClassName"
+            )
+        elif f'failed calling webhook "{_ENTRY}"' in said:
+            yield Finding(f"the API server cannot use the webhook: {said}", await _cure_for_failed_call(api, said))
+        else:
             raise
-        is_tls = "x509" in str(error) or "tls" in str(error)
-        cure = (
-            "restart the scheduler's pods, which repairs the CA bundle"
-            if is_tls
-            else "check that the scheduler's pods are ready"
-        )
-        yield Finding(f"the API server cannot use the webhook: {str(error).partition(': ')[2]}", cure)
         return
     if made.spec.scheduler_name != scheduler_name:
-        cure = "check that the scheduler's pods are ready, and that the namespace has not opted out"
+        cure = f"check that the namespace has not opted out; else {await _cure_for_failed_call(api, '')}"
         yield Finding(f"a GPU pod in namespace {namespace} gets the scheduler {made.spec.scheduler_name}", cure)
+
+
+def _probe(resource: str) -> Json:
+    """A GPU pod that passes Pod Security `restricted`."""
+    container = {
+        "name": "probe",
+        "image": "none",
+        "resources": {"limits": {resource: 1}},
+        "securityContext": {
+            "runAsNonRoot": True,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    return {"metadata": {"generateName": "slicewise-doctor-"}, "spec": {"containers": [container]}}
+
+
+async def _cure_for_failed_call(api: Api, said: str) -> str:
+    if "x509" in said or "tls:" in said:
+        return "restart the scheduler's pods, which repairs the CA bundle"
+    with suppress(ApiError):  # The finding stands without the better cure.
+        if any(
+            pod.is_ready for pod in await list_of(api, "/api/v1/pods", ReleasePod, labels=our_component("scheduler"))
+        ):
+            return (
+                "the scheduler's pods are ready, so the network is in the way: let the control plane reach their port "
+                "(scheduler.service.httpTargetPort) through firewalls and NetworkPolicies, or on an overlay network "
+                "set scheduler.service.type and scheduler.admissionWebhook.customURL; see docs/platforms.md"
+            )
+    return "check that the scheduler's pods are ready; to let GPU pods pass meanwhile, see docs/platforms.md"
 
 
 async def check_certificate(api: Api) -> AsyncIterator[Finding]:
@@ -72,7 +104,7 @@ async def check_certificate(api: Api) -> AsyncIterator[Finding]:
 
 
 async def check_extender(api: Api, *, resource: str, share: str, scheduler_name: str) -> AsyncIterator[Finding]:
-    maps = await listed(api, "/api/v1/configmaps", labelSelector=_OURS)
+    maps = await listed(api, "/api/v1/configmaps", labelSelector=OURS)
     texts = {
         each["metadata"]["name"]: each["data"]["config.yaml"] for each in maps if "config.yaml" in each.get("data", {})
     }
@@ -119,9 +151,7 @@ async def check_leader(api: Api, *, scheduler_name: str) -> AsyncIterator[Findin
     """It watches for a renewal, so no clocks are compared."""
     seen = set()
     for _ in range(_LOOKS):
-        leases = await listed(
-            api, "/apis/coordination.k8s.io/v1/leases", fieldSelector=f"metadata.name={scheduler_name}"
-        )
+        leases = await listed(api, LEASES, fieldSelector=f"metadata.name={scheduler_name}")
         seen |= {each["metadata"]["resourceVersion"] for each in leases if each.get("spec", {}).get("holderIdentity")}
         if not leases or len(seen) > len(leases):
             break
@@ -131,7 +161,7 @@ async def check_leader(api: Api, *, scheduler_name: str) -> AsyncIterator[Findin
             f"nobody renews the Lease {scheduler_name}, so no pod is placed", "read the logs of the scheduler's pods"
         )
     if not leases:
-        pods = await listed(api, "/api/v1/pods", labelSelector=f"{_OURS},app.kubernetes.io/component=scheduler")
+        pods = await listed(api, "/api/v1/pods", labelSelector=our_component("scheduler"))
         alone = (each for each in pods if "--leader-elect=false" in each["spec"]["containers"][0].get("args", ()))
         if not any(each["status"].get("phase") == "Running" for each in alone):
             yield Finding(f"no scheduler holds the Lease {scheduler_name}", "read the logs of the scheduler's pods")

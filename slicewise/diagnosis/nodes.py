@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from kube.nodelock import will_not_start
+from placement.node import Inventory
 from protocol import keys
+from protocol._agent_status import AGENT_STATUS, decode_agent_status
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.handshake import Handshake, decode_handshake
@@ -35,21 +37,23 @@ def _registers(cluster: Cluster) -> Iterator[tuple[Node, Names, Register]]:
 
 
 def check_plugins(cluster: Cluster) -> Iterator[Finding]:
+    """Nodes that are closed or silent. Those whose agent gives a cause are the check of the faults' to name."""
     restart = "read the log of the node's device plugin, and restart it"
-    states = {name: node for name, node in cluster.ledger.nodes.items() if name in cluster.nodes}
-    if not any(node.inventory.devices or node.inventory.closed for node in states.values()):
-        yield Finding("no node has registered a card", "label the GPU nodes: kubectl label node NAME gpu=on")
+    has_heard_of_any = False
     for name, node in cluster.nodes.items():
-        state = states.get(name)
-        for refusal in dict.fromkeys(state.inventory.closed.values()) if state else ():
+        inventory = state.inventory if (state := cluster.ledger.nodes.get(name)) else Inventory()
+        status = decode_agent_status(node.metadata.annotations.get(AGENT_STATUS))
+        is_heard = bool(inventory.devices or inventory.closed or any(said.fault for said in status.families.values()))
+        has_heard_of_any |= is_heard
+        for refusal in dict.fromkeys(inventory.closed.values()):
             yield Finding(f"node {name} takes no new pods: {refusal}", restart)
-        if node.metadata.labels.get("gpu") == "on" and not (
-            state and (state.inventory.devices or state.inventory.closed)
-        ):
+        if node.metadata.labels.get("gpu") == "on" and not is_heard:
             yield Finding(f"node {name} is labelled gpu=on, but has registered no card", restart)
-        for device in state.inventory.devices if state else ():
-            if device.fault:
-                yield Finding(f"card {device.id} of node {name} is withdrawn: {device.fault}", "mend or reset the card")
+    if not has_heard_of_any:
+        cure = (
+            "label the GPU nodes to match devicePlugin.nvidiaNodeSelector, by default: kubectl label node NAME gpu=on"
+        )
+        yield Finding("no node has registered a card", cure)
 
 
 def check_handshakes(cluster: Cluster) -> Iterator[Finding]:
@@ -106,7 +110,7 @@ def check_bookings(cluster: Cluster) -> Iterator[Finding]:
         for problem in problems.values():
             yield Finding(f"on node {name}, {problem.partition('; delete')[0]}", "delete the pod, or let it end")
         for device in state.inventory.devices:
-            if not state.booked(device.id).within(device.kind.capacity):
+            if not device.can_hold(state.booked(device.id)):
                 yield Finding(
                     f"card {device.id} of node {name} is over-committed",
                     "move a pod off it; `slicewise top` lists them",

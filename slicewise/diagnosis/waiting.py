@@ -37,7 +37,7 @@ def explain_waiting(cluster: Cluster, pod: Pod, more: Particulars) -> Explanatio
         free = Host(*(a - b for a, b in zip(host_of(node.status.allocatable), ledger.used_host(name), strict=True)))
         blocked[name] = list(obstacles(pod, more, node, host=fitter.demand.host, free=free, pods=pods[name]))
     open_nodes = [name for name, found in blocked.items() if not found]
-    if fits_on := (_first_fit(cluster, fitter, open_nodes) if fitter.demand.claims else next(iter(open_nodes), "")):
+    if fits_on := (next(iter(open_nodes), "") if fitter.demand.empty else _first_fit(cluster, fitter, open_nodes)):
         return Explanation(fits_on, [], "")
 
     counts = Counter(refusal_messages(ledger, fitter, open_nodes).values())
@@ -64,7 +64,7 @@ def _smallest_change(
     if changes and changes[0][0] < 0.5:
         return changes[0][1]
     single = {name: found[0] for name, found in blocked.items() if len(found) == 1 and found[0].cure}
-    fitting = (name for name, _ in cluster.ledger.fits(fitter, set(single))) if fitter.demand.claims else iter(single)
+    fitting = iter(single) if fitter.demand.empty else (name for name, _ in cluster.ledger.fits(fitter, set(single)))
     if name := max(fitting, key=lambda each: single[each].nearness, default=""):
         return f"{single[name].cure} fits now on {name}"
     for words, relaxed in _relaxed(fitter):

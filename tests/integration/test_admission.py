@@ -214,3 +214,17 @@ def test_slices_that_another_plugin_advertises_are_placed_beside_our_own(rig, sp
         assert [space.get(name)["spec"]["nodeName"] for name in "abc"] == [theirs, theirs, ours]
     finally:
         space.api.delete(f"/api/v1/nodes/{theirs}")
+
+
+def test_without_its_secret_a_replica_goes_on_and_a_new_one_names_the_cure(rig, plane, release):
+    secret = plane.client.get(SECRET)
+    del secret["metadata"]["resourceVersion"]
+    plane.client.delete(SECRET)
+    try:
+        flags = f"--webhook-secret={NAMESPACE}/{NAME}-webhook", f"--webhook-configuration={NAME}-webhook"
+        rig.start_scheduler(*flags, ready=False)
+        eventually(lambda: "run `helm upgrade`" in rig.space.refusal(lambda: rig.metrics.get("/readyz/webhook")))
+        assert release.metrics.get("/readyz/webhook") == "ok"
+    finally:
+        plane.client.post(SECRET.rpartition("/")[0], secret)
+    assert eventually(lambda: rig.metrics.get("/readyz/webhook")) == "ok"

@@ -21,11 +21,12 @@ from webhook.certificates import make_ca
 WEBHOOK = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}-webhook"
 
 
-def doctor(plane, capsys):
-    """The exit status, and the findings by check."""
-    status, found = main(["doctor", f"--kubeconfig={plane.kubeconfig}"]), {}
+def doctor(plane, capsys, *flags):
+    """The exit status, and the findings by check. No check may be skipped."""
+    status, found = main(["doctor", f"--kubeconfig={plane.kubeconfig}", *flags]), {}
     lines = capsys.readouterr().out.splitlines()
     for line, cure in zip(lines, [*lines[1:], ""], strict=True):
+        assert not line.startswith("skipped"), line
         if line.startswith("PROBLEM"):
             check, _, problem = line[9:].partition(": ")
             found[check] = f"{found.get(check, '')}{problem} {cure.strip()}\n"
@@ -36,8 +37,10 @@ def doctor(plane, capsys):
 def patched(api, path, change):
     before = api.get(path)
     api.patch(path, change)
-    yield
-    api.patch(path, {key: before[key] for key in change})
+    try:
+        yield
+    finally:
+        api.patch(path, {key: before[key] for key in change})
 
 
 def test_each_fault_on_a_node_is_found_with_its_cure(rig, space, plane, capsys):

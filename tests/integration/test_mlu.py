@@ -11,6 +11,7 @@ from deviceplugin import rpc
 from tests.builders import BIND_PHASE, LOCK, mlu_pod
 from tests.cluster import booked_mib, eventually
 from tests.fake_cndev import MluMachine
+from tests.kubelet_contract import plugin_socket
 
 REGISTER = "hami.io/node-mlu-register"
 SMLU_LOCK = "cambricon.com/dsmlu.lock"
@@ -53,7 +54,8 @@ class Plugin:
         eventually(lambda: any(name.startswith("MLU") for name in booked_mib(rig.metrics, self.node)))
 
     def call(self, method, request, socket="cambricon.sock"):
-        return asyncio.run(method.call(self.sockets / socket, request, timeout_s=30))
+        path = plugin_socket(self.sockets, socket.removesuffix(".sock"))
+        return asyncio.run(method.call(path, request, timeout_s=30))
 
     def allocate(self, *ids, **where):
         request = pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=[f"MLU-{each}" for each in ids])])

@@ -73,3 +73,10 @@ def test_pods_are_found_in_any_workload(tmp_path):
         newline="\r\n",
     )
     assert [each.full_name for each, _ in read_pods(tmp_path / "f", "here")] == ["here/a", "x/b"]
+
+
+def test_another_plugin_s_slices_are_counted():
+    theirs = node(name="theirs", allocatable={"nvidia.com/mig-1g.5gb": "1"})
+    assert explained(slices("1g.5gb"), node(card()), theirs).fits_on == "theirs"
+    [cause] = explained(slices("1g.5gb"), theirs, running=[slices("1g.5gb", name="h", nodeName="theirs")]).causes
+    assert "needs 1, the best node has 0 free; the resource is nvidia.com/mig-1g.5gb" in cause

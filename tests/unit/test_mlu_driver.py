@@ -204,3 +204,12 @@ class TestSmlu:
         machine.set_states()
         instances.release({"uid-p"})
         assert instances.survey() == []
+
+
+def test_instances_are_served_under_the_configured_names(machine):
+    memory, cores = "cambricon.com/mlu370.smlu.vmemory", "cambricon.com/mlu370.smlu.vcore"
+    names = f"--cambricon-mlu-memory={memory}", f"--cambricon-mlu-cores={cores}"
+    driver = driver_on(machine, "--mode=dynamic-smlu", *names)
+    device = driver.poll()[0]
+    assert device.kind.resources == (cores, memory)
+    assert [len(driver.tokens(resource, device)) for resource in driver.sockets] == [100, 96]
