@@ -58,7 +58,8 @@ class Login:
         """Raises InputError."""
         self._reread_at = time.time() + _REREAD_S
         old = self._profile
-        new = read_profile(self._paths, old.context) if old else None
+        are_files = all(path.is_file() for path in self._paths)  # A pipe has nothing more to give.
+        new = read_profile(self._paths, old.context) if old and are_files else None
         if old and new and (new.cluster.server, new.user_name) == (old.cluster.server, old.user_name):
             self._profile = new
             if new.user != old.user:
@@ -68,7 +69,10 @@ class Login:
         """May run a plugin. Raises InputError."""
         configuration = Configuration()
         configuration.disable_strict_ssl_verification = True  # Python 3.13 refuses CAs that Go takes.
-        configuration.client_session_kwargs = {"trust_env": False}  # Or ~/.netrc would go to the API server.
+        configuration.client_session_kwargs = {
+            "trust_env": False,  # Or ~/.netrc would go to the API server.
+            "headers": _headers(self._profile.cluster, self._profile.user) if self._profile else [],
+        }
         try:
             if self._profile:
                 await self._load(self._profile, configuration)
@@ -98,7 +102,6 @@ class Login:
         }
         await KubeConfigLoader(chosen, active_context="it").load_and_set(configuration)
         configuration.proxy = proxy
-        configuration.client_session_kwargs = {"trust_env": False, "headers": _headers(cluster, profile.user)}
 
     async def _credentials(self, profile: Profile) -> User:
         """The user, with a plain token or certificate in place of whatever gives one."""

@@ -55,20 +55,12 @@ class Visit:
     proxy: str | None = None
 
 
-class Loopback:
-    """Runs in a thread of its own, so that a test may wait for kubectl."""
-
-    def __init__(self, folder):
-        self.ca = Certificate(folder, "ca", is_ca=True)
-        self.visits = []
-        self.accepts = lambda visit: True
-        self._proxied = {}
-        self._runners = []
-        self._listeners = []
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever)
+class InThread:
+    """A server with an event loop of its own, so that the test is free to wait."""
 
     def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever)
         self._thread.start()
         return self
 
@@ -77,6 +69,19 @@ class Loopback:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def _call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+class Loopback(InThread):
+    def __init__(self, folder):
+        self.ca = Certificate(folder, "ca", is_ca=True)
+        self.visits = []
+        self.accepts = lambda visit: True
+        self._proxied = {}
+        self._runners = []
+        self._listeners = []
 
     def tls(self, certificate):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -134,9 +139,6 @@ class Loopback:
             compression="gzip" in request.headers.get("Accept-Encoding", ""),
             proxy=self._proxied.pop(request.transport.get_extra_info("peername"), None),
         )
-
-    def _call(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _stop(self):
         for listener in self._listeners:

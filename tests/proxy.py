@@ -10,9 +10,10 @@ from aiohttp import web
 
 from lab.processes import free_ports
 from tests.builders import unique
+from tests.loopback import InThread
 
 
-class FaultyProxy:
+class FaultyProxy(InThread):
     def __init__(self, plane):
         self.down = False
         self.watches_broken = False
@@ -27,20 +28,12 @@ class FaultyProxy:
         self._held = []
         self._expiring = False
         self._not_expired = set()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever)
         [self._port] = free_ports(1)
 
     def __enter__(self):
-        self._thread.start()
+        super().__enter__()
         self._call(self._start())
         return self
-
-    def __exit__(self, *_):
-        self._call(self._stop())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
 
     def kubeconfig(self, token):
         return self._plane.kubeconfig_for(unique("proxy"), token, url=f"http://127.0.0.1:{self._port}")
@@ -53,9 +46,6 @@ class FaultyProxy:
         """Each collection's next watch is told that its version has expired."""
         self._expiring, self._not_expired = True, set()
         self.watches_broken = False
-
-    def _call(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self):
         context = ssl.create_default_context(cafile=self._plane.folder / "ca.crt")

@@ -432,6 +432,16 @@ def test_a_plugin_gets_what_kubectl_gives_it_and_may_return_both_credentials(des
     assert (desk.folder / "given").read_text() == f"two words|ml|{desk.home}\n" * 2
 
 
+def test_a_plugin_can_ask_the_user_at_a_terminal(desk):
+    desk.plugin({"token": "t"}, first="read code; echo $code > typed")
+    desk.write("config", config(user=with_plugin(interactiveMode="IfAvailable")))
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal, "rb") as stdin:
+        keys.write(b"123456\n")
+        subprocess.run([sys.executable, "-m", "slicewise", "top", "--json"], stdin=stdin, check=True, timeout=60)
+    assert ((desk.folder / "typed").read_text(), desk.runs()[0]["spec"]) == ("123456\n", {"interactive": True})
+
+
 def test_a_plugin_gets_empty_arguments_and_variables(desk, both_visit):
     desk.plugin({"token": "t"}, first='echo "$#|${TEAM-unset}" >> given')
     desk.export(TEAM="inherited")

@@ -106,3 +106,16 @@ def test_a_pod_that_cannot_be_fenced_closes_only_its_own_node(rig, space, plane)
         name = rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
         rig.place(share(1000), other)
         assert f"node {stuck} stays locked" in plane.processes.log(name)
+
+
+def test_a_leader_that_is_cut_off_has_its_kube_scheduler_stopped_and_stays_alive(rig, space, plane, lease):
+    with FaultyProxy(plane) as proxy:
+        timers = {"scheduler.service._STALE_AFTER_S": 0.5}
+        lease.start_replica(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timers=timers)
+        lease.give_to("pod-a_1", seconds=3)
+        lease.wait_for(leading=True)
+        proxy.down = True
+        assert "the Lease is ours" in eventually(lambda: space.refusal(lambda: rig.metrics.get("/healthz")))
+        assert (rig.metrics.get("/livez"), rig.metrics.get("/readyz/webhook")) == ("ok", "ok")
+        proxy.down = False
+        eventually(lambda: rig.metrics.get("/healthz"))
