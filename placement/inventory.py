@@ -1,13 +1,14 @@
 """From a node's API object to what the ledger needs of it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from placement.node import Inventory
 from protocol import keys
 from protocol.booking import is_counted
 from protocol.devices import Device
 from protocol.errors import InputError
-from protocol.family import Families, Names
+from protocol.family import Families, Family, Names
 from protocol.lock import decode_lock
 from protocol.objects import Node
 from protocol.partitions import Partition, decode_existing
@@ -54,6 +55,8 @@ def read_inventory(
             detail = f"annotation {key} is corrupt: {error}; restart the node's device plugin"
             closed[names.family] = Refusal(Reason.NODE_UNREADABLE, detail=detail)
             continue
+        if not register.is_ours:
+            register = register._replace(devices=tuple(_as_usable(device, family) for device in register.devices))
         devices += register.devices
         has_agent |= register.is_ours
         try:
@@ -84,6 +87,13 @@ def read_inventory(
         has_agent=has_agent,
         host=host_of(node.status.allocatable) if devices else NO_HOST,
     )
+
+
+def _as_usable(device: Device, family: Family) -> Device:
+    """What another plugin calls healthy, but we can place nothing on, must not look free."""
+    if device.healthy and (why_not := family.why_unusable(device.kind)):
+        return replace(device, fault=why_not)
+    return device
 
 
 def _check_allocatable(names: Names, devices: Sequence[Device], allocatable: dict[str, int]) -> dict[str, Refusal]:

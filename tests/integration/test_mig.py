@@ -117,16 +117,32 @@ def test_a_failure_fails_one_pod_and_an_orphan_keeps_its_place(rig, space, nvml_
     served(space, "p")
 
 
-def test_instances_that_the_operator_made_are_served_under_both_static_strategies(rig, space, nvml_machine, clock):
+def cut_by_hand(nvml_machine, clock, *, slice_count):
+    """Fill a card with equal instances. Return its UUID, and theirs."""
     nvml_machine.install("A100-40GB", states={0: "mig"})
     source, hardware = nvml_machine.source(clock), nvml_machine.mig(None)
     [card] = source.read()
     source.close()
-    half = hardware.shapes(card.uuid)[2]
-    for place in half.starts:
-        hardware.create_compute_instance(card.uuid, hardware.create_gpu_instance(card.uuid, half, place), half)
-    made = {each.inner[0].uuid for each in hardware.instances(card.uuid)}
+    shape = next(shape for shape in hardware.shapes(card.uuid) if shape.slice_count == slice_count)
+    for place in shape.starts:
+        hardware.create_compute_instance(card.uuid, hardware.create_gpu_instance(card.uuid, shape, place), shape)
+    return card.uuid, {instance.inner[0].uuid for instance in hardware.instances(card.uuid)}
 
+
+def test_what_hami_left_on_a_card_is_destroyed_on_request_once_its_pods_have_ended(rig, space, nvml_machine, clock):
+    card_id, _ = cut_by_hand(nvml_machine, clock, slice_count=1)
+    [node] = rig.start_nodes("")
+    space.bind_by_hand(share(4864, name="theirs"), node, f"{card_id}[0-3],NVIDIA,4864,0:;")
+    space.set_phase("theirs", "Running")
+    rig.start_plugin(node, *nvml_machine.flags, "--mode=mig", "--destroy-foreign-mig", env=nvml_machine.env)
+    eventually(lambda: on_card(space, node) == [("1g.5gb", "foreign")] * 7)
+    space.delete("theirs")
+    rig.submit(slices("7g.40gb"))
+    assert [own["profile"] for own in served(space, "p")] == ["7g.40gb"]
+
+
+def test_instances_that_the_operator_made_are_served_under_both_static_strategies(rig, space, nvml_machine, clock):
+    _, made = cut_by_hand(nvml_machine, clock, slice_count=3)
     [node] = rig.start_nodes("")
     given = set()
     for strategy, raw in (("single", pod(container(gpu=1), name="single")), ("mixed", slices("3g.20gb", name="mixed"))):

@@ -249,6 +249,8 @@ def test_only_a_driver_with_no_recovery_actions_leaves_the_reset_to_us(nvml_mach
     assert all(faults(driver))
     clock.now += 10_000
     assert [fault.partition(";")[0] for fault in faults(driver)] == ["", f"critical error Xid {xid} calls for a reset"]
+    nvml_machine.ask_for_recovery(1, 0)  # It had only failed to answer.
+    assert faults(driver) == ["", ""]
 
 
 def test_a_reset_is_remembered_across_restarts_until_a_reboot_or_the_cure(nvml_machine, clock, tmp_path):

@@ -204,3 +204,20 @@ def test_no_stream_of_pods_overlaps_and_the_annotation_says_what_was_planned(ste
         taken = [(e.device_id, e.placement.start + i) for e in held for i in range(e.placement.size)]
         taken += [(each.device_id, "engines") for each in held if each.profile.endswith("+me")]
         assert len(taken) == len(set(taken))
+
+
+@pytest.mark.parametrize(
+    ("register", "cause"),
+    [
+        ("GPU-a,10,40960,100,NVIDIA-NVIDIA A100-PCIE-40GB,0,true,0,mig:", "its MIG profiles are not known"),
+        (json.dumps([card("GPU-a") | {"mode": "mig", "migtemplate": [[]]}]), "its MIG profiles are not known"),
+        (json.dumps([card("GPU-a") | {"mode": "vfio"}]), "cards in mode 'vfio' are not supported"),
+    ],
+    ids=["HAMi's text form", "its JSON with templates", "an unknown mode"],
+)
+def test_a_card_that_we_can_place_nothing_on_is_not_shown_as_healthy(register, cause):
+    raw = node(card("GPU-a"), annotations={REGISTER: register})
+    [device] = inventory_of(raw).devices
+    assert device.fault.startswith(cause)
+    assert device.fault.endswith("; move this node to our device plugin first")
+    assert device.fault in placed(ledger_of(raw), share(1000))

@@ -107,7 +107,9 @@ class CardHealth:
             unknown = f"the driver asks for recovery action {action}; do what `nvidia-smi -q` names as that"
             return _RECOVERIES.get(action, unknown)
         after_xid = self._quarantine.fault(uuid, needs_reset=lambda: _has_rows_to_remap(handle))
-        if action is None and _has_rows_to_remap(handle):  # Its Xid may have come before we started.
+        if action is not None:
+            return after_xid
+        if _has_rows_to_remap(handle):  # Its Xid may have come before we started.
             return after_xid or f"rows of its memory have failed and are not remapped; {_RESET}"
         return self._marks.fault(uuid) or after_xid
 
