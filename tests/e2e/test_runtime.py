@@ -9,12 +9,13 @@ import pytest
 from lab._containerd import CDI_TURNED_OFF, TOO_OLD_FOR_CDI, WITH_CDI
 from lab.realnode import change_runtime
 from lab.release import NAMESPACE
-from tests.builders import ROOT, SLICES, share, unique
+from tests.builders import ROOT, SLICES, share, slices, unique
 from tests.cluster import assigned, eventually
 from tests.e2e.site import CARD_NODES, INSTALL, RealSite
 from tests.kubelet_contract import runs_as_assigned, start
 
 SLOTS = "34"  # Ten on each of three shared cards, and four slices.
+NO_SLICE = {"nvidia.com/vgpu-mode": "hami-core"}
 OWN_CONFIG = {"name": RealSite.node, "cardModes": {"3": "mig"}}
 
 
@@ -37,8 +38,17 @@ def mixed_cards(plane):
 
 
 def test_the_examples_get_their_cards_by_cdi_and_run_under_the_limiter_without_libdl(site):
-    for path in sorted((ROOT / "examples").glob("*.yaml")):
-        site.plane.kubectl("apply", f"--namespace={site.space.name}", f"--filename={path}")
+    def apply(*names):
+        files = [f"--filename={ROOT / 'examples' / name}" for name in names]
+        site.plane.kubectl("create", f"--namespace={site.space.name}", *files)
+
+    # The T4 and the MIG card are filled first, since a share could land on either.
+    first = {"02-whole-t4.yaml", "07-mig-slice.yaml"}
+    apply(*first)
+    start(site, slices("2g.12gb", name="other-half"))
+    for name in ("whole-t4", "slice", "other-half"):
+        site.space.bound(name)
+    apply(*sorted({path.name for path in (ROOT / "examples").glob("*.yaml")} - first))
 
     def cards_and_libraries(name, container="main"):
         script = "find /dev -type c; cat /proc/1/maps; find /lib* -name 'libdl*'"
@@ -75,7 +85,7 @@ def test_a_runtime_that_ignores_cdi_closes_the_node_until_it_is_mended(site, run
     change_runtime(site.plane, runtime)
     try:
         eventually(lambda: site.space.allocatable(site.node) == "0", within_s=90)
-        start(site, share(1000))
+        start(site, share(1000, annotations=NO_SLICE))
         site.space.waiting_event("p", "")
         said = site.doctor()
         assert said.returncode == 1
@@ -111,7 +121,7 @@ def test_a_changed_node_config_restarts_only_the_agent_that_it_concerns(site):
 
         eventually(has_arrived, within_s=90)
 
-    start(site, share(1000))
+    start(site, share(1000, annotations=NO_SLICE))
     promised, before = runs_as_assigned(site, "p"), restarts()
     other = {"name": "node-2", "devicesplitcount": 3}
     deliver(OWN_CONFIG, other)

@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from lab.nodeinit import NODE_NAME
 from lab.processes import run
 from lab.release import NAME, NAMESPACE
 from tests.builders import ALLOCATED, REGISTER, ROOT, share
 from tests.cluster import Space, eventually
-from tests.e2e.site import INSTALL, read_env
+from tests.e2e.site import INSTALL, RealSite, read_env
 from tests.kubelet_contract import runs_as_assigned, start
 from tests.unit.test_inheritance import region
 
@@ -22,7 +24,15 @@ IN_NAMESPACE = f"--namespace={NAMESPACE}"
 ADMISSION = "get", "mutatingwebhookconfigurations,validatingadmissionpolicies", "--output=name"
 
 
-def test_uninstalling_and_cleaning_up_leave_nothing_and_harm_no_pod(site):
+@pytest.fixture
+def plain_release(plane):
+    """Other tests leave other cards on the node."""
+    plane.helm("upgrade", *INSTALL, "--wait")
+    site = RealSite(plane, is_well=False)
+    eventually(lambda: [card["devmem"] for card in site.space.cards(site.node)] == [40960] * 2, within_s=60)
+
+
+def test_uninstalling_and_cleaning_up_leave_nothing_and_harm_no_pod(plain_release, site):
     start(site, share(1000))
     runs_as_assigned(site, "p")
     uid, folders = site.space.get("p")["metadata"]["uid"], site.kubelet_dir / "slicewise/containers"
