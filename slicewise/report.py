@@ -46,6 +46,7 @@ def _node(cluster: Cluster, node: NodeState) -> Json:
 def _device(node: NodeState, device: Device) -> Json:
     kind, inventory, used, booked = device.kind, node.inventory, node.used(device.id), node.booked(device.id)
     topology = inventory.topologies.get(kind.family)
+    withheld = {"withheld_memory_mib": device.withheld_mib} if device.withheld_mib else {}
     return {
         "id": device.id,
         "index": device.index,
@@ -56,7 +57,7 @@ def _device(node: NodeState, device: Device) -> Json:
         "cordoned": device.id in inventory.cordoned,
         "topology": topology.place(device.id) if topology else {"numa": str(device.numa)},
         "memory_mib": kind.capacity.memory_mib,
-        "withheld_memory_mib": device.withheld_mib,
+        **withheld,
         "booked_memory_mib": booked.memory_mib,
         "free_memory_mib": max(kind.capacity.memory_mib - used.memory_mib, 0),
         "foreign_memory_mib": inventory.foreign_mib.get(device.id, 0),

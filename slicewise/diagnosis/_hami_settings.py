@@ -21,10 +21,10 @@ _UNSET = ("", "0", "false", "none", "hami-core")
 
 
 async def check_node_config(api: Api, cluster: Cluster) -> AsyncIterator[Finding]:
-    if not (theirs := await _node_configs(api, _HAMI_S_PLUGIN)):
+    if not (theirs := await _node_configs(api, _HAMI_S_PLUGIN, "hami-device-plugin")):
         return
     ours: dict[str, Section] = {}
-    for found in await _node_configs(api, our_component("device-plugin")):
+    for found in await _node_configs(api, our_component("device-plugin"), ""):
         ours |= node_entries(found)
     for found in theirs:
         cure = _copy(found, NODE_CONFIG, "devicePlugin.nodeConfiguration.config")
@@ -37,7 +37,7 @@ async def check_node_config(api: Api, cluster: Cluster) -> AsyncIterator[Finding
 async def check_device_config(api: Api) -> AsyncIterator[Finding]:
     for our_map in await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=our_component("scheduler-device")):
         ours = nvidia_section(our_map)
-        for found in await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=_HAMI_S_SCHEDULER):
+        for found in (await _config_maps(api, _HAMI_S_SCHEDULER, "hami-scheduler-device")).values():
             theirs = nvidia_section(found)
             shared = sorted((theirs.keys() & ours.keys()) - _MAY_DIFFER)
             differences = [f"{key} {theirs[key]}, not {ours[key]}" for key in shared if _differ(theirs[key], ours[key])]
@@ -72,10 +72,17 @@ async def check_privileged(api: Api, cluster: Cluster) -> AsyncIterator[Finding]
             )
 
 
-async def _node_configs(api: Api, plugin_labels: str) -> list[ConfigMap]:
+async def _config_maps(api: Api, labels: str, usual_name: str) -> dict[str, ConfigMap]:
+    """One that was replaced by hand keeps its name, and may have lost its labels."""
+    maps = await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=labels)
+    if usual_name:
+        maps += await list_of(api, _objects.CONFIG_MAPS, ConfigMap, fields=f"metadata.name={usual_name}")
+    return {full_name(config_map): config_map for config_map in maps}
+
+
+async def _node_configs(api: Api, plugin_labels: str, usual_name: str) -> list[ConfigMap]:
     """A chart's own, and the one that its DaemonSet mounts in that one's place."""
-    maps = await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=plugin_labels)
-    found = {full_name(config_map): config_map for config_map in maps}
+    found = await _config_maps(api, plugin_labels, usual_name)
     for plugin in await list_of(api, _objects.DAEMON_SETS, Workload, labels=plugin_labels):
         for volume in plugin.pod_spec.volumes:
             if volume.name in _NODE_CONFIG_VOLUMES and volume.config_map:

@@ -218,8 +218,8 @@ def test_what_the_switch_from_hami_would_lose_is_named(rig, space, plane, create
     ]
     node_config = {"config.json": json.dumps({"nodeconfig": entries})}
     device_config = {"device-config.yaml": "nvidia: {deviceSplitCount: 10, deviceMemoryScaling: 1.5}"}
-    for component, data in (("hami-device-plugin", node_config), ("hami-scheduler", device_config)):
-        create(maps, {"metadata": {"name": component, "labels": {COMPONENT: component}}, "data": data})
+    create(maps, {"metadata": {"name": "hami-device-plugin"}, "data": node_config})
+    create(maps, {"metadata": {"name": "renamed", "labels": {COMPONENT: "hami-scheduler"}}, "data": device_config})
     privileged = init(securityContext={"privileged": True})
     notebook = pod(container(gpu=1, mem=2000), inits=[privileged], name="notebook", schedulerName=BY_HAND)
     space.bind_by_hand(notebook, name, ";GPU-a,NVIDIA,2000,0:;")

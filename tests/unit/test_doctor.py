@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from argparse import Namespace
 
 import msgspec
 import pytest
@@ -20,6 +21,7 @@ from slicewise.diagnosis.installation import check_webhook
 from slicewise.diagnosis.nodes import check_plugins
 from slicewise.diagnosis.rivals import check_competitors
 from slicewise.report import describe_cluster
+from slicewise.run_top import _render
 from tests.builders import ALLOCATED, REGISTER, as_node, as_pod, card, container, node, pod, share
 from tests.unit.ledgers import SETTINGS
 from tests.unit.test_mig_placement import mig_cards
@@ -114,8 +116,10 @@ def test_a_mig_node_of_an_older_hami_is_to_be_moved_first():
     register = "GPU-a,10,40960,100,NVIDIA-NVIDIA A100-PCIE-40GB,0,true,0,mig:"
     cluster = cluster_of(node(annotations={REGISTER: register}, allocatable={"nvidia.com/gpu": "10"}))
     assert [finding.cure for finding in check_faults(cluster)] == ["move this node to our device plugin first"]
-    [shown] = describe_cluster(cluster)["nodes"]
-    assert (shown["largest"]["memory_mib"], shown["devices"][0]["healthy"]) == (0, False)
+    table = _render(Namespace(json=False), describe_cluster(cluster))
+    assert " 0 / 40960 " in table
+    assert "n1: no request fits" in table
+    assert "move this node to our device plugin first" in table
 
 
 @pytest.mark.parametrize("state", [State.FOREIGN, State.IN_USE])
@@ -234,3 +238,25 @@ def test_a_pod_of_ours_that_does_not_start_gets_the_cure_for_its_cause(pod_statu
         }
     )
     assert [cure in finding.cure for finding in findings(check_workloads(api))] == ([True] if cure else [])
+
+
+def test_an_external_node_config_is_read_as_people_save_it():
+    entry = '{"Name": "N1", "filterdevices": {"index": [1]}, "devicememoryscaling": 2.0}'
+    volume = {"name": "deviceconfig", "configMap": {"name": "mine"}}
+
+    class OnlyHami(Answers):
+        async def get(self, path, record, query=None):
+            is_ours = "slicewise" in (query or {}).get("labelSelector", "")
+            return await super().get("nowhere" if is_ours else path, record)
+
+    plugin = {"metadata": {"namespace": "ns"}, "spec": {"template": {"spec": {"volumes": [volume]}}}}
+    saved = {"data": {"config.json": f'\ufeff{{\r\n\t"nodeconfig": [{entry}]\r\n}}'}}
+    api = OnlyHami({"/apis/apps/v1/daemonsets": [plugin], "/api/v1/namespaces/ns/configmaps/mine": saved})
+    [(problem, _)] = findings(_hami_settings.check_node_config(api, cluster_of(node(card()))))
+    assert "hides card 1 and sets devicememoryscaling to 2, but our node config does not" in problem
+
+
+def test_top_shows_the_memory_that_is_withheld():
+    cluster = cluster_of(node(card(slicewise={"version": 1, "withheldMiB": 350}), card("GPU-b")))
+    [shown] = describe_cluster(cluster)["nodes"]
+    assert [device.get("withheld_memory_mib") for device in shown["devices"]] == [350, None]
