@@ -121,7 +121,7 @@ async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
                     "booked_slots": booked.slots,
                     "booked_part": booked.memory_mib / (capacity.memory_mib or 1),
                     "foreign_bytes": node.inventory.foreign_mib.get(device.id, 0) * _MIB,
-                    "withheld_bytes": device.withheld_mib * _MIB,
+                    "withheld_bytes": device.withheld_mib * _MIB or None,
                 }
             )
         # By name, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.

@@ -1,9 +1,14 @@
 """The scheduler, when the API server is away or its answers are lost."""
 
+import asyncio
+
 import pytest
 
+from kube.api import Api
+from kube.watch import Mirror, Watcher
 from lab.client import HttpError
 from lab.processes import free_ports
+from protocol.objects import Object
 from tests.builders import LOCK, share
 from tests.cluster import eventually, samples
 from tests.proxy import FaultyProxy
@@ -96,6 +101,28 @@ def test_what_the_watch_missed_is_made_good_by_the_next_list(rig, space, proxy, 
     eventually(lambda: samples(rig.metrics, "slicewise_ledger_age_seconds")[0] > 0)
     proxy.mend_watches()
     eventually(lambda: rig.used_mib(node) == 3000 and samples(rig.metrics, "slicewise_ledger_age_seconds") == [0])
+
+
+def test_a_nodes_pods_are_listed_anew_after_their_watch_has_expired(rig, space, proxy):
+    node, pods = rig.add_node(), Mirror()
+    space.bind_by_hand(share(1000, name="old"), node, "GPU-a,NVIDIA,1000,0:;")
+
+    def names():
+        return [pod.metadata.name for pod in list(pods.items.values())]
+
+    async def follow():
+        async with Api.connect(str(proxy.kubeconfig(rig.release.scheduler_token))) as api:
+            watcher = Watcher(api, "/api/v1/pods", Object, pods, fields=f"spec.nodeName={node}")
+            await watcher.list_once()
+            space.delete("old")
+            space.bind_by_hand(share(1000, name="new"), node, "GPU-a,NVIDIA,1000,0:;")
+            proxy.lagging.add("/api/v1/pods")  # So that only a list can show it.
+            proxy.mend_watches()
+            following = asyncio.create_task(watcher.follow())
+            await asyncio.to_thread(eventually, lambda: names() == ["new"])
+            following.cancel()
+
+    asyncio.run(follow())
 
 
 def test_a_ledger_that_has_long_been_cut_off_is_not_ready_but_admits_pods(rig, space, plane, proxy):
