@@ -144,7 +144,7 @@ def test_hami_s_own_defaults_that_we_cannot_follow_are_named():
         ({"scheduler.kubeScheduler.imageTag": "v1.20.0"}, "kube-scheduler 1.20 is not made for this cluster"),
         ({"global.managedNodeSelectorEnable": True}, "no effect without global.managedNodeSelector"),
         ({"device-config.content": "nvidia: {}", "scheduler.defaultMem": 5}, "do not reach it: defaultMemory."),
-        ({"device-config.content": "hygon: {}\nnvidia: {knownMigGeometries: []}"}, "hygon, nvidia.knownMigGeometries."),
+        ({"device-config.content": "hygon: {}\nnvidia: {knownMigGeometries: []}"}, "hygon, nvidia.knownmiggeometries."),
         (
             {"devicePlugin.nodeConfiguration.config": '{"nodeconfig": [{"nodelabelselector": {}}]}'},
             "names no single node",
@@ -154,6 +154,15 @@ def test_hami_s_own_defaults_that_we_cannot_follow_are_named():
 def test_a_value_that_does_less_than_it_seems_to_is_warned_of(values, warning):
     text = notes("--kube-version=1.34.3", **nested({"image.repository": "a.example/slicewise"} | values))
     assert (warning in text, text.count("WARNING")) == (True, 1)
+
+
+def test_keys_of_the_config_files_may_have_any_case():
+    values = {
+        "device-config.content": "NVIDIA: {DefaultMemory: 5}",
+        "scheduler.defaultMem": 5,
+        "devicePlugin.nodeConfiguration.config": '{"NodeConfig": [{"Name": "n1"}]}',
+    }
+    assert "WARNING" not in notes(*QUIET, **nested(values))
 
 
 def test_without_the_webhook_nothing_of_it_is_left():
@@ -192,12 +201,13 @@ def test_our_values_files_move_the_plugin_off_the_label_gpu(flags, selector):
     assert pod_spec(objects(HAMI, *flags), "DaemonSet")["nodeSelector"] == selector
 
 
-def test_one_relabelling_stops_hami_s_plugin_and_starts_ours(tmp_path):
+@pytest.mark.parametrize("helm", ["3", "4"])
+def test_one_relabelling_stops_hami_s_plugin_and_starts_ours(tmp_path, helm):
     theirs = tmp_path / "hami.yaml"
     theirs.write_text("devicePlugin: {nvidiaNodeSelector: {gpu: null, example.com/sharing: hami}}")
     flags = f"--values={theirs}", FROM_HAMI
     assert pod_spec(objects(*flags), "DaemonSet")["nodeSelector"] == {"slicewise.io/plugin": "on"}
-    assert "kubectl label node NAME example.com/sharing- slicewise.io/plugin=on" in notes(*flags)
+    assert "kubectl label node NAME example.com/sharing- slicewise.io/plugin=on" in notes(*flags, helm=helm)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ def test_while_the_webhook_is_down_only_pods_that_it_would_change_are_refused(pl
     entry = plane.client.get(f"{CONFIGURATIONS}/{NAME}-webhook")["webhooks"][0]
     entry["clientConfig"] = {"service": {"namespace": space.name, "name": "absent"}}
     entry["namespaceSelector"] = {"matchLabels": {"kubernetes.io/metadata.name": space.name}}
-    plane.client.post(CONFIGURATIONS, {"metadata": {"name": space.name}, "webhooks": [entry]})
+    name = f"a-{space.name}"  # Webhooks are called in the order of these names.
+    plane.client.post(CONFIGURATIONS, {"metadata": {"name": name}, "webhooks": [entry]})
 
     def refusal(raw):
         return space.refusal(lambda: space.api.post(f"{space.pods}?dryRun=All", raw))
@@ -44,7 +45,7 @@ def test_while_the_webhook_is_down_only_pods_that_it_would_change_are_refused(pl
             lambda: space.api.post(f"{space.pods}?dryRun=All", pod(container()))["spec"]["containers"][0]["resources"]
         )
     finally:
-        plane.client.delete(f"{CONFIGURATIONS}/{space.name}")
+        plane.client.delete(f"{CONFIGURATIONS}/{name}")
 
 
 def test_helm_names_what_hami_has_in_the_cluster_and_takes_none_of_it(plane, space):

@@ -47,12 +47,12 @@
 {{- with $config.externalConfigName }}
   {{- $nodeText = dig "data" "config.json" "" (lookup "v1" "ConfigMap" $.Release.Namespace .) }}
 {{- end }}
-{{- $ourNodes := (fromYaml $nodeText).nodeconfig | default list }}
+{{- $ourNodes := include "slicewise.nodeEntries" $nodeText | fromJsonArray }}
 {{- $ourDevices := (include "slicewise.deviceConfig" . | fromYaml).nvidia | default dict }}
 {{- range $map := include "slicewise.hamiObjects" (list . "ConfigMap") | fromJsonArray }}
   {{- $name := $map.metadata.name }}
   {{- $nodes := list }}
-  {{- range (dig "data" "config.json" "" $map | fromYaml).nodeconfig }}
+  {{- range include "slicewise.nodeEntries" (dig "data" "config.json" "" $map) | fromJsonArray }}
     {{- $isExample := has .name (list "your-node-name" "m5-cloudinfra-online02") }}
     {{- if not (or $isExample (has . $ourNodes)) }}{{ $nodes = append $nodes (.name | default "a selector") }}{{ end }}
   {{- end }}

@@ -66,3 +66,22 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 {{- concat $shares $mlus (list "resource.katalyst.kubewharf.io/gpu_memory") (keys .Values.resourceAliases | sortAlpha) | uniq | toJson }}
 {{- end }}
+
+{{/* A mapping as JSON, with its keys in lower case: the config files take them in any. Anything else is {}. */}}
+{{- define "slicewise.lowerKeys" -}}
+{{- $lowered := dict }}
+{{- range $key, $value := kindIs "map" . | ternary . dict }}
+  {{- $_ := set $lowered (lower $key) $value }}
+{{- end }}
+{{- toJson $lowered }}
+{{- end }}
+
+{{/* Takes the text of a node config. Gives its entries as a JSON list. */}}
+{{- define "slicewise.nodeEntries" -}}
+{{- $given := (include "slicewise.lowerKeys" (fromYaml .) | fromJson).nodeconfig }}
+{{- $entries := list }}
+{{- range kindIs "slice" $given | ternary $given list }}
+  {{- $entries = append $entries (include "slicewise.lowerKeys" . | fromJson) }}
+{{- end }}
+{{- toJson $entries }}
+{{- end }}

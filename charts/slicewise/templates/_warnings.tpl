@@ -52,29 +52,30 @@ scheduler.kubeScheduler.image.tag empty, or imageTag in HAMi's older values.
 WARNING: global.managedNodeSelectorEnable has no effect without global.managedNodeSelector. HAMi's default is usage: gpu.
 {{- end }}
 {{- with index .Values "device-config" "content" | fromYaml }}
-  {{- $given := .nvidia | default dict }}
+  {{- $content := include "slicewise.lowerKeys" . | fromJson }}
+  {{- $given := include "slicewise.lowerKeys" $content.nvidia | fromJson }}
   {{- $made := (include "slicewise.deviceConfigOfValues" $ | fromYaml).nvidia }}
   {{- $lost := list }}
   {{- $defaults := include "slicewise.deviceConfigOfValues" (dict "Values" ($.Files.Get "files/keys.yaml" | fromYaml).fallbacks) | fromYaml }}
   {{- range $key, $value := $made }}
-    {{- if not (has (toString $value) (list (get $defaults.nvidia $key) (get $given $key) | toStrings)) }}
+    {{- if not (has (toString $value) (list (get $defaults.nvidia $key) (get $given (lower $key)) | toStrings)) }}
       {{- $lost = append $lost $key }}
     {{- end }}
   {{- end }}
   {{- with $lost }}
 WARNING: device-config.content replaces the whole device config, so the values for these keys do not reach it: {{ join ", " . }}.
   {{- end }}
-  {{- $unread := keys (omit . "nvidia" "cambricon") }}
+  {{- $read := concat (keys $made) (list "observeOnly" "vgpu" "optOutNamespaces") | join " " | lower | splitList " " }}
+  {{- $unread := keys (omit $content "nvidia" "cambricon") }}
   {{- range $key := keys $given }}
-    {{- $isRead := or (hasKey $made $key) (has $key (list "observeOnly" "vgpu" "optOutNamespaces" "memoryMargin")) }}
-    {{- if not $isRead }}{{ $unread = append $unread (print "nvidia." $key) }}{{ end }}
+    {{- if not (has $key $read) }}{{ $unread = append $unread (print "nvidia." $key) }}{{ end }}
   {{- end }}
   {{- with $unread }}
 WARNING: we do not read these parts of device-config.content: {{ sortAlpha . | join ", " }}.
   {{- end }}
 {{- end }}
-{{- range (fromYaml .Values.devicePlugin.nodeConfiguration.config).nodeconfig }}
-  {{- if has (.name | default "*") (list "*") }}
+{{- range include "slicewise.nodeEntries" .Values.devicePlugin.nodeConfiguration.config | fromJsonArray }}
+  {{- if eq (.name | default "*" | toString) "*" }}
 WARNING: an entry of devicePlugin.nodeConfiguration.config has no effect, as it names no single node: {{ toJson . }}
   {{- end }}
 {{- end }}
