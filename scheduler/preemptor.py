@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kube.api import Api, ApiError
+from kube.api import Api, ApiError, pod_path
 from kube.events import EventWriter
 from kube.eviction import evict, first_protected
 from kube.waiting import wait_for_change
@@ -28,6 +28,7 @@ HOLD_LASTS_S = 300.0
 
 _MOST_PROTECTED = 64
 _RETRY_S = 1.0
+_WRITE_TRIES = 3
 _LOOK_AGAIN_S = 30.0
 
 
@@ -143,7 +144,7 @@ class Preemptor:
         uid = pod.metadata.uid
         self._ledger.hold(uid, _hold_of(pod, nomination))
         try:
-            await api.annotate_pod(pod, {keys.NOMINATION: encode_nomination(nomination)})
+            await _write(api, pod, nomination)
         except BaseException:
             self._newcomers.pop(uid, None)
             self._ledger.unhold(uid)  # If it was written after all, the watch brings it back.
@@ -188,6 +189,19 @@ class Preemptor:
             if time.monotonic() > newcomer.lapses_at:
                 self._ledger.unhold(pod.metadata.uid)
         return None
+
+
+async def _write(api: Api, pod: Pod, nomination: Nomination) -> None:
+    """For one version of the pod, so that a write which we gave up on cannot replace a later one. Raises ApiError."""
+    annotations = {keys.NOMINATION: encode_nomination(nomination)}
+    for tries_left in reversed(range(_WRITE_TRIES)):
+        current = await api.get(pod_path(pod.metadata.namespace, pod.metadata.name), Pod)
+        try:
+            await api.annotate_pod(pod, annotations, if_version=current.metadata.resource_version)
+            return
+        except ApiError as error:
+            if error.status != 409 or not tries_left:  # kube-scheduler writes the pod's status at about this time.
+                raise
 
 
 def _hold_of(pod: Pod, nomination: Nomination) -> Booking:

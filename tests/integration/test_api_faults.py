@@ -72,6 +72,17 @@ def test_a_binding_that_is_still_on_its_way_is_fenced_before_its_room_is_freed(r
     assert proxy.deliver_held() == 409
 
 
+def test_a_nomination_that_arrives_late_cannot_replace_the_one_that_was_carried_out(rig, space, proxy):
+    node, urgent = rig.add_node(), {"metadata": {"name": space.name}, "value": 9}
+    space.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", urgent)
+    space.bind_by_hand(share(20000, name="victim"), node, "GPU-a,NVIDIA,20000,0:;")
+    rig.start_scheduler("--preemption", kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
+    proxy.faults["/pods/p"] = "hold"
+    rig.filter(rig.unscheduled(share(20000, priorityClassName=space.name)), node)
+    eventually(lambda: "slicewise.io/nomination" in space.get("p")["metadata"].get("annotations", {}))
+    assert proxy.deliver_held() == 409
+
+
 def test_a_lock_whose_answer_was_lost_is_not_left_behind(rig, space, proxy, node):
     eventually(lambda: space.node_annotation(node, "hami.io/node-handshake"))
     created = rig.unscheduled(share(5000))
