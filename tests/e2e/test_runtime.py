@@ -9,6 +9,7 @@ import pytest
 from lab._containerd import CDI_TURNED_OFF, TOO_OLD_FOR_CDI, WITH_CDI
 from lab.realnode import change_runtime
 from lab.release import NAMESPACE
+from protocol._agent_status import AGENT_STATUS
 from tests.builders import ROOT, SLICES, share, slices, unique
 from tests.cluster import assigned, eventually
 from tests.e2e.site import CARD_NODES, INSTALL, RealSite
@@ -131,3 +132,18 @@ def test_a_changed_node_config_restarts_only_the_agent_that_it_concerns(site):
     deliver({**OWN_CONFIG, "devicesplitcount": 5}, other)
     eventually(lambda: site.space.allocatable(site.node) == "19", within_s=60)
     assert (restarts(), runs_as_assigned(site, "p")) == (before + 1, promised)
+
+
+@pytest.mark.matrix
+def test_where_the_runtime_cannot_be_asked_a_container_fails_rather_than_runs_without_its_card(site):
+    unasked = "--set=devicePlugin.runtimeSocket=,devicePlugin.deviceListStrategy=cdi-cri"
+    site.plane.helm("upgrade", *INSTALL, unasked, "--wait")
+    eventually(lambda: "could not be asked" in (site.space.node_annotation(site.node, AGENT_STATUS) or ""), within_s=60)
+    change_runtime(site.plane, CDI_TURNED_OFF)
+    try:
+        eventually(lambda: site.space.allocatable(site.node) == "20")
+        start(site, share(1000))
+        eventually(lambda: "the-container-runtime-ignores-CDI" in str(site.space.get("p")["status"]), within_s=60)
+    finally:
+        change_runtime(site.plane, WITH_CDI)
+    runs_as_assigned(site, "p")
