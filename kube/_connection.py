@@ -8,7 +8,6 @@ import ssl
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 from kubernetes.aio.client.configuration import Configuration
@@ -27,16 +26,12 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_US
 class Pool(RESTClientObject):
     """Connections with one set of certificates. Once retired, it is closed when its last request has ended."""
 
-    def __init__(self, configuration: Configuration) -> None:
-        """Raises InputError, or OSError for a bad certificate."""
+    def __init__(self, configuration: Configuration, kubectl_socket: Path | None = None) -> None:
+        """Raises OSError for a bad certificate."""
         super().__init__(configuration)
         self.ssl_context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts a CA that is not a root.
         self.requests = 0
-        self._socks = None
-        if self.proxy and self.proxy.startswith("socks"):
-            if configuration.tls_server_name:
-                raise InputError("the kubeconfig's tls-server-name cannot be honoured through a socks5 proxy")
-            self._socks, self.proxy = urlsplit(self.proxy), None
+        self._kubectl_socket = kubectl_socket
 
     def successor(self) -> "Pool":
         """The same, with no connection yet."""
@@ -44,23 +39,10 @@ class Pool(RESTClientObject):
         fresh.pool_manager, fresh.requests = None, 0
         return fresh
 
-    def _create_connector(self) -> aiohttp.TCPConnector:
-        if self._socks is None:
-            return aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=self.ssl_context, socket_factory=_kept_alive)
-        from aiohttp_socks import ProxyConnector
-
-        url = self._socks._replace(scheme="socks5").geturl()
-        return ProxyConnector.from_url(url, rdns=True, limit=_CONNECTIONS, ssl=self.ssl_context)
-
-    async def request(self, *args: Any, **options: Any) -> Any:
-        if self._socks is None:
-            return await super().request(*args, **options)  # type: ignore[no-untyped-call]
-        from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
-
-        try:
-            return await super().request(*args, **options)  # type: ignore[no-untyped-call]
-        except (ProxyConnectionError, ProxyError, ProxyTimeoutError, asyncio.IncompleteReadError) as error:
-            raise InputError(f"the socks5 proxy failed: {error}") from None
+    def _create_connector(self) -> Any:
+        if self._kubectl_socket:
+            return aiohttp.UnixConnector(str(self._kubectl_socket), limit=_CONNECTIONS)
+        return aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=self.ssl_context, socket_factory=_kept_alive)
 
 
 class Connection:
@@ -69,11 +51,14 @@ class Connection:
     def __init__(self, configuration: Configuration, login: Login) -> None:
         """Raises InputError."""
         self.host: str = configuration.host
+        self.is_kubectl = login.kubectl_socket is not None
+        self.server = login.server if self.is_kubectl else self.host
+        """For messages."""
         self.authorization = _authorization(configuration)
         self.renewals = 0
         self._login = login
         try:
-            self._pool, self._identity = Pool(configuration), _identity(configuration)
+            self._pool, self._identity = Pool(configuration, login.kubectl_socket), _identity(configuration)
         except OSError as error:
             raise InputError(f"cannot load the certificates that {login.name} names: {error}") from None
         self._retired: set[Pool] = set()
@@ -112,8 +97,8 @@ class Connection:
 
     async def _renew(self, refused: bool) -> bool:
         try:
-            if refused:
-                self._login.forget_credential()
+            if self.is_kubectl:
+                return refused  # kubectl has seen the refusal too, and has logged in again.
             return await self._take_what_is_new()
         finally:
             self._renewal = None
@@ -129,7 +114,7 @@ class Connection:
             if identity != self._identity:
                 self._replace(Pool(configuration))
         except (InputError, OSError) as error:
-            if self._login.needs_plugin:
+            if self._login.logs_in:
                 raise InputError(str(error)) from None
             log.warning("keeping the credentials in use: %s", error)
             return False

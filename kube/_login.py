@@ -1,24 +1,29 @@
-"""Has the client library turn a kubeconfig's context, or the pod's account, into its Configuration."""
+"""Who we are to the API server. The client library carries plain credentials, and kubectl all else."""
 
-import base64
+import asyncio
+import logging
 import os
+import shutil
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
-from urllib.parse import quote
 
-import msgspec
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.config import incluster_config
 from kubernetes.aio.config.config_exception import ConfigException
 from kubernetes.aio.config.kube_config import KubeConfigLoader
 
-from kube._exec_plugin import Credential, run_plugin
-from kube._kubeconfig import Cluster, Profile, User, find_kubeconfig, read_profile
-from kube._oidc import oidc_token
+from kube import _kubectl
+from kube._kubeconfig import Profile, find_kubeconfig, read_profile
 from kube._proxy import is_loopback, proxy_for
 from protocol.errors import InputError, quoted
 
+log = logging.getLogger(__name__)
+
 _REREAD_S = 60.0
+_QUIET_LOGIN_S = 3.0
+_HIDDEN_PROMPTS = "waiting for the kubeconfig's exec plugin; put kubectl on the PATH to see what it asks"
 
 
 class Login:
@@ -26,16 +31,14 @@ class Login:
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         """Raises InputError."""
-        self.needs_plugin = False
-        """True from when a plugin's credential is no longer good until there is a new one."""
+        self.kubectl_socket: Path | None = None
         self._paths = find_kubeconfig(kubeconfig)
-        self._profile = read_profile(self._paths, context) if self._paths else None
-        self._issued: Credential | None = None
-        self._issued_until = float("inf")
-        self._reread_at = time.time() + _REREAD_S
-        self.name = f"kubeconfig {os.pathsep.join(map(str, self._paths))}" if self._paths else "the pod's account"
+        self._are_files = all(path.is_file() for path in self._paths)  # A pipe can be read only once.
         if context and not self._paths:
             raise InputError(f"there is no kubeconfig to have context {quoted(context)}; give one with --kubeconfig")
+        self._profile = read_profile(self._paths, context)
+        self._reread_at = time.time() + _REREAD_S
+        self.name = f"kubeconfig {os.pathsep.join(map(str, self._paths))}" if self._paths else "the pod's account"
         if self._paths and not self._profile and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
             raise InputError(f"cannot use {self.name}: it has no current-context; give --context")
 
@@ -47,32 +50,45 @@ class Login:
         return os.environ.get("POD_NAMESPACE") or (own.read_text().strip() if own.exists() else "default")
 
     @property
-    def is_due(self) -> bool:
-        return self.needs_plugin or time.time() >= min(self._reread_at, self._issued_until)
+    def server(self) -> str:
+        server: str = self._profile.cluster.get("server", "") if self._profile else ""
+        return server if not server or "://" in server else f"http://{server}"
 
-    def forget_credential(self) -> None:
-        """After the server refused it."""
-        self._issued = None
+    @property
+    def logs_in(self) -> bool:
+        return self._profile is not None and self._profile.logs_in
+
+    @property
+    def is_due(self) -> bool:
+        """A login may need the user, so it is repeated only after a refusal."""
+        return not self.kubectl_socket and not self.logs_in and time.time() >= self._reread_at
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Configuration]:
+        """Raises InputError."""
+        profile = self._profile
+        beyond = self._beyond_the_library()
+        kubectl = shutil.which("kubectl") if self._are_files else None
+        if profile and kubectl and (beyond or profile.logs_in):
+            async with _kubectl.kubectl_proxy(kubectl, self._paths, profile.context) as self.kubectl_socket:
+                yield _plain_configuration(_kubectl.HOST)
+        else:
+            yield await self.configuration()
 
     def reread(self) -> None:
         """Raises InputError."""
         self._reread_at = time.time() + _REREAD_S
         old = self._profile
-        are_files = all(path.is_file() for path in self._paths)  # A pipe has nothing more to give.
-        new = read_profile(self._paths, old.context) if old and are_files else None
-        if old and new and (new.cluster.server, new.user_name) == (old.cluster.server, old.user_name):
+        new = read_profile(self._paths, old.context) if old and self._are_files else None
+        if old and new and (new.cluster.get("server"), new.user_name) == (old.cluster.get("server"), old.user_name):
             self._profile = new
-            if new.user != old.user:
-                self._issued, self._issued_until, self.needs_plugin = None, float("inf"), False
 
     async def configuration(self) -> Configuration:
-        """May run a plugin. Raises InputError."""
-        configuration = Configuration()
-        configuration.disable_strict_ssl_verification = True  # Python 3.13 refuses CAs that Go takes.
-        configuration.client_session_kwargs = {
-            "trust_env": False,  # Or ~/.netrc would go to the API server.
-            "headers": _headers(self._profile.cluster, self._profile.user) if self._profile else [],
-        }
+        """The library's. It may run a plugin. Raises InputError."""
+        if beyond := self._beyond_the_library():
+            cure = "put kubectl on the PATH" if self._are_files else "save it as a file, for kubectl to read"
+            raise InputError(f"cannot use {self.name}: only kubectl honours {', '.join(beyond)}; {cure}")
+        configuration = _plain_configuration(self.server)
         try:
             if self._profile:
                 await self._load(self._profile, configuration)
@@ -85,65 +101,53 @@ class Login:
             if self._profile:
                 raise InputError(f"cannot use {self.name}: {error}") from None
             raise InputError(f"no cluster found ({error}); give --kubeconfig or set KUBECONFIG") from None
+        if configuration.proxy and configuration.proxy.startswith("socks"):
+            raise InputError("a pod cannot use a socks5 proxy; add the API server's address to NO_PROXY")
         return configuration
 
+    def _beyond_the_library(self) -> list[str]:
+        if not self._profile:
+            return []
+        proxy = proxy_for(self.server, self._profile.cluster.get("proxy-url", ""), os.environ) or ""
+        socks = ["a socks5 proxy-url or HTTPS_PROXY"] if proxy.startswith("socks") else []
+        return self._profile.beyond_the_library() + socks
+
     async def _load(self, profile: Profile, configuration: Configuration) -> None:
-        cluster = profile.cluster
-        if not cluster.server.startswith(("https://", "http://")):
-            raise InputError(f"cannot use {self.name}: server {quoted(cluster.server)} must begin with https://")
-        proxy = proxy_for(cluster.server, cluster.proxy_url, os.environ)
+        server = self.server
+        if not server.startswith(("https://", "http://")):
+            raise InputError(f"cannot use {self.name}: server {quoted(server)} must begin with https://")
         # As kubectl does, keep secrets off a network in plain text.
-        is_private = cluster.server.startswith("https") or is_loopback(cluster.server)
-        user = await self._credentials(profile) if is_private else User()
+        user = dict(profile.user) if server.startswith("https") or is_loopback(server) else {}
+        if "tokenFile" in user:
+            user.pop("token", None)  # The library would prefer it.
+        if not profile.logs_in:
+            user.pop("exec", None)
+        if "username" in user:
+            user.setdefault("password", "")
         chosen = {
-            "clusters": [{"name": "it", "cluster": msgspec.to_builtins(cluster)}],
-            "users": [{"name": "it", "user": msgspec.to_builtins(user) | _basic(user)}],
+            "clusters": [{"name": "it", "cluster": profile.cluster | {"server": server}}],
+            "users": [{"name": "it", "user": user}],
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
-        await KubeConfigLoader(chosen, active_context="it").load_and_set(configuration)
-        configuration.proxy = proxy
-
-    async def _credentials(self, profile: Profile) -> User:
-        """The user, with a plain token or certificate in place of whatever gives one."""
-        user = profile.user
-        token = Path(user.token_file).read_text(encoding="utf-8-sig") if user.token_file else user.token  # noqa: ASYNC240
-        plain = msgspec.structs.replace(user, token=token.strip(), token_file="", exec=None, auth_provider=None)
-        if user.token_file and not plain.token:
-            raise InputError(f"the kubeconfig's tokenFile {user.token_file} is empty")
-        if plain.token or plain.username:
-            return plain
-        if user.auth_provider:
-            self.needs_plugin = True
-            plain.token, self._issued_until = await oidc_token(self._paths, profile)
-        elif user.exec and not user.has_certificate:
-            if self._issued is None or time.time() >= self._issued_until:
-                self._issued, self.needs_plugin = None, True
-                self._issued = await run_plugin(user.exec, profile.cluster)
-                self._issued_until = self._issued.renew_at()
-            plain.token = (self._issued.token or "").strip()
-            plain.client_certificate_data = _base64(self._issued.client_certificate_data)
-            plain.client_key_data = _base64(self._issued.client_key_data)
-        self.needs_plugin = False
-        return plain
+        notice = asyncio.get_running_loop().call_later(_QUIET_LOGIN_S, log.warning, _HIDDEN_PROMPTS)
+        try:
+            await KubeConfigLoader(chosen, active_context="it").load_and_set(configuration)
+        finally:
+            notice.cancel()
+        if bool(configuration.cert_file) != bool(configuration.key_file):
+            raise InputError(f"cannot use {self.name}: client-certificate and client-key go together; give both")
+        if "exec" in user and not configuration.api_key and not configuration.cert_file:  # The library goes on.
+            hint = " ".join(str(user["exec"].get("installHint") or "log in again, or install kubectl").split())
+            raise InputError(f"the kubeconfig's exec plugin {quoted(user['exec'].get('command'))} failed; {hint}")
+        configuration.proxy = proxy_for(server, profile.cluster.get("proxy-url", ""), os.environ)
+        if profile.cluster.get("disable-compression"):
+            headers = {"Accept-Encoding": "identity"}
+            configuration.client_session_kwargs = {**(configuration.client_session_kwargs or {}), "headers": headers}
 
 
-def _basic(user: User) -> dict[str, str]:
-    """The library drops a username that comes without a password."""
-    return {"password": user.password} if user.username else {}
-
-
-def _base64(text: str | None) -> str:
-    return base64.b64encode((text or "").encode()).decode()
-
-
-def _headers(cluster: Cluster, user: User) -> list[tuple[str, str]]:
-    """For the fields that the library does not know."""
-    headers = [("Accept-Encoding", "identity")] if cluster.disable_compression else []
-    if user.as_user:
-        headers.append(("Impersonate-User", user.as_user))
-    if user.as_uid:
-        headers.append(("Impersonate-Uid", user.as_uid))
-    headers += [("Impersonate-Group", group) for group in user.as_groups]
-    for key, values in user.as_user_extra.items():
-        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
-    return headers
+def _plain_configuration(host: str) -> Configuration:
+    configuration = Configuration(host=host)
+    configuration.proxy = None
+    configuration.disable_strict_ssl_verification = True  # Python 3.13 refuses CAs that Go takes.
+    configuration.client_session_kwargs = {"trust_env": False}  # Or ~/.netrc would go to the API server.
+    return configuration

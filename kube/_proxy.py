@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from protocol.errors import InputError, quoted
 from protocol.text import comma_list
 
-_SCHEMES = ("http", "https", "socks5", "socks5h")
+_SCHEMES = ("http", "https", "socks5")
 
 
 def proxy_for(server: str, proxy_url: str, environment: Mapping[str, str]) -> str | None:

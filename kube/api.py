@@ -95,11 +95,12 @@ class Api:
     ) -> AsyncIterator["Api"]:
         """Try `kubeconfig`, then $KUBECONFIG, the usual file, and the in-cluster account. Raises InputError."""
         login = Login(kubeconfig, context)
-        api = cls(await login.configuration(), kubeconfig, timeout_s, login=login)
-        try:
-            yield api
-        finally:
-            await api._connection.close()
+        async with login.opened() as configuration:
+            api = cls(configuration, kubeconfig, timeout_s, login=login)
+            try:
+                yield api
+            finally:
+                await api._connection.close()
 
     async def get(self, path: str, record: type[T], *, query: Mapping[str, str] | None = None) -> T:
         return await self._call("GET", path, record, query=query)
@@ -196,8 +197,8 @@ class Api:
         content_type: str = "application/json",
         may_renew: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        connection, host = self._connection, self._connection.host
-        url = f"{host.rstrip('/')}{path}?{urlencode(query)}" if query else host.rstrip("/") + path
+        connection, host = self._connection, self._connection.server
+        url = connection.host.rstrip("/") + (f"{path}?{urlencode(query)}" if query else path)
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "slicewise"}
         try:
             pool = await connection.take_pool()
@@ -207,12 +208,15 @@ class Api:
         if connection.authorization:
             headers["Authorization"] = connection.authorization
         try:
-            answer = await pool.request(method, url, headers, body, _request_timeout=limits)
+            answer = await pool.request(method, url, headers, body, _request_timeout=limits)  # type: ignore[no-untyped-call]
             async with answer.response as response:
                 if response.status < 300:
                     yield response
                     return
                 failure = status_error(await response.read(), action=f"{method} {path}", status=response.status)
+                if connection.is_kubectl and response.status == 500 and response.content_type == "text/plain":
+                    cause = " ".join((await response.text(errors="replace")).split())
+                    failure = ApiError(f"kubectl cannot reach the API server at {host}: {cause}")
                 failure.retry_after_s = _retry_after_s(response)
                 may_be_outdated = response.status == 401
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL, InputError) as error:

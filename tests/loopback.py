@@ -94,6 +94,10 @@ class Loopback(InThread):
         """Returns its port."""
 
         async def answer(request):
+            if request.path.endswith("/version"):  # It is open to all, and only makes kubectl log in.
+                response = web.json_response({})
+                response.force_close()
+                return response
             visit = self._describe(name, request)
             self.visits.append(visit)
             if not self.accepts(visit):

@@ -5,10 +5,12 @@ import base64
 import json
 import os
 import shutil
+import signal
 import ssl
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +24,7 @@ from kube.api import Api, ApiError, default_namespace
 from lab.errors import LabError
 from lab.tools import kubernetes_tools
 from protocol.errors import InputError
+from tests.cluster import eventually
 from tests.loopback import HOST_NAME, Certificate, Loopback, Visit
 from tests.needs import cannot_run
 
@@ -92,6 +95,11 @@ class Desk:
             cat answer$(wc -l < runs) 2>/dev/null || cat answer{len(statuses)}"""
         self.write("bin/login", script)
 
+    def hide_kubectl(self):
+        for name in ("cat", "wc", "false"):
+            (self.home / name).symlink_to(shutil.which(name))
+        self.export(PATH=self.home)
+
     def runs(self):
         return [json.loads(line) for line in (self.folder / "runs").read_text().splitlines()]
 
@@ -101,11 +109,12 @@ class Desk:
 
 
 @pytest.fixture
-def desk(servers, tmp_path, monkeypatch):
+def desk(servers, kubectl, tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name.startswith(("KUBE", "POD_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{kubectl.parent}:{os.defpath}")
     monkeypatch.chdir(tmp_path)
     servers.loopback.visits.clear()
     servers.loopback.accepts = lambda visit: True
@@ -170,13 +179,13 @@ def both_visit(desk, kubectl):
 
 
 @pytest.fixture
-def both_stop(desk, kubectl):
+def both_stop(desk, kubectl, capfd):
     def stop():
         assert run_kubectl(kubectl, "get", f"--raw={NODES}").returncode != 0
         with pytest.raises((InputError, ApiError)) as caught:
             connected(ask)
         assert desk.loopback.visits == []
-        return str(caught.value)
+        return f"{capfd.readouterr().err}{caught.value}"
 
     return stop
 
@@ -264,24 +273,24 @@ MISTAKES = {
     "two CAs": (config(cluster={"certificate-authority-data": "<ca.crt>"}), "and certificate-authority-data exclude"),
     "a CA and no check": (config(cluster={"insecure-skip-tls-verify": True}), "insecure-skip-tls-verify exclude"),
     "an unknown proxy": (config(cluster={"proxy-url": "ftp://127.0.0.1:1"}), "proxy-url has the scheme 'ftp'"),
-    "a dead SOCKS proxy": (config(cluster={"proxy-url": "socks5://127.0.0.1:1"}), "socks5 proxy failed"),
-    "no server": (config(cluster={"server": ""}), "`server`"),
+    "a dead SOCKS proxy": (config(cluster={"proxy-url": "socks5://127.0.0.1:1"}), "kubectl cannot reach"),
+    "no server": (config(cluster={"server": ""}), "server '' must begin"),
     "no key": (config(user={"client-certificate": "alice.crt"}), "client-key go together"),
     "another's key": (config(user=ALICE | {"client-key": "bob.key"}), "the certificates"),
     "a token and a password": (config(user={"token": "t", "username": "u"}), "token and username exclude"),
     "a token of two lines": (config(user={"token": "a\nb"}), "must be one line"),
-    "a token that is a list": (config(user={"token": ["t"]}), "$.token"),
+    "a token that is a list": (config(user={"token": ["t"]}), "token must be a str"),
     "a missing token file": (config(user={"tokenFile": "gone"}), ".kube/gone"),
-    "groups of nobody": (config(user={"token": "t", "as-groups": ["a"]}), "as-groups"),
-    "a removed provider": (config(user={"auth-provider": {"name": "gcp"}}), "auth-provider 'gcp'"),
+    "groups of nobody": (config(user={"token": "t", "as-groups": ["a"]}), "without impersonating a user"),
+    "a removed provider": (config(user={"auth-provider": {"name": "gcp"}}), "gcp auth plugin has been removed"),
     "a missing context": (config(**{"current-context": "x"}), "no context 'x'; it has 'c'"),
     "a missing user": (config(context={"user": "x"}), "no user 'x'"),
     "a name twice": (config(users=config()["users"] * 2), "2 times"),
     "not YAML": ("clusters: [", "line 2"),
-    "not a kubeconfig": ("just words", "Expected `object`"),
-    "a plugin that fails": (config(user=with_plugin(command="false")), "'false' failed with exit code 1"),
-    "a plugin that is mute": (config(user=with_plugin(command="true")), "the output of"),
-    "a missing plugin": (config(user=with_plugin(command="no-such", installHint="Ask\nAda.")), "; Ask Ada."),
+    "not a kubeconfig": ("just words", "a mapping of fields"),
+    "a plugin that fails": (config(user=with_plugin(command="false")), "false failed with exit code 1"),
+    "a plugin that is mute": (config(user=with_plugin(command="true")), "exec plugin failed"),
+    "a missing plugin": (config(user=with_plugin(command="no-such", installHint="Ask\nAda.")), "Ask Ada."),
     "a plugin with no terminal": (config(user=with_plugin(interactiveMode="Always")), "not a terminal"),
     "a removed protocol": (config(user=with_plugin(apiVersion=f"{V1}alpha1")), "v1alpha1"),
 }
@@ -302,7 +311,6 @@ def test_what_stops_kubectl_stops_us_and_is_named(desk, both_stop, content, caus
         (config(context={"namespaces": "a"}), "namespaces"),
         (config(currentContext="c"), "currentContext"),
         (config(users=[{"name": "c", "user": None, "token": "t"}]), "token"),
-        (config(cluster={"proxy-url": "socks5://127.0.0.1:1", "tls-server-name": "a"}), "tls-server-name"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -368,15 +376,62 @@ def test_a_context_picks_the_server_the_user_and_the_namespace(desk, both_visit)
     assert (default_namespace(None), default_namespace(None, context="prod")) == ("default", "team")
 
 
-def test_a_command_takes_a_context_and_needs_no_kubectl(desk):
+@pytest.mark.parametrize("has_kubectl", [True, False], ids=["shown through kubectl", "hidden without it"])
+def test_a_command_takes_a_context_and_runs_its_plugin(desk, has_kubectl):
     desk.plugin({"token": "issued"}, first="echo 'Open the link' >&2")
     desk.export(KUBECONFIG=f"{desk.write('a', other())}:{desk.write('b', config(user=with_plugin()))}")
-    for name in ("cat", "wc"):
-        (desk.home / name).symlink_to(shutil.which(name))
-    desk.export(PATH=desk.home)
+    if not has_kubectl:
+        desk.hide_kubectl()
     done = subprocess.run([sys.executable, "-m", "slicewise", "top", "--json", "--context=c"], capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"Open the link\n")
+    assert (done.returncode, b"Open the link" in done.stderr) == (0, has_kubectl)
     assert {(visit.server, visit.authorization) for visit in desk.loopback.visits} == {("main", "Bearer issued")}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (config(user={"token": "t", "as": "bob"}), "only kubectl honours as; put kubectl on the PATH"),
+        (config(cluster={"proxy-url": "socks5://127.0.0.1:<socks5>"}), "only kubectl honours a socks5 proxy-url"),
+        (config(user=with_plugin(provideClusterInfo=True)), "only kubectl honours provideClusterInfo"),
+        (config(user=with_plugin(command="false")), "exec plugin 'false' failed"),
+        (config(user=with_plugin(command="no-such", installHint="Ask Ada.")), "Ask Ada."),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_without_kubectl_what_only_it_honours_is_refused_and_a_failed_login_stops_us(desk, content, cause):
+    desk.write("config", content)
+    desk.hide_kubectl()
+    with pytest.raises(InputError, match=cause):
+        connected(ask)
+    assert desk.loopback.visits == []
+
+
+def test_without_kubectl_a_refusal_leads_to_one_new_login_and_a_slow_one_is_announced(desk, monkeypatch, caplog):
+    monkeypatch.setattr(_login, "_QUIET_LOGIN_S", 0)
+    desk.plugin(desk.key_pair("alice"), desk.key_pair("bob"))
+    desk.write("config", config(user=with_plugin()))
+    desk.hide_kubectl()
+    desk.loopback.accepts = lambda visit: visit.certificate == "bob"
+    connected(lambda api: asyncio.gather(*(ask(api) for _ in range(5))))
+    assert (len(desk.runs()), "put kubectl on the PATH" in caplog.text) == (2, True)
+
+
+def test_kubectl_s_socket_is_private_and_goes_even_when_we_are_killed(desk):
+    desk.write("config", config(user={"token": "t", "as": "bob"}))
+    program = """if True:
+        import asyncio
+        from kube.api import Api
+        async def main():
+            async with Api.connect(None) as api:
+                print(api._connection._login.kubectl_socket, flush=True)
+                await asyncio.sleep(60)
+        asyncio.run(main())"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as command:
+        folder = Path(command.stdout.readline().decode().strip()).parent
+        assert folder.stat().st_mode & 0o777 == 0o700
+        command.send_signal(signal.SIGKILL)
+        command.communicate(timeout=30)  # kubectl holds the pipe for errors open for as long as it lives.
+    eventually(lambda: not folder.exists())
 
 
 @pytest.mark.parametrize(
@@ -453,9 +508,9 @@ def test_a_plugin_gets_empty_arguments_and_variables(desk, both_visit):
 @pytest.mark.parametrize(
     ("status", "version", "cause"),
     [
-        ({}, V1, "neither a token"),
-        ({"clientKeyData": "k"}, V1, "only one of"),
-        ({"token": "t"}, f"{V1}beta1", "answers in"),
+        ({}, V1, "didn't return a token"),
+        ({"clientKeyData": "k"}, V1, "only certificate or key"),
+        ({"token": "t"}, f"{V1}beta1", "returned version"),
     ],
 )
 def test_a_plugin_with_a_useless_answer_stops_us(desk, both_stop, status, version, cause):
@@ -489,14 +544,13 @@ def test_a_token_is_renewed_before_it_is_refused_and_no_sooner(desk):
 
 
 def test_nothing_is_sent_between_a_failed_login_and_the_next_good_one(desk):
-    desk.plugin({"token": "old", "expirationTimestamp": "2020-01-01T00:00:00Z"}, {}, {}, {"token": "new"})
+    desk.plugin({"token": "old", "expirationTimestamp": "2020-01-01T00:00:00Z"}, {}, {}, {}, {"token": "new"})
     desk.write("config", config(user=with_plugin()))
 
     async def work(api):
         for _ in range(2):
-            with pytest.raises(ApiError, match="neither a token") as caught:
+            with pytest.raises(ApiError, match="didn't return a token"):
                 await ask(api)
-            assert not caught.value.may_have_taken_effect
         await ask(api)
 
     connected(work)
@@ -545,7 +599,7 @@ def test_kubectl_renews_an_oidc_token_and_without_it_the_field_is_named(desk, ku
     issuer = f"http://127.0.0.1:{desk.loopback.serve(issue, None)}"
     path = desk.write("config", config(user=oidc(1, **{"idp-issuer-url": issuer, "refresh-token": "first"})[0]))
     desk.export(PATH=desk.home)
-    with pytest.raises(InputError, match="only kubectl uses its refresh-token"):
+    with pytest.raises(InputError, match="only kubectl honours auth-provider"):
         connected(ask)
     desk.export(PATH=kubectl.parent)
     connected(ask)

@@ -1,13 +1,16 @@
 """The scheduler, when the API server is away or its answers are lost."""
 
 import asyncio
+import json
+import os
 
 import pytest
 
-from kube.api import Api
+from kube.api import Api, ApiError, namespaced_path
 from kube.watch import Mirror, Watcher
 from lab.client import HttpError
 from lab.processes import free_ports
+from lab.tools import kubernetes_tools
 from protocol.objects import Object
 from tests.builders import LOCK, share
 from tests.cluster import eventually, samples
@@ -155,3 +158,31 @@ def test_a_ledger_that_has_long_been_cut_off_is_not_ready_but_admits_pods(rig, s
     assert (rig.metrics.get("/healthz"), rig.metrics.get("/readyz/webhook"), is_admitted()) == ("ok", "ok", True)
     proxy.down = False
     eventually(lambda: rig.metrics.get("/readyz"))
+
+
+def test_through_kubectl_a_watch_streams_a_write_lands_and_the_impersonated_user_is_refused(
+    plane, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", f"{kubernetes_tools()}:{os.defpath}")
+    config = json.loads(plane.kubeconfig.read_text())
+    maps = namespaced_path("default", "configmaps")
+
+    def connect(**fields):
+        config["users"][0]["user"] |= fields
+        (tmp_path / "config").write_text(json.dumps(config))
+        return Api.connect(str(tmp_path / "config"))
+
+    async def work():
+        async with connect(**{"as": "ada"}) as api:
+            with pytest.raises(ApiError, match=r'403: .*User "ada" cannot list'):
+                await api.get(maps, dict)
+        async with connect(**{"as-groups": ["system:masters"]}) as api:
+            query = {"watch": "1", "resourceVersion": "0", "fieldSelector": "metadata.name=through"}
+            events = api.lines(maps, query, timeout_s=10)
+            await anext(events)
+            await api.create(maps, {"metadata": {"name": "through"}})
+            await api.delete(f"{maps}/through", {})
+            assert [json.loads(await anext(events))["type"] for _ in range(2)] == ["ADDED", "DELETED"]
+            await events.aclose()
+
+    asyncio.run(work())
