@@ -18,6 +18,7 @@ from protocol.policy import Affinity
 from slicewise._node_config import NodeConfig
 from slicewise.drivers import drivers_for
 from slicewise.sockets import listen
+from slicewise.startup import start_up as start_up  # Released under this module too.
 from slicewise.startup import start_up_in_steps
 from vendors.driver import Driver
 

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from msgspec import field
 
 from protocol.objects import Node, Pod, Record
+from protocol.objects import Taint as Taint  # Released under this module too.
 from protocol.quantity import whole_quantity
 from protocol.requests import Host
 from protocol.selectors import CORDON_TAINT, affinity_allows, untolerated_taints
+from protocol.selectors import NodeTerm as NodeTerm  # Released under this module too.
 
 
 class _Gate(Record):

@@ -14,6 +14,8 @@ from vendors.cambricon.family import Cambricon
 from vendors.cambricon.hardware import Hardware, Mlu, instance_handle
 from vendors.cambricon.host import Host
 from vendors.cambricon.modes import ALL_COMPUTE, FAMILY, GIB, VMEMORY_MIB, SmluNames
+from vendors.cambricon.modes import VCORE as VCORE  # Released under this module too.
+from vendors.cambricon.modes import VMEMORY as VMEMORY  # Released under this module too.
 from vendors.cambricon.smlu import Smlus
 from vendors.cambricon.sriov import SETTLE_S, set_virtual_functions
 from vendors.cambricon.unassigned import best_ring, grants_by_annotation

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
+from protocol.errors import InputError as InputError  # Released under this module too.
 from protocol.errors import quoted
 from protocol.family import Completion, Family, Names
 from protocol.objects import Container
@@ -17,6 +18,7 @@ from vendors.nvidia.mig.profiles import MIG_MODE, offer_slices
 from vendors.nvidia.settings import KATALYST_MEMORY
 from vendors.nvidia.settings import NvidiaSettings as NvidiaSettings
 from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE
+from vendors.nvidia.sharing import MODES as MODES  # Released under this module too.
 from vendors.nvidia.written import BYTES_FROM, read_written, warnings_about
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"

@@ -14,6 +14,7 @@ from vendors.nvidia import _device_nodes as nodes
 from vendors.nvidia._driver_files import find_driver_files
 from vendors.nvidia._hooks import HookProgram, find_hook_program
 from vendors.nvidia._host_folder import HostFolder
+from vendors.nvidia.cards import LIBRARY_FOLDERS as LIBRARY_FOLDERS  # Released under this module too.
 from vendors.nvidia.cards import Card
 from vendors.nvidia.family import VISIBLE_DEVICES
 

@@ -18,6 +18,7 @@ from protocol.topology import NUMA, Place
 from vendors.driver import DeviceUse, DriverError, Process
 from vendors.nvidia._recovery import CardHealth
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
+from vendors.nvidia.health import Quarantine as Quarantine  # Released under this module too.
 from vendors.nvidia.health import XidRules
 from vendors.nvidia.links import read_links
 from vendors.pci import pci_folder, pci_place
