@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import site
 import subprocess
@@ -22,7 +23,11 @@ def installed(tmp_path_factory):
     """The new environment borrows our libraries. Their folder's own .pth files, and so the checkout, are not read."""
     folder = tmp_path_factory.mktemp("installed")
     pip = [sys.executable, "-m", "pip"]
-    run([*pip, "wheel", "--no-deps", "--no-build-isolation", f"--wheel-dir={folder}", ROOT])
+    # From a copy, since the build rewrites the limiter, which tests in other lanes are reading.
+    source = shutil.copytree(
+        ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "__pycache__", "*.so", "build")
+    )
+    run([*pip, "wheel", "--no-deps", "--no-build-isolation", f"--wheel-dir={folder}", source])
     run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"])
     run([*pip, f"--python={folder}/venv/bin/python", "install", "--no-deps", *folder.glob("*.whl")])
     [packages] = folder.glob("venv/lib/*/site-packages")
