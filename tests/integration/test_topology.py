@@ -12,6 +12,7 @@ from deviceplugin import rpc
 from lab.kubelet import ENV_ANNOTATION
 from tests.builders import container, pod, share
 from tests.cluster import eventually
+from tests.kubelet_contract import plugin_socket
 
 TREE = "slicewise.io/node-device-tree"
 TWO_GROUPS = """
@@ -110,7 +111,7 @@ def test_the_node_reports_its_state_and_keeps_it_through_a_corrupt_checkpoint(ri
     eventually(lambda: consumers(space, node) == expected and free_nics() == {"rdma/hca": {"0": 0}})
 
     request = pb.AllocateRequest(container_requests=[pb.DeviceIds(ids=[f"{env['NVIDIA_VISIBLE_DEVICES']}-0"])])
-    again = asyncio.run(rpc.ALLOCATE.call(folder / "device-plugins/nvidia-gpu.sock", request, timeout_s=30))
+    again = asyncio.run(rpc.ALLOCATE.call(plugin_socket(folder / "device-plugins"), request, timeout_s=30))
     assert again.container_responses[0].envs == env
 
     checkpoint = folder / "slicewise/checkpoint.json"
