@@ -14,6 +14,7 @@ from io import BytesIO
 from pathlib import Path
 
 from lab._debian import debian_root
+from lab.errors import LabError as LabError  # Released under this module too.
 from lab.processes import run
 from lab.tools import cache_dir, cached_folder, conda_prefix
 

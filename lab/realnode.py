@@ -12,6 +12,7 @@ from pathlib import Path
 from lab._containerd import CNI_PLUGINS, WITH_CDI, Containerd
 from lab._debian import why_no_debian_packages
 from lab.controlplane import API_SERVICE_IP, ControlPlane
+from lab.images import BUSYBOX as BUSYBOX  # Released under this module too.
 from lab.isolation import child_cgroups, private_network
 from lab.nodeinit import NODE_NAME
 from lab.processes import Processes, run
