@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ pytest.register_assert_rewrite(
 
 # In a run with several lanes, a lane that is free takes the next piece of work. The longest come first.
 ORDER_OF_TIERS = ("e2e", "limiter", "integration", "chaos", "commands", "unit")
+CONTROL_NODE = Path("/dev/nvidiactl")
 
 
 def piece_of_work(path):
@@ -29,6 +31,9 @@ def piece_of_work(path):
 
 
 def pytest_configure(config):
+    # Run as root, NVIDIA's own programs make this node even where there is no driver.
+    if not hasattr(config, "workerinput") and not CONTROL_NODE.exists() and not Path("/proc/driver/nvidia").exists():
+        config.add_cleanup(lambda: CONTROL_NODE.unlink(missing_ok=True))
     if config.pluginmanager.has_plugin("hypothesispytest"):
         from hypothesis import settings
 

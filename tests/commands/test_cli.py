@@ -108,8 +108,8 @@ def test_help_imports_no_heavy_library():
 def test_the_docs_name_every_flag():
     reference = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     commands = "scheduler", "device-plugin", "mps-daemon", "demo", "top", "explain", "doctor", "dashboard", "resize"
-    helps = "".join(slicewise(command, "--help").stdout for command in (*commands, "simulate", "cleanup"))
-    assert helps.count("examples:") == 11
+    helps = "".join(slicewise(command, "--help").stdout for command in (*commands, "simulate", "selftest", "cleanup"))
+    assert helps.count("examples:") == 12
     flags = {line.split()[0].rstrip(",") for line in helps.splitlines() if line.startswith("  -")} - {"-h"}
     assert len(flags) > 40
     assert [flag for flag in sorted(flags) if f"`{flag}`" not in reference] == []

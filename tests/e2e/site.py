@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lab import images
@@ -152,6 +152,11 @@ class RealSite:
             os.kill(pid, signal.SIGKILL)
         eventually(lambda: all(map(int.__gt__, restarts(), before)), within_s=60)
         self.wait_until_well()
+
+    def kill_containers_of(self, pod):
+        for pid in self.pids_of(pod):
+            with suppress(ProcessLookupError):  # A container's first process takes the others with it.
+                os.kill(pid, signal.SIGKILL)
 
     def restart_kubelet(self):
         [pid] = find_in_node(self.plane, "--node-labels=gpu=on")

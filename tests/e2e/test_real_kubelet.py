@@ -121,8 +121,7 @@ def test_the_other_replica_takes_over_when_the_leader_fails(site, fate):
 def test_a_restarted_container_keeps_its_card_and_limits(site):
     start(site, share(3000, cores=30))
     before = runs_as_assigned(site, "p")
-    for pid in site.pids_of(site.space.get("p")):
-        os.kill(pid, signal.SIGKILL)
+    site.kill_containers_of(site.space.get("p"))
     eventually(
         lambda: (status := site.space.get("p")["status"]["containerStatuses"][0])["restartCount"] and status["ready"]
     )
@@ -231,8 +230,7 @@ class TestMig:
         # The card loses its instances, as at a reboot, under a pod that the kubelet keeps.
         instances = site.kubelet_dir / "slicewise/emulated-mig.json"
         instances.write_text(json.dumps([1, {site.space.cards(site.node)[0]["id"]: []}]))
-        for pid in site.pids_of(site.space.get("p")):
-            os.kill(pid, signal.SIGKILL)
+        site.kill_containers_of(site.space.get("p"))
         eventually(lambda: (s := site.space.get("p")["status"]["containerStatuses"][0])["restartCount"] and s["ready"])
         assert (self.uuid_of(site, "p"), uuid in instances.read_text()) == (uuid, True)
 

@@ -124,9 +124,8 @@ def check_cores(stage: Stage, *, length_s: float, tolerance: float) -> Outcome:
     if _has_strangers(stage, ours=0) and (stage.read_card().use.busy_percent or 0) > _BUSY_PERCENT:
         return Outcome(Verdict.SKIPPED, "other programs keep the card busy; run it on an idle one")
     alone = stage.start(None)
-    alone.ask("time_launches", _FIRST_COUNT, 10)
-    count = round(_FIRST_COUNT * _KERNEL_S * 10 / alone.ask("time_launches", _FIRST_COUNT, 10))
-    full_rate = alone.ask("work", count, 0.5, length_s / 5)
+    count = round(_FIRST_COUNT * _KERNEL_S / _kernel_s(alone, _FIRST_COUNT))
+    full_rate = 1 / _kernel_s(alone, count)
     alone.kill()
 
     programs = [stage.start(stage.share(SHARE_MIB, cores)) for cores in _SHARES]
@@ -149,6 +148,12 @@ def check_launch_cost(stage: Stage) -> Outcome:
     holds = limited_ns <= max(_MOST_LAUNCH_RATIO * bare_ns, bare_ns + _HARMLESS_LAUNCH_NS)
     detail = f"{limited_ns} ns with the limiter and {bare_ns} without, from Python: {limited_ns / bare_ns:.2f} times"
     return _judged(holds, detail, bare_ns=bare_ns, limited_ns=limited_ns)
+
+
+def _kernel_s(program: Program, count: int) -> float:
+    """The best of many tries, so that neither a clock that is still rising nor a busy host counts."""
+    launches = 10
+    return float(min(program.ask("time_launches", count, launches) for _ in range(40)) / launches)
 
 
 def _used_mib(stage: Stage) -> float:
