@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 
 from deviceplugin.leftovers import Leftover, file_leftover, idle_instances
-from kube.api import Api
+from kube.api import Api, ApiError, node_path
 from protocol import keys
 from protocol.errors import InputError
 from protocol.handshake import has_signed_off
@@ -27,6 +27,7 @@ from vendors.nvidia.listing import CDI_FILE
 
 _STATE_FILES = ("checkpoint.*", "instances-*", "emulated-mig.json", "emulated-mlu", "mps")
 _KUBELET_REPORT_S = 60.0
+_TRIES = 10
 
 
 def run(args: Namespace) -> int:
@@ -64,12 +65,29 @@ async def _clean(args: Namespace, api: Api) -> int:
                 failed = True
         if stale := _annotations(cluster, node, pods):
             if not args.dry_run:
-                await api.annotate_node(name, dict.fromkeys(stale), if_version=node.metadata.resource_version)
+                await _remove_annotations(api, node, stale)
             print(f"{verb} from node {name}: {', '.join(stale)}", flush=True)
             done += 1
     if not done and not failed:
         print("nothing to remove", flush=True)
     return int(failed)
+
+
+async def _remove_annotations(api: Api, node: Node, stale: list[str]) -> None:
+    """Others write to a node all the time. Only a change to these very keys says that they are in use again."""
+    name, judged = node.metadata.name, node.metadata.annotations
+    for _ in range(_TRIES):
+        try:
+            await api.annotate_node(name, dict.fromkeys(stale), if_version=node.metadata.resource_version)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        else:
+            return
+        node = await api.get(node_path(name), Node)
+        if any(node.metadata.annotations.get(key, judged[key]) != judged[key] for key in stale):
+            break
+    raise InputError(f"node {name} is being written to; run this again")
 
 
 async def _load(args: Namespace, api: Api) -> Cluster:

@@ -1,11 +1,16 @@
+import asyncio
 import json
 import signal
 import sys
+from contextlib import nullcontext
 
 import pytest
 
+from kube.api import Api
 from lab.errors import LabError
 from lab.processes import run
+from protocol.errors import InputError
+from slicewise.run_cleanup import _remove_annotations
 from tests.builders import LOCK, REGISTER, share, slices
 from tests.cluster import eventually
 
@@ -55,3 +60,18 @@ def test_cleanup_removes_what_is_ours_and_nothing_that_a_live_pod_uses(rig, spac
     cleanup("everywhere")
     assert annotated(theirs) - {"hami.io/node-handshake"} == {REGISTER}
     eventually(lambda: cleanup("everywhere") == "nothing to remove\n")
+
+
+@pytest.mark.parametrize(("written", "is_removed"), [("example.com/other", True), ("slicewise.io/node-x", False)])
+def test_a_node_that_changes_meanwhile_is_cleaned_unless_that_very_key_changed(rig, plane, written, is_removed):
+    name = rig.add_node()
+
+    async def clean():
+        async with Api.connect(str(plane.kubeconfig)) as api:
+            seen = await api.annotate_node(name, {"slicewise.io/node-x": "old"})
+            await api.annotate_node(name, {written: "new"})
+            with nullcontext() if is_removed else pytest.raises(InputError, match="run this again"):
+                await _remove_annotations(api, seen, ["slicewise.io/node-x"])
+
+    asyncio.run(clean())
+    assert rig.space.node_annotation(name, "slicewise.io/node-x") == (None if is_removed else "new")
