@@ -34,6 +34,7 @@ from vendors.driver import Driver, DriverError
 log = logging.getLogger(__name__)
 
 _POLL_S = 1.0
+_LOOK_FOR_KUBELET_S = 0.05
 _REMINDER_S = 60.0
 _LAST_POD_S = 2.0
 _FIRST_NODE_S = 5.0
@@ -197,7 +198,7 @@ class Agent:
                         restarts = self._restarts
                         await asyncio.gather(*map(Endpoint.stop, endpoints))
                     await asyncio.gather(*map(Endpoint.maintain, endpoints))
-                    await wait_for_change(nudge, at_most_s=_POLL_S)
+                    await _rest(endpoints, nudge)
                 publishing.cancel()
             await publisher.sign_off()
             await self._wait_for_last_pod()
@@ -217,6 +218,17 @@ class Agent:
             await asyncio.sleep(0.1)
             if (node := self._view.node) is None or keys.NODE_LOCK not in node.metadata.annotations:
                 return
+
+
+async def _rest(endpoints: Sequence[Endpoint], nudge: asyncio.Event) -> None:
+    """Until the next poll. A kubelet that restarts is met at once: if it admits its pods before we have registered,
+    it fails those whose init containers had a device.
+    """
+    until = time.monotonic() + _POLL_S
+    while not all(endpoint.is_connected for endpoint in endpoints) and not nudge.is_set() and time.monotonic() < until:
+        await asyncio.sleep(_LOOK_FOR_KUBELET_S)
+        await asyncio.gather(*(endpoint.maintain() for endpoint in endpoints if endpoint.has_new_kubelet()))
+    await wait_for_change(nudge, at_most_s=max(until - time.monotonic(), 0))
 
 
 def _log_changes(before: Sequence[Device], after: Sequence[Device]) -> None:

@@ -45,6 +45,7 @@ class Endpoint:
         self._server: grpc.aio.Server | None = None
         self._is_name_used = False
         self._registration: _Registration | None = None
+        self._last_tried: tuple[int, int] | None = None
         self._problem = ""
 
     async def maintain(self) -> None:
@@ -55,6 +56,7 @@ class Endpoint:
             status = self._kubelet.registration_socket.stat()
             if self._is_registered(kubelet := (status.st_ino, status.st_ctime_ns)):
                 return
+            self._last_tried = kubelet
             if self._is_name_used:
                 await self._serve_anew()
             await self._register(kubelet)
@@ -65,6 +67,18 @@ class Endpoint:
             if (general := problem.replace(self._socket.name, "")) != self._problem:
                 log.warning("cannot register with the kubelet, and will keep trying; check --kubelet-dir: %s", problem)
             self._problem = general
+
+    def has_new_kubelet(self) -> bool:
+        """Whether one has made its socket since we last tried to register. It is cheap to ask."""
+        try:
+            status = self._kubelet.registration_socket.stat()
+        except OSError:
+            return False
+        return not self.is_connected and (status.st_ino, status.st_ctime_ns) != self._last_tried
+
+    @property
+    def is_connected(self) -> bool:
+        return self._service.open_streams > 0
 
     async def stop(self) -> None:
         """Lets calls in progress finish."""

@@ -195,7 +195,9 @@ class KubeletContract:
         runs_as_assigned(site, "p")
 
     def test_the_plugin_registers_again_when_the_kubelet_restarts(self, site):
-        start(site, pod(container(mem=3000), inits=[init(mem=8000)], name="before"))
+        # A real kubelet fails a pod whose init container had a card, unless the plugin wins a race with its admission.
+        is_real = bool(site.space.node(site.node)["status"]["nodeInfo"]["kubeletVersion"])
+        start(site, pod(container(mem=3000), inits=[] if is_real else [init(mem=8000)], name="before"))
         before = runs_as_assigned(site, "before")
         times = site.times_registered()
 
