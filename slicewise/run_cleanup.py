@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 
 from deviceplugin.leftovers import Leftover, file_leftover, idle_instances
-from kube.api import Api, ApiError, node_path
+from kube.api import Api, ApiError
 from protocol import keys
 from protocol.errors import InputError
 from protocol.handshake import has_signed_off
@@ -63,9 +63,7 @@ async def _clean(args: Namespace, api: Api) -> int:
             except (OSError, DriverError) as error:
                 print(f"cannot remove {printable(leftover.what)}: {printable(error)}", flush=True)
                 failed = True
-        if stale := _annotations(cluster, node, pods):
-            if not args.dry_run:
-                await _remove_annotations(api, node, stale)
+        if stale := await _remove_annotations(args, api, cluster, name, pods):
             print(f"{verb} from node {name}: {', '.join(stale)}", flush=True)
             done += 1
     if not done and not failed:
@@ -73,21 +71,27 @@ async def _clean(args: Namespace, api: Api) -> int:
     return int(failed)
 
 
-async def _remove_annotations(api: Api, node: Node, stale: list[str]) -> None:
-    """Others write to a node all the time. Only a change to these very keys says that they are in use again."""
-    name, judged = node.metadata.name, node.metadata.annotations
+async def _remove_annotations(
+    args: Namespace, api: Api, cluster: Cluster, name: str, pods: dict[Owner, Pod] | None
+) -> list[str]:
+    """Returns their keys. A node that changes meanwhile, as when another plugin starts there, is judged anew."""
+    first_lock = cluster.nodes[name].metadata.annotations.get(keys.NODE_LOCK)
     for _ in range(_TRIES):
+        if (node := cluster.nodes.get(name)) is None or _is_served(cluster, node):
+            return []
+        is_same_lock = (
+            node.metadata.annotations.get(keys.NODE_LOCK) == first_lock
+        )  # A newer one's pod is not in `pods`.
+        stale = _annotations(cluster, node, pods if is_same_lock else None)
         try:
-            await api.annotate_node(name, dict.fromkeys(stale), if_version=node.metadata.resource_version)
+            if stale and not args.dry_run:
+                await api.annotate_node(name, dict.fromkeys(stale), if_version=node.metadata.resource_version)
+            return stale
         except ApiError as error:
             if error.status != 409:
                 raise
-        else:
-            return
-        node = await api.get(node_path(name), Node)
-        if any(node.metadata.annotations.get(key, judged[key]) != judged[key] for key in stale):
-            break
-    raise InputError(f"node {name} is being written to; run this again")
+        await (cluster := empty_cluster(args)).load(api, name)
+    raise InputError(f"node {name} keeps changing; run this again")
 
 
 async def _load(args: Namespace, api: Api) -> Cluster:

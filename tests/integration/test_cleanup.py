@@ -2,14 +2,14 @@ import asyncio
 import json
 import signal
 import sys
-from contextlib import nullcontext
 
 import pytest
 
 from kube.api import Api
 from lab.errors import LabError
 from lab.processes import run
-from protocol.errors import InputError
+from slicewise.cli import build_parser
+from slicewise.cluster import empty_cluster
 from slicewise.run_cleanup import _remove_annotations
 from tests.builders import LOCK, REGISTER, share, slices
 from tests.cluster import eventually
@@ -62,16 +62,19 @@ def test_cleanup_removes_what_is_ours_and_nothing_that_a_live_pod_uses(rig, spac
     eventually(lambda: cleanup("everywhere") == "nothing to remove\n")
 
 
-@pytest.mark.parametrize(("written", "is_removed"), [("example.com/other", True), ("slicewise.io/node-x", False)])
-def test_a_node_that_changes_meanwhile_is_cleaned_unless_that_very_key_changed(rig, plane, written, is_removed):
-    name = rig.add_node()
+def test_a_node_that_changes_meanwhile_is_judged_anew_and_keeps_a_new_lock(rig, plane):
+    name, args = rig.add_node(), build_parser().parse_args(["cleanup"])
+    lock = "2026-01-01T00:00:00Z,default,newcomer"
 
     async def clean():
         async with Api.connect(str(plane.kubeconfig)) as api:
-            seen = await api.annotate_node(name, {"slicewise.io/node-x": "old"})
-            await api.annotate_node(name, {written: "new"})
-            with nullcontext() if is_removed else pytest.raises(InputError, match="run this again"):
-                await _remove_annotations(api, seen, ["slicewise.io/node-x"])
+            await api.annotate_node(name, {"slicewise.io/node-x": "old", "hami.io/node-nvidia-register": None})
+            await (cluster := empty_cluster(args)).load(api)
+            await api.annotate_node(name, {"slicewise.io/node-y": "new", "hami.io/mutex.lock": lock})
+            return await _remove_annotations(args, api, cluster, name, {})
 
-    asyncio.run(clean())
-    assert rig.space.node_annotation(name, "slicewise.io/node-x") == (None if is_removed else "new")
+    assert asyncio.run(clean()) == ["slicewise.io/node-x", "slicewise.io/node-y"]
+    assert [rig.space.node_annotation(name, key) for key in ("slicewise.io/node-x", "hami.io/mutex.lock")] == [
+        None,
+        lock,
+    ]
