@@ -32,12 +32,16 @@ class RuntimeWatch:
     def __init__(self, socket: Path | None) -> None:
         self._socket = socket
         self._answer = Runtime()
+        self._stated = Runtime()
         self._problem = ""
 
     def runtime(self, of_node: str) -> Runtime:
         """`of_node` is the node's containerRuntimeVersion. A socket that says otherwise is some other runtime's."""
         name, _, version = of_node.partition("://")
         stated, answer = parse_runtime(name, version), self._answer
+        if not stated.version and stated.name == self._stated.name:
+            stated = self._stated  # While the runtime restarts, the kubelet gives its version as "Unknown".
+        self._stated = stated
         return answer if not of_node or (answer.name, answer.version) == (stated.name, stated.version) else stated
 
     async def run(self) -> None:

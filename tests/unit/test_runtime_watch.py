@@ -5,6 +5,7 @@ import asyncio
 from deviceplugin import _runtime_watch as watch
 from deviceplugin import kubelet_pb2 as pb
 from deviceplugin import rpc
+from deviceplugin._runtime_watch import RuntimeWatch
 from vendors._runtime import Runtime
 
 
@@ -27,3 +28,9 @@ def test_an_answer_outlasts_a_restart_and_counts_only_for_the_node_s_own_runtime
     asyncio.run(ask_twice())
     assert runtime.runtime("containerd://1.7.24") == Runtime("containerd", (1, 7, 24), True, ("/run/cdi",))
     assert runtime.runtime("containerd://1.7.27-k3s1") == Runtime("containerd", (1, 7, 27))
+
+
+def test_a_runtime_that_restarts_is_not_taken_for_an_unknown_one():
+    watch = RuntimeWatch(None)
+    versions = [watch.runtime(f"containerd://{stated}").version for stated in ("1.6.20", "Unknown", "2.0.4")]
+    assert versions == [(1, 6, 20), (1, 6, 20), (2, 0, 4)]
