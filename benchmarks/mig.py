@@ -5,9 +5,9 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from placement.fit import Fitter
-from placement.ledger import Ledger
-from placement.node import Inventory
+from placement.fit.fitter import Fitter
+from placement.ledger.ledger import Ledger
+from placement.state.node import Inventory
 from protocol.devices import Device, Kind, Profile
 from protocol.family import by_name
 from protocol.objects import Metadata, Pod, Role

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import mean
 
 from protocol.policy import NodePolicy, Policy
-from slicewise.cli import build_parser
-from slicewise.run_simulate import prepare
+from slicewise.cli.commands.simulate import prepare
+from slicewise.cli.entry import build_parser
 from slicewise.simulator.replay import replay
 from slicewise.simulator.traces import read_pods
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
-from placement.fit import Fitter
-from placement.node import Inventory, NodeState
+from placement.fit.fitter import Fitter
+from placement.state.node import Inventory, NodeState
 from protocol.booking import Booking
 from protocol.devices import Device
 from protocol.objects import Role

@@ -1,1 +1,3 @@
 """The node agent: it tells the kubelet and the scheduler what exists, and hands devices over."""
+
+__path__.append(f"{__path__[0]}/_released")  # The paths of earlier releases, which our own code never uses.

@@ -6,30 +6,30 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from deviceplugin._runtime_watch import RuntimeWatch
-from deviceplugin._status import StatusWriter
-from deviceplugin.allocator import Allocator
-from deviceplugin.checkpoint import Checkpoint
-from deviceplugin.endpoint import Endpoint
-from deviceplugin.foreign import foreign_memory
-from deviceplugin.instances import instances_of
-from deviceplugin.lifecycle import LifeCycle
-from deviceplugin.monitor import Monitor
-from deviceplugin.publisher import Publisher
-from deviceplugin.reporter import Reporter
-from deviceplugin.resizes import Resizes
-from deviceplugin.rpc import LONGEST_SOCKET_PATH, KubeletDir
-from deviceplugin.service import PluginService
-from deviceplugin.settings import AgentSettings
-from deviceplugin.surveyor import Surveyor
-from deviceplugin.view import NodeView
+from deviceplugin.kubelet.allocator import Allocator
+from deviceplugin.kubelet.endpoint import Endpoint
+from deviceplugin.kubelet.service import PluginService
+from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.foreign import foreign_memory
+from deviceplugin.node.instances import instances_of
+from deviceplugin.node.lifecycle import LifeCycle
+from deviceplugin.node.monitor import Monitor
+from deviceplugin.node.publisher import Publisher
+from deviceplugin.node.reporter import Reporter
+from deviceplugin.node.resizes import Resizes
+from deviceplugin.node.rpc import LONGEST_SOCKET_PATH, KubeletDir
+from deviceplugin.node.runtime_watch import RuntimeWatch
+from deviceplugin.node.settings import AgentSettings
+from deviceplugin.node.status import StatusWriter
+from deviceplugin.node.surveyor import Surveyor
+from deviceplugin.node.view import NodeView
 from kube.api import Api
 from kube.events import EventWriter
 from kube.waiting import wait_for_change
 from protocol import keys
 from protocol.devices import Device
 from protocol.errors import InputError
-from vendors.driver import Driver, DriverError
+from vendors.common.driver import Driver, DriverError
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import field
 
 from kube.api import Api, ApiError, namespaced_path, pod_path
-from protocol.nomination import Victim
+from protocol.codecs.nomination import Victim
 from protocol.objects import Object, Pod, Record
 from protocol.selectors import LabelSelector
 

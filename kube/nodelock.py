@@ -12,7 +12,7 @@ from kube.api import Api, ApiError, node_path, pod_path
 from kube.fence import fence
 from kube.waiting import wait_for_change
 from protocol import keys
-from protocol.lock import Owner, decode_lock, encode_lock, owner_of
+from protocol.codecs.lock import Owner, decode_lock, encode_lock, owner_of
 from protocol.objects import Node, Pod
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from lab.processes import Processes
 from lab.release import Release
 from lab.report import Json, print_report, why_not_running
 from lab.tools import kubernetes_tools
-from placement.inventory import read_inventory
+from placement.state.inventory import read_inventory
 from protocol.objects import Node
 from vendors.catalog import all_families
 

@@ -14,7 +14,7 @@ import grpc
 import msgspec
 
 from deviceplugin import kubelet_pb2 as pb
-from deviceplugin import rpc
+from deviceplugin.node import rpc
 from kube.api import Api, ApiError, node_path, pod_path
 from kube.waiting import wait_for_change
 from kube.watch import Mirror, Watcher

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from deviceplugin.agent import Agent
-from deviceplugin.rpc import KubeletDir
+from deviceplugin.node.rpc import KubeletDir
 from kube.api import Api
 from lab.kubelet import StandInKubelet
 from vendors.cambricon.driver import MluSettings
-from vendors.driver import Driver
+from vendors.common.driver import Driver
 from vendors.emulation import ALL_MODELS, MLU_MODELS, NIC_MODELS, NVIDIA_MODELS, emulated_mlus, has_any
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.emulated import EmulatedCards

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from placement.inventory import read_inventory
+from placement.state.inventory import read_inventory
 from protocol.booking import read_booking, read_holders
 from protocol.devices import NOTHING, Device
 from protocol.family import Families

@@ -1,1 +1,3 @@
 """The ledger, the fit and the policies. No I/O."""
+
+__path__.append(f"{__path__[0]}/_released")  # The paths of earlier releases, which our own code never uses.

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from protocol.assignment import Segment, decode_segments
+from protocol.codecs.assignment import Segment, decode_segments
+from protocol.codecs.partitions import Partition, State, decode_partitions, plan_partitions
 from protocol.devices import MILLI_PER_CORE, NOTHING, Amount, Grant
 from protocol.errors import InputError, quoted
 from protocol.family import Families, Names
 from protocol.objects import Container, Pod, Role
-from protocol.partitions import Partition, State, decode_partitions, plan_partitions
 from protocol.quota import Account, account_of, is_sized
 from protocol.requests import Assignment, Claim, Counts, Demand, Host
 from protocol.resources import aliased_count, asks_for_devices, device_count, pod_host, uncounted_profiles

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from protocol.codecs.register import MAX_DEVICES
 from protocol.errors import InputError, quoted
-from protocol.register import MAX_DEVICES
 from protocol.text import decode_json
 
 LINK, PCIE, NUMA, SOCKET = DIMENSIONS = ("link", "pcie", "numa", "socket")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec import json
 
-from placement.fit import Fitter
+from placement.fit.fitter import Fitter
 from protocol.booking import Ask, read_ask, read_demand
 from protocol.family import Families, system_annotations
 from protocol.memo import Memo
@@ -14,7 +14,8 @@ from protocol.objects import Pod
 from protocol.policy import Policy, read_policy
 from protocol.quota import Account, account_of
 from protocol.requests import PodShape
-from scheduler.liveness import ANSWER_TIMEOUT_S
+
+ANSWER_TIMEOUT_S = 50.0  # HAMi's older plugins report every 30 s.
 
 
 @dataclass(frozen=True)

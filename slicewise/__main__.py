@@ -1,5 +1,5 @@
 import sys
 
-from slicewise.cli import main
+from slicewise.cli.entry import main
 
 sys.exit(main())

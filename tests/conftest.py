@@ -20,9 +20,13 @@ ORDER_OF_TIERS = ("e2e", "limiter", "integration", "chaos", "commands", "unit")
 CONTROL_NODE = Path("/dev/nvidiactl")
 
 
+def tier_of(path):
+    return path.relative_to(Path(__file__).parent).parts[0]
+
+
 def piece_of_work(path):
     """A file, except where files share what is slow to make."""
-    tier = path.parent.name
+    tier = tier_of(path)
     if tier == "limiter":
         return tier
     if tier == "e2e":  # On one node, this tier would outlast all the others.
@@ -46,7 +50,7 @@ def pytest_collection_modifyitems(config, items):
     if not hasattr(config, "workerinput"):
         return
     ranks = {tier: rank for rank, tier in enumerate(ORDER_OF_TIERS)}
-    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+    items.sort(key=lambda item: ranks.get(tier_of(item.path), len(ranks)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(piece_of_work(item.path)))
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from deviceplugin import kubelet_pb2 as pb
-from deviceplugin import rpc
+from deviceplugin.node import rpc
 from tests.builders import BIND_PHASE, LOCK, ROOT, TO_ALLOCATE, container, init, pod, share, sidecar
 from tests.cluster import assigned, booked_mib, device_variables, eventually
 

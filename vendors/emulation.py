@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vendors.cambricon import emulated as cambricon
 from vendors.cambricon.driver import MluDriver, MluSettings
-from vendors.layout import read_layout
+from vendors.common.layout import read_layout
 from vendors.nvidia import emulated as nvidia
 from vendors.rdma import nics
 

@@ -10,12 +10,12 @@ import msgspec
 from aiohttp import web
 
 from kube.api import Api, ApiError, pod_path
+from placement.search.constraints import Particulars
 from protocol.errors import InputError
 from protocol.objects import Pod
-from slicewise.cluster import Cluster
-from slicewise.diagnosis.constraints import Particulars
+from slicewise.cluster.report import Json, describe_cluster
+from slicewise.cluster.view import Cluster
 from slicewise.diagnosis.waiting import explain_waiting
-from slicewise.report import Json, describe_cluster
 
 MAX_WAITING = 200
 

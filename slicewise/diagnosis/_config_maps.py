@@ -6,7 +6,7 @@ from typing import Any
 
 from protocol.errors import InputError
 from slicewise.diagnosis._objects import ConfigMap
-from vendors.userfile import read_user_file
+from vendors.common.userfile import read_user_file
 
 DEVICE_CONFIG, NODE_CONFIG = "device-config.yaml", "config.json"
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from placement.node import NodeState
-from protocol._agent_status import AGENT_STATUS, decode_agent_status
+from placement.state.node import NodeState
+from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
+from protocol.codecs.partitions import State
 from protocol.objects import Node
-from protocol.partitions import State
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 from slicewise.diagnosis.nodes import Finding
 from slicewise.terminal import counted
 

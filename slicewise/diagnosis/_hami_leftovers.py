@@ -7,7 +7,7 @@ from kube.api import Api
 from protocol.family import Names
 from protocol.objects import Node, Object
 from protocol.refusals import Reason
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import _objects
 from slicewise.diagnosis._objects import COMPONENT_LABEL, NAME_LABEL, list_of
 from slicewise.diagnosis._release import release_namespaces

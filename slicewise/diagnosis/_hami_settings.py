@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from kube.api import Api, namespaced_path
 from protocol.text import comma_list, is_true
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import _objects
 from slicewise.diagnosis._config_maps import DEVICE_CONFIG, NODE_CONFIG, Section, node_entries, nvidia_section
 from slicewise.diagnosis._objects import COMPONENT_LABEL, ConfigMap, Workload, full_name, list_of, our_component

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterator
 from msgspec import field
 
 from kube.api import Api
-from protocol._agent_status import AGENT_STATUS, FamilyStatus, decode_agent_status
+from protocol.codecs.agent_status import AGENT_STATUS, FamilyStatus, decode_agent_status
 from protocol.objects import Object, Record
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import _objects
 from slicewise.diagnosis._config_maps import nvidia_section
 from slicewise.diagnosis._objects import OURS, ConfigMap, Workload, full_name, list_of, our_component

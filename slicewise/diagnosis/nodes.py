@@ -5,18 +5,18 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from kube.nodelock import will_not_start
-from placement.node import Inventory
+from placement.state.node import Inventory
 from protocol import keys
-from protocol._agent_status import AGENT_STATUS, decode_agent_status
+from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
+from protocol.codecs.handshake import Handshake, decode_handshake
+from protocol.codecs.lock import Owner, decode_lock
+from protocol.codecs.register import Register, decode_register
+from protocol.codecs.reports import decode_disagreements
 from protocol.errors import InputError
 from protocol.family import Names
-from protocol.handshake import Handshake, decode_handshake
-from protocol.lock import Owner, decode_lock
 from protocol.objects import Node, Pod
 from protocol.quantity import whole_quantity
-from protocol.register import Register, decode_register
-from protocol.reports import decode_disagreements
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 
 _OVERDUE = timedelta(minutes=2)  # It allows for clocks that differ a little.
 

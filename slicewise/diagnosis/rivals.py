@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from kube.api import Api
 from kube.rivals import Rivals
 from protocol.quantity import whole_quantity
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 from slicewise.diagnosis._hami_leftovers import is_abandoned
 from slicewise.diagnosis.installation import listed
 from slicewise.diagnosis.nodes import Finding, check_counts

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from placement.explain import refusal_messages
-from placement.fit import Fitter
+from placement.fit.fitter import Fitter
+from placement.search.constraints import Obstacle, Particulars, obstacles
+from placement.search.explain import refusal_messages
 from protocol import keys
 from protocol.devices import MILLI_PER_CORE
 from protocol.objects import Pod
 from protocol.policy import Affinity
 from protocol.requests import Host, Request, Selector
 from protocol.resources import host_of
-from slicewise.cluster import Cluster
-from slicewise.diagnosis.constraints import Obstacle, Particulars, obstacles
+from slicewise.cluster.view import Cluster
 from slicewise.terminal import counted
 
 _Edit = Callable[[Request], Request]

@@ -8,7 +8,7 @@ from msgspec import structs
 from protocol.errors import InputError, quoted
 from protocol.objects import Pod
 from protocol.requests import Selector
-from slicewise.cluster import Cluster
+from slicewise.cluster.view import Cluster
 from slicewise.simulator.traces import WHOLE_CARD, TraceNode, TracePod
 from vendors.nvidia.sharing import FAMILY
 

@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from placement.fit import Fitter
-from placement.ledger import Ledger
-from placement.node import Inventory
+from placement.fit.fitter import Fitter
+from placement.ledger.ledger import Ledger
+from placement.state.node import Inventory
 from protocol.booking import Booking
 from protocol.devices import Amount, Device, Kind
 from protocol.objects import Metadata, Pod, Role

@@ -9,11 +9,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from protocol.codecs.register import MAX_DEVICES
 from protocol.errors import InputError, quoted
-from protocol.register import MAX_DEVICES
 from protocol.requests import Host, Request
 from protocol.text import INT32_MAX
-from vendors.userfile import read_text
+from vendors.common.userfile import read_text
 
 MAX_FILE_BYTES = 256 * 2**20
 WHOLE_CARD = 1000

@@ -18,8 +18,8 @@ from protocol.devices import Amount, Grant
 from tests.builders import as_pod, pod
 from tests.driver_roots import fill_proc
 from tests.needs import cannot_run
-from tests.unit.test_mig_node import NOBODY, Plugin
-from vendors.driver import Occupancy, Tenant
+from tests.unit.deviceplugin.test_mig_node import NOBODY, Plugin
+from vendors.common.driver import Occupancy, Tenant
 from vendors.nvidia.listing import Listing
 
 SCHEMA = Path("/usr/share/gocode/src/github.com/container-orchestrated-devices/container-device-interface/schema")

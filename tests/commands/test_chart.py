@@ -9,8 +9,8 @@ import yaml
 from lab.errors import LabError
 from lab.processes import run
 from lab.tools import helm_program
-from slicewise.cli import build_parser
-from slicewise.config import apply_device_config
+from slicewise.cli.entry import build_parser
+from slicewise.config.files import apply_device_config
 from tests.builders import ROOT
 
 CHART = ROOT / "charts/slicewise"

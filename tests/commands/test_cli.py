@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from slicewise.cli import build_parser
+from slicewise.cli.entry import build_parser
 from tests.builders import ROOT
 
 PLUGIN = "device-plugin --node-name n1"

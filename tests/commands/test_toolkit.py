@@ -21,10 +21,10 @@ from tests.builders import as_pod, container, pod
 from tests.driver_roots import VERSION, fill, fill_proc
 from tests.needs import cannot_run, program
 from tests.nvidia_toolkit import old_hook, toolkit
-from tests.unit.test_mig_node import Plugin
-from tests.unit.test_webhook import admitted
-from vendors._runtime import parse_runtime
-from vendors.driver import Handover, Tenant
+from tests.unit.deviceplugin.test_mig_node import Plugin
+from tests.unit.webhook.test_webhook import admitted
+from vendors.common.driver import Handover, Tenant
+from vendors.common.runtime import parse_runtime
 from vendors.nvidia.cards import Card
 from vendors.nvidia.listing import CDI_FILE, Listing
 

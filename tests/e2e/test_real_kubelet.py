@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from deviceplugin import kubelet_pb2 as pb
-from deviceplugin import rpc
+from deviceplugin.node import rpc
 from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
 from tests.builders import BIND_PHASE, ROOT, SLICES, aws_pod, container, pod, share, slices

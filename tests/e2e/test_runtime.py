@@ -9,7 +9,7 @@ import pytest
 from lab._containerd import CDI_TURNED_OFF, TOO_OLD_FOR_CDI, WITH_CDI
 from lab.realnode import change_runtime
 from lab.release import NAMESPACE
-from protocol._agent_status import AGENT_STATUS
+from protocol.codecs.agent_status import AGENT_STATUS
 from tests.builders import ROOT, SLICES, share, slices, unique
 from tests.cluster import assigned, eventually
 from tests.e2e.site import CARD_NODES, INSTALL, RealSite

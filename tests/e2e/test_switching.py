@@ -18,7 +18,7 @@ from tests.builders import ALLOCATED, REGISTER, ROOT, share
 from tests.cluster import Space, eventually
 from tests.e2e.site import INSTALL, RealSite, read_env
 from tests.kubelet_contract import runs_as_assigned, start
-from tests.unit.test_inheritance import region
+from tests.unit.vendors.test_inheritance import region
 
 IN_NAMESPACE = f"--namespace={NAMESPACE}"
 ADMISSION = "get", "mutatingwebhookconfigurations,validatingadmissionpolicies", "--output=name"

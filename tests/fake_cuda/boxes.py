@@ -11,7 +11,7 @@ from pathlib import Path
 
 from protocol.devices import Amount, Grant
 from tests.builders import as_pod, container, pod
-from vendors.driver import Occupancy, Tenant
+from vendors.common.driver import Occupancy, Tenant
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
 from vendors.nvidia.limits.enforcer import LimitSettings

@@ -11,7 +11,7 @@ KIT = Path(__file__).resolve().parents[2]
 
 
 def selftest(flags):
-    from slicewise.cli import main
+    from slicewise.cli.entry import main
 
     return main(["selftest", *flags])
 

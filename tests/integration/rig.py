@@ -11,7 +11,7 @@ from tests.cluster import BY_HAND, booked_mib, eventually
 
 _WITH_TIMERS = """
 import json, sys, unittest.mock
-from slicewise.cli import main
+from slicewise.cli.entry import main
 for constant, seconds in json.loads(sys.argv[1]).items():
     unittest.mock.patch(constant, seconds).start()
 sys.exit(main(sys.argv[2:]))

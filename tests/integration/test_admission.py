@@ -15,7 +15,7 @@ from protocol.family import system_annotations
 from tests.builders import ALLOCATED, container, node, pod, share, slices, unique
 from tests.cluster import BY_HAND, eventually
 from tests.integration.injector import injecting_webhook, write_certificate
-from tests.unit.test_mig_placement import mig_cards
+from tests.unit.placement.test_mig_placement import mig_cards
 from vendors.catalog import all_families
 from webhook.certificates import make_ca
 
@@ -183,7 +183,7 @@ def test_the_webhook_s_listener_has_no_extender_and_caps_its_requests(plane, rel
 def test_certificate_files_are_followed_and_a_bundle_that_does_not_match_is_named(rig, plane, tmp_path):
     with injecting_webhook(plane, rig.space.name, container(), tmp_path) as path:
         flags = f"--cert_file={tmp_path}/crt --key_file={tmp_path}/key --webhook-configuration={rig.space.name}"
-        timers = {"slicewise.serving._FILE_CHECK_S": 0.5, "webhook.bundlecheck._INTERVAL_S": 0.5}
+        timers = {"slicewise.serving.listeners._FILE_CHECK_S": 0.5, "webhook.bundlecheck._INTERVAL_S": 0.5}
         rig.start_scheduler(*flags.split(), kubeconfig=plane.kubeconfig, timers=timers)
 
         bundle = write_certificate(tmp_path)

@@ -8,9 +8,9 @@ import pytest
 from kube.api import Api
 from lab.errors import LabError
 from lab.processes import run
-from slicewise.cli import build_parser
-from slicewise.cluster import empty_cluster
-from slicewise.run_cleanup import _remove_annotations
+from slicewise.cli.commands.cleanup import _remove_annotations
+from slicewise.cli.entry import build_parser
+from slicewise.cluster.view import empty_cluster
 from tests.builders import LOCK, REGISTER, share, slices
 from tests.cluster import eventually
 

@@ -13,7 +13,7 @@ import yaml
 
 from lab.processes import run
 from lab.release import NAME, NAMESPACE
-from slicewise.cli import main
+from slicewise.cli.entry import main
 from tests.builders import ALLOCATED, ASSIGNED_NODE, HANDSHAKE, LOCK, card, container, pod, share
 from tests.cluster import BY_HAND, eventually
 from webhook.certificates import make_ca

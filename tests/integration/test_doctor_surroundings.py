@@ -11,7 +11,7 @@ import yaml
 
 from lab.client import HttpError
 from lab.release import NAME, NAMESPACE
-from slicewise.cli import main
+from slicewise.cli.entry import main
 from tests.builders import ALLOCATED, HANDSHAKE, REGISTER, card, container, init, node, pod, share, unique
 from tests.cluster import BY_HAND, eventually
 from tests.integration.test_doctor import WEBHOOK, doctor, patched

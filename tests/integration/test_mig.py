@@ -8,7 +8,7 @@ from lab.kubelet import ENV_ANNOTATION
 from lab.processes import free_ports, run
 from tests.builders import SLICES, container, init, pod, share, slices
 from tests.cluster import eventually, samples, series
-from tests.unit.test_mig_placement import mig_cards
+from tests.unit.placement.test_mig_placement import mig_cards
 
 EXISTING = "slicewise.io/node-nvidia-slices"
 

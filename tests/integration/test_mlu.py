@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from deviceplugin import kubelet_pb2 as pb
-from deviceplugin import rpc
+from deviceplugin.node import rpc
 from tests.builders import BIND_PHASE, LOCK, mlu_pod
 from tests.cluster import booked_mib, eventually
 from tests.fake_cndev import MluMachine

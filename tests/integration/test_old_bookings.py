@@ -3,7 +3,7 @@
 import json
 
 from lab.kubelet import ENV_ANNOTATION
-from slicewise.cli import main
+from slicewise.cli.entry import main
 from tests.builders import share
 from tests.cluster import eventually
 

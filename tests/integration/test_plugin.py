@@ -12,13 +12,13 @@ import grpc
 import pytest
 
 from deviceplugin import kubelet_pb2 as pb
-from deviceplugin import rpc
+from deviceplugin.node import rpc
 from lab.client import Client
 from lab.errors import LabError
 from lab.kubelet import ENV_ANNOTATION
 from lab.processes import free_ports
 from lab.release import NAME, NAMESPACE
-from protocol._agent_status import AGENT_STATUS, decode_agent_status
+from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
 from tests.builders import BIND_PHASE, HANDSHAKE, LOCK, REGISTER, TO_ALLOCATE, container, pod, share
 from tests.cluster import eventually
 from tests.kubelet_contract import plugin_socket, plugin_sockets
@@ -332,7 +332,7 @@ def test_the_agent_follows_its_own_node_s_config_and_outlives_a_broken_one(rig, 
 
     configure({"devicesplitcount": 3, "filterdevices": {"index": [1]}})
     flags = f"--node-config-file={config} --metrics-bind-address=127.0.0.1:{port} --emulate=2xT4"
-    plugin = Plugin(rig, *flags.split(), node=node, timers={"slicewise._node_config._ROUND_S": 0.1})
+    plugin = Plugin(rig, *flags.split(), node=node, timers={"slicewise.cli.node_config._ROUND_S": 0.1})
     assert slots() == [3]
 
     configure({"devicesplitcount": "many"})
@@ -352,7 +352,7 @@ def test_settings_that_the_hardware_does_not_allow_give_way_to_the_earlier_ones(
     config.write_text('{"nodeconfig": []}')
     flags = f"--node-config-file={config}", "--emulate=1xMLU290"
     (rig.plane.folder / node / "device-plugins").mkdir(parents=True)
-    rig.start_plugin(node, *flags, timers={"slicewise._node_config._ROUND_S": 0.1})
+    rig.start_plugin(node, *flags, timers={"slicewise.cli.node_config._ROUND_S": 0.1})
     first = plugin_socket(folder := rig.plane.folder / node / "device-plugins", "cambricon")
 
     config.write_text(json.dumps({"nodeconfig": [{"name": node, "operatingmode": "sriov", "virtualizationnum": 400}]}))

@@ -158,7 +158,9 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
 def test_foreign_memory_is_shown_and_subtracted_on_request(rig, space, plane, machine):
     machine.install("A30")
     [name] = rig.start_nodes("")
-    rig.start_plugin(name, *machine.flags, env=machine.env, timers={"deviceplugin.publisher._FOREIGN_SPACING_S": 1})
+    rig.start_plugin(
+        name, *machine.flags, env=machine.env, timers={"deviceplugin.node.publisher._FOREIGN_SPACING_S": 1}
+    )
     rig.wait_for_cards(name)
     machine.hold_memory(12000, pid=os.getpid())
     eventually(lambda: samples(rig.metrics, "slicewise_gpu_foreign_memory_bytes", node=name) == [12000 * MIB])

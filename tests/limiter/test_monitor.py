@@ -14,17 +14,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from deviceplugin.checkpoint import Checkpoint
-from deviceplugin.metrics import render
-from deviceplugin.monitor import Measurements, pids_by_container
-from deviceplugin.resizes import Resizes
+from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.metrics import render
+from deviceplugin.node.monitor import Measurements, pids_by_container
+from deviceplugin.node.resizes import Resizes
 from protocol.booking import Holder
+from protocol.codecs.resize import Status, Target, encode_status, read_status
 from protocol.errors import InputError
 from protocol.objects import ContainerState, ContainerStatus, Record, Role
-from protocol.resize import Status, Target, encode_status, read_status
 from tests.builders import ALLOCATED, ROOT
 from tests.fake_cuda.boxes import MIB, OK, OUT_OF_MEMORY
-from vendors.driver import OCCUPANCY_LAG_S, DriverError, Mount, Occupancy
+from vendors.common.driver import OCCUPANCY_LAG_S, DriverError, Mount, Occupancy
 from vendors.nvidia.limits import files
 from vendors.nvidia.limits.arbiter import Calibration, Contender, arbitrate
 from vendors.nvidia.limits.files import CardLimits, Command, CorePolicy, Limits

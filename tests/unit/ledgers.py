@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 from lab.nodes import emulated_drivers
-from placement.inventory import read_inventory
-from placement.ledger import Ledger
+from placement.ledger.ledger import Ledger
+from placement.state.inventory import read_inventory
 from protocol.booking import read_booking
+from protocol.codecs.register import encode_register
+from protocol.codecs.reports import encode_links
 from protocol.refusals import Refusal
-from protocol.register import encode_register
-from protocol.reports import encode_links
 from protocol.topology import build_topology, encode_topology
 from scheduler.settings import SchedulerSettings
 from tests.builders import ALLOCATED, as_node, as_pod, card, node, share, unique

@@ -7,16 +7,16 @@ import msgspec
 import pytest
 import yaml
 
-from deviceplugin.checkpoint import Checkpoint
+from deviceplugin.node.checkpoint import Checkpoint
 from protocol import keys
+from protocol.codecs.nomination import read_nomination
+from protocol.codecs.register import decode_register, encode_text_register
+from protocol.codecs.reports import Disagreements, decode_disagreements
+from protocol.codecs.resize import read_status
 from protocol.devices import Amount
-from protocol.nomination import read_nomination
 from protocol.objects import Node, Pod
-from protocol.register import decode_register, encode_text_register
-from protocol.reports import Disagreements, decode_disagreements
-from protocol.resize import read_status
-from slicewise.cluster import Cluster
-from slicewise.report import describe_cluster
+from slicewise.cluster.report import describe_cluster
+from slicewise.cluster.view import Cluster
 from tests.builders import REGISTER, ROOT
 from tests.unit.ledgers import SETTINGS
 

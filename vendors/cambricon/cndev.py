@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from protocol.topology import NUMA
 from vendors.cambricon import structs
 from vendors.cambricon.hardware import Mlu, SmluInstance, SmluProfile, instance_handle
-from vendors.driver import DriverError
-from vendors.pci import pci_folder, pci_place
+from vendors.common.driver import DriverError
+from vendors.common.pci import pci_folder, pci_place
 
 S = TypeVar("S", bound=Structure)
 

@@ -19,8 +19,8 @@ from vendors.cambricon.modes import VMEMORY as VMEMORY  # Released under this mo
 from vendors.cambricon.smlu import Smlus
 from vendors.cambricon.sriov import SETTLE_S, set_virtual_functions
 from vendors.cambricon.unassigned import best_ring, grants_by_annotation
-from vendors.driver import DeviceUse, Driver, DriverError, Handover, Tenant
-from vendors.pci import pci_folder
+from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Tenant
+from vendors.common.pci import pci_folder
 
 _BOARD = "board"
 _FUNCTION = "--fake--"

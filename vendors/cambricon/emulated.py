@@ -12,11 +12,11 @@ from types import MappingProxyType
 import msgspec
 
 from protocol.errors import InputError
-from vendors.atomic import replace_file
 from vendors.cambricon.hardware import Mlu, SmluInstance, SmluProfile
 from vendors.cambricon.modes import SPLIT_PROGRAM
-from vendors.driver import DriverError
-from vendors.layout import CardGroup, emulated_place, one_by_one, read_layout
+from vendors.common.atomic import replace_file
+from vendors.common.driver import DriverError
+from vendors.common.layout import CardGroup, emulated_place, one_by_one, read_layout
 
 MODELS = MappingProxyType({"MLU290": 32768, "MLU370-X8": 24576})
 

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind, Offer
 from protocol.errors import InputError, quoted
 from protocol.family import Completion, Family, Handoff, Names
 from protocol.objects import Container, Node
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
-from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
 from protocol.resources import aliased_count, device_count, invalid_value, whole_number
 from protocol.text import comma_list

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vendors.cambricon.modes import SPLIT_PROGRAM, SPLIT_SLOTS
-from vendors.driver import DeviceNode, DriverError, Handover, Mount
+from vendors.common.driver import DeviceNode, DriverError, Handover, Mount
 
 _PER_CARD = ("cambr-msgq:", "cambr-rpc:", "cmsg_ctrl", "commu", "cambricon_ipcm")
 _CONSOLE = "ttyMS"

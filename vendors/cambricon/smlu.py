@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from protocol.partitions import Partition
+from protocol.codecs.partitions import Partition
 from vendors.cambricon.hardware import Hardware, SmluInstance
-from vendors.driver import DriverError, OccupiedError, Tenant
+from vendors.common.driver import DriverError, OccupiedError, Tenant
 
 
 class Smlus:

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from protocol.errors import InputError
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 
 SETTLE_S = 1.0
 

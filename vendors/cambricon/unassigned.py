@@ -10,7 +10,7 @@ from protocol.rings import ring_counts
 from protocol.text import parse_count
 from protocol.topology import Topology, bits_of, groups_of, positions_of
 from vendors.cambricon import modes
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 
 _MOST_COMPARED = 12_870
 

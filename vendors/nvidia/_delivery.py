@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from protocol._agent_status import FamilyStatus
-from vendors._runtime import Runtime, Support, Verdict, cdi_verdict
-from vendors.cdi import GUARD
-from vendors.driver import Handover
+from protocol.codecs.agent_status import FamilyStatus
+from vendors.common.cdi import GUARD
+from vendors.common.driver import Handover
+from vendors.common.runtime import Runtime, Support, Verdict, cdi_verdict
 from vendors.nvidia._device_nodes import NEEDED_BY_CUDA
 from vendors.nvidia._driver_files import find_driver_files, has_library
 from vendors.nvidia._host_folder import HostFolder

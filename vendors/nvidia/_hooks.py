@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from vendors.cdi import Edits
+from vendors.common.cdi import Edits
 from vendors.nvidia._driver_files import DriverFiles
 from vendors.nvidia._host_folder import HostFolder
 

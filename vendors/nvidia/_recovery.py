@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 import pynvml
 
-from vendors.atomic import replace_file
+from vendors.common.atomic import replace_file
 from vendors.nvidia.health import Quarantine, XidRules
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from protocol.topology import Place
-from vendors.driver import DeviceUse, Process
+from vendors.common.driver import DeviceUse, Process
 
 LIBRARY_FOLDERS = (
     *("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib"),

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from protocol._agent_status import FamilyStatus
+from protocol.codecs.agent_status import FamilyStatus
 from protocol.devices import Device, Grant, Kind
 from protocol.family import Names
 from protocol.topology import Topology, build_topology, without_gaps
-from vendors._runtime import Runtime
-from vendors.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
+from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
+from vendors.common.runtime import Runtime
 from vendors.nvidia._delivery import Delivery, choose_delivery, may_use_cdi
 from vendors.nvidia.cards import Card, CardSource
 from vendors.nvidia.family import CORE_POLICY_VARIABLE

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError as InputError  # Released under this module too.
 from protocol.errors import quoted
@@ -10,7 +11,6 @@ from protocol.family import Completion, Family, Names
 from protocol.objects import Container
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
-from protocol.register import MAX_DEVICES
 from protocol.requests import Request, Selector
 from protocol.resources import device_count, uncounted_profiles, whole_number
 from protocol.text import comma_list, is_true

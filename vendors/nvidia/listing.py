@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-from vendors.cdi import GUARD_LIFTED, Edits, spec_name, write_spec
-from vendors.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
+from vendors.common.cdi import GUARD_LIFTED, Edits, spec_name, write_spec
+from vendors.common.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
 from vendors.nvidia import _device_nodes as nodes
 from vendors.nvidia._driver_files import find_driver_files
 from vendors.nvidia._hooks import HookProgram, find_hook_program

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from protocol.devices import Kind
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 from vendors.nvidia.cards import Card
 from vendors.nvidia.mig.profiles import MIG_MODE
 from vendors.nvidia.mig.slicer import Slicer

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 import pynvml
 
 from protocol.topology import NUMA, Place
-from vendors.driver import DeviceUse, DriverError, Process
+from vendors.common.driver import DeviceUse, DriverError, Process
+from vendors.common.pci import pci_folder, pci_place
 from vendors.nvidia._recovery import CardHealth
 from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.health import Quarantine as Quarantine  # Released under this module too.
 from vendors.nvidia.health import XidRules
 from vendors.nvidia.links import read_links
-from vendors.pci import pci_folder, pci_place
 
 log = logging.getLogger(__name__)
 

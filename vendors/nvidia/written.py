@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
+from protocol.codecs.register import MAX_DEVICES
 from protocol.errors import InputError, quoted
 from protocol.objects import Container
 from protocol.quantity import whole_quantity
-from protocol.register import MAX_DEVICES
 from protocol.resources import invalid_value, whole_number
 from protocol.text import INT32_MAX
 from vendors.nvidia.mig.profiles import DAS_PREFIX, NVIDIA_PREFIX, profile_of

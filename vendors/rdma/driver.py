@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from protocol.devices import Amount, Device, Kind
 from protocol.errors import InputError
 from protocol.topology import NUMA, Topology, build_topology, without_gaps
-from vendors.driver import Driver, DriverError, Handover, Tenant
+from vendors.common.driver import Driver, DriverError, Handover, Tenant
 from vendors.rdma.family import BY_COUNT, FAMILY, IN_PROPORTION, Rdma
 from vendors.rdma.nics import Nic
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import Amount, Kind, Offer
 from protocol.errors import InputError, quoted
 from protocol.family import Completion, Family, Names
 from protocol.objects import Container
 from protocol.refusals import Reason, Refusal
-from protocol.register import MAX_DEVICES
 from protocol.requests import Request
 from protocol.resources import whole_number
 

@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from protocol.topology import Place
-from vendors.driver import DeviceNode, DriverError
-from vendors.layout import emulated_place, one_by_one, read_layout
-from vendors.pci import pci_place
+from vendors.common.driver import DeviceNode, DriverError
+from vendors.common.layout import emulated_place, one_by_one, read_layout
+from vendors.common.pci import pci_place
 
 MODELS = MappingProxyType({"CX6": "MT4123", "CX7": "MT4129"})
 

@@ -16,7 +16,7 @@ import msgspec
 
 from protocol.devices import Amount, Grant
 from protocol.objects import Pod
-from vendors.driver import Occupancy, ShareUse, Tenant
+from vendors.common.driver import Occupancy, ShareUse, Tenant
 from vendors.nvidia.cards import Card, CardSource
 from vendors.nvidia.limits.enforcer import Enforcer, LimitSettings
 

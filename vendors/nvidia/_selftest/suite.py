@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from protocol.errors import InputError, quoted
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 from vendors.nvidia._selftest import checks
 from vendors.nvidia._selftest.allocations import KINDS, MIB
 from vendors.nvidia._selftest.checks import Outcome, Verdict

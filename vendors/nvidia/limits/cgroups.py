@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vendors.driver import CONTAINER_ID, DriverError
+from vendors.common.driver import CONTAINER_ID, DriverError
 from vendors.nvidia.cards import Card, CardSource
 
 log = logging.getLogger(__name__)

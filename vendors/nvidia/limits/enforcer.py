@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from protocol.text import is_true
-from vendors.driver import DriverError, Mount, Occupancy, ShareUse, Tenant
+from vendors.common.driver import DriverError, Mount, Occupancy, ShareUse, Tenant
 from vendors.nvidia.cards import Card, CardSource
 from vendors.nvidia.family import CORE_POLICY_VARIABLE, PRIORITY_VARIABLE
 from vendors.nvidia.limits.arbiter import Calibration, Contender, arbitrate

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from protocol.errors import InputError, quoted
-from vendors.driver import OCCUPANCY_LAG_S, DriverError, Mount, Tenant
+from vendors.common.driver import OCCUPANCY_LAG_S, DriverError, Mount, Tenant
 from vendors.nvidia.limits.files import Limits, empty_usage, encode_limits, is_in_use
 
 _LIBRARY = "libvgpu.so"

@@ -8,8 +8,8 @@ from threading import Lock
 
 import msgspec
 
-from vendors.atomic import replace_file
-from vendors.driver import DriverError
+from vendors.common.atomic import replace_file
+from vendors.common.driver import DriverError
 from vendors.nvidia.cards import CardSource
 from vendors.nvidia.mig.hardware import SUFFIXES, ComputeInstance, GpuInstance, Shape
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pynvml
 
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 from vendors.nvidia.mig.hardware import ComputeInstance, GpuInstance, Shape
 from vendors.nvidia.nvml import opened_card
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from protocol.codecs.partitions import Partition, Placement
 from protocol.devices import Profile
-from protocol.partitions import Partition, Placement
-from vendors.driver import DeviceUse, DriverError, Tenant
+from vendors.common.driver import DeviceUse, DriverError, Tenant
 from vendors.nvidia.cards import Card
 from vendors.nvidia.mig.hardware import SUFFIXES, GpuInstance, MigHardware, Shape
 from vendors.nvidia.mig.profiles import profile_name

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from protocol.errors import quoted
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 from vendors.nvidia.mps._output import DaemonOutput
 from vendors.nvidia.mps.folder import MpsFolder
 

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from vendors.atomic import replace_file
+from vendors.common.atomic import replace_file
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from protocol.devices import Grant
-from vendors.driver import Handover, Mount
+from vendors.common.driver import Handover, Mount
 from vendors.nvidia.cards import Card
 from vendors.nvidia.mps.folder import MpsFolder, Status, Wish
 

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from vendors.driver import DriverError
+from vendors.common.driver import DriverError
 from vendors.nvidia.mps._server import RETRY_AFTER_STEPS, ServerCheck
 from vendors.nvidia.mps.control import Control
 from vendors.nvidia.mps.folder import MpsFolder, Status

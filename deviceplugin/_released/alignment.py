@@ -1,0 +1,3 @@
+from deviceplugin.kubelet.alignment import misalignment, preferred_tokens
+
+__all__ = ["misalignment", "preferred_tokens"]

@@ -1,0 +1,3 @@
+from deviceplugin.kubelet.allocator import Allocator, HandOver, log
+
+__all__ = ["Allocator", "HandOver", "log"]

@@ -1,0 +1,3 @@
+from deviceplugin.node.checkpoint import FORMAT_VERSION, Answer, Checkpoint, log
+
+__all__ = ["FORMAT_VERSION", "Answer", "Checkpoint", "log"]

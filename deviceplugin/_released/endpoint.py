@@ -1,0 +1,3 @@
+from deviceplugin.kubelet.endpoint import Endpoint, log
+
+__all__ = ["Endpoint", "log"]

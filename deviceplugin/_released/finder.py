@@ -1,0 +1,3 @@
+from deviceplugin.kubelet.finder import Finder
+
+__all__ = ["Finder"]

@@ -1,0 +1,3 @@
+from deviceplugin.node.foreign import STEP_MIB, foreign_memory, worth_reporting
+
+__all__ = ["STEP_MIB", "foreign_memory", "worth_reporting"]

@@ -1,0 +1,3 @@
+from deviceplugin.node.leftovers import Leftover, file_leftover, idle_instances
+
+__all__ = ["Leftover", "file_leftover", "idle_instances"]

@@ -1,0 +1,3 @@
+from deviceplugin.node.lifecycle import LifeCycle
+
+__all__ = ["LifeCycle"]

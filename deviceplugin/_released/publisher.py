@@ -1,0 +1,3 @@
+from deviceplugin.node.publisher import Publisher, log
+
+__all__ = ["Publisher", "log"]

@@ -1,0 +1,3 @@
+from deviceplugin.node.reporter import Reporter, log
+
+__all__ = ["Reporter", "log"]

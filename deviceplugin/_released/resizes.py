@@ -1,0 +1,3 @@
+from deviceplugin.node.resizes import Resizes, log
+
+__all__ = ["Resizes", "log"]

@@ -1,0 +1,3 @@
+from deviceplugin.kubelet.service import PluginService, log
+
+__all__ = ["PluginService", "log"]

@@ -1,0 +1,3 @@
+from deviceplugin.node.settings import AgentSettings
+
+__all__ = ["AgentSettings"]

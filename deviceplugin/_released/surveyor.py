@@ -1,0 +1,3 @@
+from deviceplugin.node.surveyor import Surveyor, log
+
+__all__ = ["Surveyor", "log"]

@@ -1,0 +1,3 @@
+"""The kubelet's device plugin API."""
+
+__all__: list[str] = []

@@ -1,0 +1,143 @@
+"""A plugin's socket, and its registration with whichever kubelet is running."""
+
+import logging
+import random
+import socket
+import string
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import grpc
+
+from deviceplugin import kubelet_pb2 as pb
+from deviceplugin.kubelet.service import PluginService
+from deviceplugin.node import rpc
+
+log = logging.getLogger(__name__)
+
+_FINISH_CALLS_S = 22.0  # Longer than an Allocate waits, and shorter than a pod's default grace period.
+_FIRST_STREAM_S = 30.0
+_TAG_LENGTH = 5
+
+
+class _Registration(NamedTuple):
+    kubelet: tuple[int, int]
+    """The inode and change time of its socket."""
+    at_s: float
+    streams_before: int
+
+
+class Endpoint:
+    """Each registration has a socket name of its own: from 1.37 on, the kubelet refuses a name that it has seen
+    connected, and may then go on refusing it until it restarts.
+    """
+
+    def __init__(self, service: PluginService, kubelet: rpc.KubeletDir, *, socket_name: str) -> None:
+        self._service = service
+        self._kubelet = kubelet
+        self._plain_socket = kubelet.plugins / socket_name
+        self._stem = _stem_for(self._plain_socket)
+        self._socket = self._new_socket()
+        self._resource = service.resource
+        self._server: grpc.aio.Server | None = None
+        self._is_name_used = False
+        self._registration: _Registration | None = None
+        self._last_tried: tuple[int, int] | None = None
+        self._problem = ""
+
+    async def maintain(self) -> None:
+        """Call this every so often. A kubelet that restarts deletes our socket and makes its own anew."""
+        try:
+            if self._server is None or not self._socket.exists():
+                await self._serve_anew()
+            status = self._kubelet.registration_socket.stat()
+            if self._is_registered(kubelet := (status.st_ino, status.st_ctime_ns)):
+                return
+            self._last_tried = kubelet
+            if self._is_name_used:
+                await self._serve_anew()
+            await self._register(kubelet)
+            self._problem = ""
+            log.info("registered %s with the kubelet", self._resource)
+        except (OSError, RuntimeError, grpc.aio.AioRpcError) as error:
+            problem = str(error.details() if isinstance(error, grpc.aio.AioRpcError) else error)
+            if (general := problem.replace(self._socket.name, "")) != self._problem:
+                log.warning("cannot register with the kubelet, and will keep trying; check --kubelet-dir: %s", problem)
+            self._problem = general
+
+    def has_new_kubelet(self) -> bool:
+        """Whether one has made its socket since we last tried to register. It is cheap to ask."""
+        try:
+            status = self._kubelet.registration_socket.stat()
+        except OSError:
+            return False
+        return not self.is_connected and (status.st_ino, status.st_ctime_ns) != self._last_tried
+
+    @property
+    def is_connected(self) -> bool:
+        return self._service.open_streams > 0
+
+    async def stop(self) -> None:
+        """Lets calls in progress finish."""
+        self._registration = None
+        if self._server is not None:
+            server, self._server = self._server, None
+            self._service.end_streams()
+            await server.stop(_FINISH_CALLS_S)
+            self._socket.unlink(missing_ok=True)
+
+    def _is_registered(self, kubelet: tuple[int, int]) -> bool:
+        """The kubelet keeps a stream open for as long as it counts on us. It opens that just after its answer."""
+        if (registration := self._registration) is None:
+            return False
+        if self._service.open_streams:
+            return True
+        awaits_stream = self._service.streams_so_far == registration.streams_before
+        is_recent = time.monotonic() - registration.at_s < _FIRST_STREAM_S
+        return awaits_stream and is_recent and kubelet == registration.kubelet
+
+    async def _serve_anew(self) -> None:
+        await self.stop()
+        self._kubelet.plugins.stat()
+        for path in (self._plain_socket, *self._kubelet.plugins.glob(f"{self._stem}-{'?' * _TAG_LENGTH}.sock")):
+            if _is_abandoned(path):
+                path.unlink(missing_ok=True)
+        self._socket, self._is_name_used = self._new_socket(), False
+        self._server = await rpc.start_server(self._socket, *self._service.handlers())
+
+    def _new_socket(self) -> Path:
+        tag = "".join(random.choices(string.ascii_lowercase + string.digits, k=_TAG_LENGTH))
+        return self._kubelet.plugins / f"{self._stem}-{tag}.sock"
+
+    async def _register(self, kubelet: tuple[int, int]) -> None:
+        request = pb.RegisterRequest(
+            version=rpc.API_VERSION,
+            endpoint=self._socket.name,
+            resource_name=self._resource,
+            options=self._service.options,
+        )
+        streams_before = self._service.streams_so_far
+        self._is_name_used = True  # Also if the call fails, since it may be only the answer that is lost.
+        await rpc.REGISTER.call(self._kubelet.registration_socket, request, timeout_s=15)
+        self._registration = _Registration(kubelet, time.monotonic(), streams_before)
+
+
+def _stem_for(plain_socket: Path) -> str:
+    """The plain name's; or a digest of it, where a tag would make the path too long."""
+    if len(bytes(plain_socket)) + 1 + _TAG_LENGTH <= rpc.LONGEST_SOCKET_PATH:
+        return plain_socket.stem
+    return f"{zlib.crc32(plain_socket.name.encode()):08x}"[:3]
+
+
+def _is_abandoned(path: Path) -> bool:
+    """One that somebody listens on may be our successor's, while a DaemonSet surges."""
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except ConnectionRefusedError:
+            return True
+    return False

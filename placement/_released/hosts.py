@@ -1,0 +1,3 @@
+from placement.state.hosts import HostBook
+
+__all__ = ["HostBook"]

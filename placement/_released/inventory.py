@@ -1,0 +1,3 @@
+from placement.state.inventory import IsAlive, lock_refusal, read_inventory
+
+__all__ = ["IsAlive", "lock_refusal", "read_inventory"]

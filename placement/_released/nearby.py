@@ -1,0 +1,3 @@
+from placement.fit.nearby import companions_of, distance_of, leaders_of, sized_request
+
+__all__ = ["companions_of", "distance_of", "leaders_of", "sized_request"]

@@ -1,0 +1,3 @@
+from placement.state.node import Inventory, NodeState
+
+__all__ = ["Inventory", "NodeState"]

@@ -1,0 +1,3 @@
+from placement.fit.packing import partition_sets, room
+
+__all__ = ["partition_sets", "room"]

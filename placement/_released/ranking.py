@@ -1,0 +1,3 @@
+from placement.search.ranking import MAX_COMPARED_NODES, Fit, Ranking, Scores
+
+__all__ = ["MAX_COMPARED_NODES", "Fit", "Ranking", "Scores"]

@@ -1,0 +1,3 @@
+from scheduler.features.resize.planning import Resize, plan_resize
+
+__all__ = ["Resize", "plan_resize"]

@@ -1,0 +1,3 @@
+from placement.fit.sets import Option, device_sets, groups
+
+__all__ = ["Option", "device_sets", "groups"]

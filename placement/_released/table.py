@@ -1,0 +1,3 @@
+from placement.search.table import Columns, Mask, Need, RoomTable
+
+__all__ = ["Columns", "Mask", "Need", "RoomTable"]

@@ -1,0 +1,3 @@
+from placement.search.verdicts import Verdicts
+
+__all__ = ["Verdicts"]

@@ -1,0 +1,5 @@
+"""One pod on one node: which cards, slices and neighbours it gets, or why none."""
+
+from placement.fit.fitter import MAX_BACKTRACKS, MAX_BACKTRACKS_PER_PASS, Fitter
+
+__all__ = ["MAX_BACKTRACKS", "MAX_BACKTRACKS_PER_PASS", "Fitter"]

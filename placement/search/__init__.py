@@ -1,0 +1,3 @@
+"""One pod on many nodes: ruling them out, ranking them, and explaining a refusal."""
+
+__all__: list[str] = []

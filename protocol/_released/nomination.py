@@ -1,0 +1,3 @@
+from protocol.codecs.nomination import Nomination, Victim, encode_nomination, read_nomination
+
+__all__ = ["Nomination", "Victim", "encode_nomination", "read_nomination"]

@@ -1,0 +1,3 @@
+from scheduler.binder.binding import binding_of, describe_plan
+
+__all__ = ["binding_of", "describe_plan"]

@@ -1,0 +1,3 @@
+from scheduler.service.gate import Gate, log
+
+__all__ = ["Gate", "log"]

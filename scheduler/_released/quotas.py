@@ -1,0 +1,3 @@
+from scheduler.service.quotas import QuotaTracker, log
+
+__all__ = ["QuotaTracker", "log"]

@@ -1,0 +1,3 @@
+from scheduler.features.resize.resizer import Resizer, log
+
+__all__ = ["Resizer", "log"]

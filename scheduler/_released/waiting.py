@@ -1,0 +1,3 @@
+from scheduler.line.waiting import WaitingPods, log
+
+__all__ = ["WaitingPods", "log"]

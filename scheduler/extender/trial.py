@@ -1,0 +1,43 @@
+"""An autoscaler's question: would this pod fit an empty node like one of these? Nothing is reserved or written."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+
+from placement.fit.fitter import Fitter
+from placement.ledger.ledger import Ledger
+from placement.search.explain import refusal_messages
+from placement.state.inventory import read_inventory
+from placement.state.node import Inventory
+from protocol.family import Families
+from protocol.objects import Node
+from protocol.topology import NUMA, build_topology
+from scheduler import wire
+
+
+def run_trial(fitter: Fitter, nodes: wire.NodeList, families: Families) -> wire.FilterResult:
+    scratch = Ledger(clock=time.monotonic)
+    sent = {}
+    for node, raw in nodes.decoded():
+        sent[node.metadata.name] = raw
+        scratch.set_inventory(node.metadata.name, _as_new(node, families))
+    for name, _ in scratch.fits(fitter, sent):
+        return wire.FilterResult(nodes=wire.NodeList([sent[name]]))
+    return wire.FilterResult(nodes=wire.NodeList([]), failed_nodes=refusal_messages(scratch, fitter, sent))
+
+
+def _as_new(node: Node, families: Families) -> Inventory:
+    """A template is a copy of a group's node, whose faults a new one would not have, or only its labels."""
+    copied = read_inventory(node, families)
+    devices = [replace(device, fault="") for device in copied.devices]
+    topologies = dict(copied.topologies)
+    slots: Counter[str] = Counter()
+    for name, family in families.items():
+        if not any(device.kind.family == name for device in devices):
+            devices += (foreseen := family.devices_from_labels(node.metadata.labels))
+            if foreseen:  # On an empty node, any affinity can be met.
+                topologies[name] = build_topology({device.id: {NUMA: "0"} for device in foreseen}, {})
+    for device in devices:
+        if not device.kind.resources:
+            slots[families[device.kind.family].names.count_resource] += device.kind.capacity.slots
+    return Inventory(tuple(devices), {**copied.allocatable, **slots}, topologies=topologies)

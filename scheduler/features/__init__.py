@@ -1,0 +1,3 @@
+"""One folder a feature. None imports another."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+from slicewise.serving.gc_tuning import keep_pauses_short
+
+__all__ = ["keep_pauses_short"]

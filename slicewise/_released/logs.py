@@ -1,0 +1,3 @@
+from slicewise.serving.logs import start_logging
+
+__all__ = ["start_logging"]

@@ -1,0 +1,3 @@
+from slicewise.cluster.manifests import read_pods
+
+__all__ = ["read_pods"]

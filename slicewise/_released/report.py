@@ -1,0 +1,3 @@
+from slicewise.cluster.report import Json, describe_cluster
+
+__all__ = ["Json", "describe_cluster"]

@@ -1,0 +1,3 @@
+from slicewise.cli.commands.cleanup import run
+
+__all__ = ["run"]

@@ -1,0 +1,3 @@
+from slicewise.cli.commands.dashboard import run
+
+__all__ = ["run"]

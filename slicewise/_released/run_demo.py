@@ -1,0 +1,3 @@
+from slicewise.cli.commands.demo import run
+
+__all__ = ["run"]

@@ -1,0 +1,3 @@
+from slicewise.cli.commands.doctor import run
+
+__all__ = ["run"]

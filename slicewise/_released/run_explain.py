@@ -1,0 +1,3 @@
+from slicewise.cli.commands.explain import run
+
+__all__ = ["run"]

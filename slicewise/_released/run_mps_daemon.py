@@ -1,0 +1,3 @@
+from slicewise.cli.commands.mps_daemon import run
+
+__all__ = ["run"]

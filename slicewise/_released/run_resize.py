@@ -1,0 +1,3 @@
+from slicewise.cli.commands.resize import run
+
+__all__ = ["run"]

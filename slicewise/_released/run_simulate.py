@@ -1,0 +1,3 @@
+from slicewise.cli.commands.simulate import prepare, run
+
+__all__ = ["prepare", "run"]

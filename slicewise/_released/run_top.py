@@ -1,0 +1,3 @@
+from slicewise.cli.commands.top import run
+
+__all__ = ["run"]

@@ -1,0 +1,3 @@
+from slicewise.serving.sockets import listen
+
+__all__ = ["listen"]

@@ -1,0 +1,3 @@
+from slicewise.serving.startup import log, start_up
+
+__all__ = ["log", "start_up"]

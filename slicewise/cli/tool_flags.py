@@ -1,0 +1,119 @@
+"""The flags of the commands that people run."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from protocol.policy import CardRule, NodePolicy
+from protocol.text import parse_bool, parse_count, parse_duration_s
+from slicewise.cli.service_flags import accounting_flags, cluster_flags, connection_flags, device_plugin, requests_flags
+from slicewise.config import flags
+from slicewise.config.flags import Flags, between, one_of, option, some_of
+
+
+def demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--keep", action="store_true", help="stay up until Ctrl-C, and print a kubeconfig")
+    text = "a manifest or a folder of them, in place of the examples; may be repeated"
+    parser.add_argument("-f", "--filename", action="append", type=Path, default=[], metavar="FILE", help=text)
+
+
+def simulate(parser: ArgumentParser) -> None:
+    option(parser, "--nodes", Path, None, "CSV with sn, cpu_milli, memory_mib, gpu and model")
+    option(parser, "--pods", Path, None, "CSV with name, cpu_milli, memory_mib, num_gpu and gpu_milli")
+    text = f"a comma list of {', '.join(NodePolicy)}"
+    option(parser, "--policy", some_of(*NodePolicy), "binpack,least-waste", text, shape="LIST")
+    option(parser, "--gpu-scheduler-policy", some_of(*CardRule), "spread", "for binpack and spread", shape="LIST")
+    option(parser, "--placements", Path, None, "write pod,node,gpus for each pod placed")
+    option(parser, "--plot", Path, None, "write allocation against demand, as SVG")
+    option(parser, "--seed", parse_count, None, "shuffle the nodes and the pods", shape="N")
+    text = "copy or drop pods until they ask for this much of the GPUs, such as 130%%"
+    option(parser, "--demand", flags.part, None, text, shape="PERCENT")
+    option(parser, "--departures", parse_bool, "false", "pods come and go at their creation_time and deletion_time")
+    text = "who places pods without GPUs: policy, or default for the default scheduler"
+    option(parser, "--cpu-pods", one_of("policy", "default"), "policy", text)
+    option(parser, "--from-cluster", parse_bool, "false", "start from a live cluster, to which --nodes are added")
+    _onlooker(parser)
+
+
+def _onlooker(parser: ArgumentParser) -> None:
+    """It must read pods as the scheduler does, so it takes the scheduler's flags for that."""
+    cluster_flags(parser)
+    group = parser.add_argument_group("as the scheduler has them")
+    accounting_flags(group)
+    requests_flags(group)
+    parser.set_defaults(overwrite_env=False, gpu_core_policy="default", runtime_class_name="")
+    parser.set_defaults(device_split_count=10, device_memory_scaling=1.0, device_cores_scaling=1.0)
+
+
+def top(parser: ArgumentParser) -> None:
+    _onlooker(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    parser.add_argument("-w", "--watch", action="store_true", help="print it again whenever it changes")
+
+
+def explain(parser: ArgumentParser) -> None:
+    parser.add_argument("pod", nargs="?", type=_pod_name, metavar="POD")
+    option(parser, "-f --filename", Path, None, "a manifest that is not applied yet; - is standard input", shape="FILE")
+    option(parser, "--allow-privileged", parse_bool, "false", "as the scheduler has it")
+    option(parser, "--allow-privileged-namespaces", flags.namespaces, "", "as the scheduler has it", shape="LIST")
+    _namespace(parser)
+    option(parser, "--scheduler-name", str, "hami-scheduler", "ours", shape="NAME")
+    _onlooker(parser)
+
+
+def doctor(parser: ArgumentParser) -> None:
+    _namespace(parser)
+    text = "in place of the checks, run `slicewise selftest` on this node, in a pod that takes a whole card"
+    option(parser, "--try-node", flags.object_name, None, text, shape="NODE")
+    option(parser, "--image", str, None, "for that pod; else the image of the node's agent", shape="IMAGE")
+    option(parser, "--timeout", parse_duration_s, "5m", "how long to wait for that pod to end")
+    option(parser, "--scheduler-name", str, "hami-scheduler", "ours", shape="NAME")
+    _onlooker(parser)
+
+
+def selftest(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
+    option(parser, "--card", str, None, "else the one with the most free memory", shape="INDEX_OR_UUID")
+    option(parser, "--seconds", between(1, 60), "15", "how long two core shares run side by side", shape="N")
+    option(parser, "--tolerance", between(1, 25), "5", "by how many points a core share may be off", shape="N")
+    option(parser, "--limiter-dir", Path, None, "for temporary files, if the usual folder is mounted noexec")
+
+
+def dashboard(parser: ArgumentParser) -> None:
+    option(parser, "--port", between(0, 65535), "8395", "on 127.0.0.1; 0 takes any that is free", shape="N")
+    _onlooker(parser)
+
+
+def resize(parser: ArgumentParser) -> None:
+    parser.add_argument("pod", type=_pod_name, metavar="POD")
+    option(parser, "--gpumem", str, None, "MiB of each card", shape="N")
+    option(parser, "--gpucores", str, None, "percent of each card", shape="N")
+    option(parser, "-c --container", flags.object_name, None, "if several have a share", shape="NAME")
+    option(parser, "--timeout", parse_duration_s, "30s", "how long to wait for the answer")
+    _namespace(parser)
+    connection_flags(parser)
+
+
+def cleanup(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
+    parser.add_argument("--then-wait", action="store_true", help="stay up afterwards, as a DaemonSet's pod must")
+    device_plugin(parser)  # With --node-name, it cleans this host too, and must find it as the agent did.
+    scheduler_only = _defaults_of(requests_flags, accounting_flags)
+    parser.set_defaults(overwrite_env=False, runtime_class_name="", **scheduler_only)
+
+
+def _defaults_of(*add_flags: Callable[[Flags], None]) -> dict[str, Any]:
+    parser = ArgumentParser()
+    parser.set_defaults(options={})
+    for add in add_flags:
+        add(parser)
+    return {name: value for name, value in vars(parser.parse_args([])).items() if name != "options"}
+
+
+def _pod_name(text: str) -> str:
+    return text.removeprefix("pod/").removeprefix("pods/")
+
+
+def _namespace(parser: Flags) -> None:
+    option(parser, "-n --namespace", flags.object_name, None, "else the current context's", shape="NAME")

@@ -1,0 +1,3 @@
+from placement.search.constraints import Obstacle, Particulars, obstacles
+
+__all__ = ["Obstacle", "Particulars", "obstacles"]

@@ -1,0 +1,3 @@
+from vendors.common.atomic import replace_file
+
+__all__ = ["replace_file"]

@@ -1,0 +1,33 @@
+from vendors.common.driver import (
+    CONTAINER_ID,
+    OCCUPANCY_LAG_S,
+    DeviceNode,
+    DeviceUse,
+    Driver,
+    DriverError,
+    Handover,
+    Mount,
+    Occupancy,
+    OccupiedError,
+    Partitioner,
+    Process,
+    ShareUse,
+    Tenant,
+)
+
+__all__ = [
+    "CONTAINER_ID",
+    "OCCUPANCY_LAG_S",
+    "DeviceNode",
+    "DeviceUse",
+    "Driver",
+    "DriverError",
+    "Handover",
+    "Mount",
+    "Occupancy",
+    "OccupiedError",
+    "Partitioner",
+    "Process",
+    "ShareUse",
+    "Tenant",
+]

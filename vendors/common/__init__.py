@@ -1,0 +1,3 @@
+"""What every vendor builds on."""
+
+__all__: list[str] = []
