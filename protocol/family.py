@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from protocol import keys
+from protocol.codecs.register import Register, decode_register
 from protocol.devices import Device, Grant, Kind, Offer
-from protocol.objects import Container, Node
+from protocol.objects import Container, Node, Pod
 from protocol.refusals import Refusal
 from protocol.requests import Request
+
+if TYPE_CHECKING:  # Reading a booking takes the families.
+    from protocol.booking import Booking
 
 
 class Names(NamedTuple):
@@ -76,11 +80,25 @@ class Completion:
     """Set only if another container brings the pod a runtime class."""
 
 
+@dataclass(frozen=True)
+class PodCompletion:
+    """What admission changes in a pod, where that depends on more than one container."""
+
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    resources: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """Limits to set, by the container's name."""
+    warnings: Sequence[str] = ()
+
+
+_NO_CHANGE = PodCompletion()
+
+
 class Handoff(NamedTuple):
     """What a pod's Binding carries besides the assignment, and the lock that the node's plugin will release."""
 
     annotations: Mapping[str, str]
     lock: str = keys.NODE_LOCK
+    """Empty if the plugin releases none: the bind then takes none."""
 
 
 class Family(ABC):
@@ -99,6 +117,25 @@ class Family(ABC):
     @abstractmethod
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         """Best first. A share has one offer; a partitioned card has one per placement."""
+
+    def complete_pod(self, pod: Pod) -> PodCompletion:
+        """Runs after `complete`, if that said `needs_scheduler` for any container. Raises InputError."""
+        return _NO_CHANGE
+
+    def may_share(self, request: Request, tenants: Sequence["Booking"]) -> bool:
+        """Whether the request may join the pods that are on a device, once the amounts fit."""
+        return True
+
+    def rank(self, request: Request, devices: Sequence[Device]) -> int | Refusal:
+        """How well this set of one node's devices serves the request. Lower is better."""
+        return 0
+
+    def read_devices(self, node: Node) -> Register | None:
+        """What the node's plugin has registered, or None if it has registered nothing. Raises InputError."""
+        value = node.metadata.annotations.get(self.names.register)
+        if value is None:
+            return None
+        return decode_register(value, family=self.names.family)
 
     def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
         """What a node with these labels will register once it exists, or nothing if they do not tell."""
