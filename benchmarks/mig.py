@@ -14,8 +14,8 @@ from protocol.objects import Metadata, Pod, Role
 from protocol.policy import Policy
 from protocol.quota import Account
 from protocol.requests import Claim, Demand, Request
-from vendors.nvidia.emulated import MODELS
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.hardware.emulated import MODELS
 from vendors.nvidia.mig.emulated import shapes_of
 from vendors.nvidia.mig.slicer import named_profiles
 from vendors.nvidia.sharing import sliced_kind

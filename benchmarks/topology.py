@@ -21,8 +21,8 @@ from vendors.cambricon.modes import DEFAULT, TOPOLOGY_AWARE
 from vendors.catalog import all_families
 from vendors.emulation import emulated_mlus
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
-from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.hardware.emulated import EmulatedCards
 
 _STATES = 500
 

@@ -18,8 +18,8 @@ from vendors.cambricon.driver import MluSettings
 from vendors.common.driver import Driver
 from vendors.emulation import ALL_MODELS, MLU_MODELS, NIC_MODELS, NVIDIA_MODELS, emulated_mlus, has_any
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
-from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.hardware.emulated import EmulatedCards
 from vendors.nvidia.limits.enforcer import LimitSettings
 from vendors.nvidia.mig.emulated import EmulatedMig
 from vendors.rdma.driver import RdmaDriver

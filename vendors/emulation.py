@@ -7,7 +7,7 @@ from pathlib import Path
 from vendors.cambricon import emulated as cambricon
 from vendors.cambricon.driver import MluDriver, MluSettings
 from vendors.common.layout import read_layout
-from vendors.nvidia import emulated as nvidia
+from vendors.nvidia.hardware import emulated as nvidia
 from vendors.rdma import nics
 
 NVIDIA_MODELS, MLU_MODELS, NIC_MODELS = tuple(nvidia.MODELS), tuple(cambricon.MODELS), tuple(nics.MODELS)

@@ -13,20 +13,20 @@ from vendors.cambricon.host import Host
 from vendors.common.driver import Driver
 from vendors.common.pci import has_vendor
 from vendors.emulation import ALL_MODELS, MLU_MODELS, NIC_MODELS, NVIDIA_MODELS, emulated_mlus, has_any
-from vendors.nvidia._delivery import AUTO
-from vendors.nvidia._host_folder import HostFolder
-from vendors.nvidia.cards import CardSource
+from vendors.nvidia.delivery.choice import AUTO
+from vendors.nvidia.delivery.host_folder import HostFolder
+from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
-from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia, NvidiaSettings
-from vendors.nvidia.health import XidRules
+from vendors.nvidia.hardware.cards import CardSource
+from vendors.nvidia.hardware.emulated import EmulatedCards
+from vendors.nvidia.hardware.health import XidRules
+from vendors.nvidia.hardware.nvml import NvmlCards
 from vendors.nvidia.limits.enforcer import LimitSettings
 from vendors.nvidia.limits.files import CorePolicy
-from vendors.nvidia.listing import Listing
 from vendors.nvidia.mig.emulated import EmulatedMig
 from vendors.nvidia.mig.nvml import NvmlMig
 from vendors.nvidia.mps.link import MpsSettings
-from vendors.nvidia.nvml import NvmlCards
 from vendors.nvidia.sharing import MODES, SHARED_MODE, Sharing
 from vendors.rdma.driver import RdmaDriver
 from vendors.rdma.nics import emulated_nics, sysfs_nics

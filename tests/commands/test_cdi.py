@@ -20,7 +20,7 @@ from tests.driver_roots import fill_proc
 from tests.needs import cannot_run
 from tests.unit.deviceplugin.test_mig_node import NOBODY, Plugin
 from vendors.common.driver import Occupancy, Tenant
-from vendors.nvidia.listing import Listing
+from vendors.nvidia.delivery.listing import Listing
 
 SCHEMA = Path("/usr/share/gocode/src/github.com/container-orchestrated-devices/container-device-interface/schema")
 NODES = ("nvidiactl", "nvidia4", "nvidia5")

@@ -25,8 +25,8 @@ from tests.unit.deviceplugin.test_mig_node import Plugin
 from tests.unit.webhook.test_webhook import admitted
 from vendors.common.driver import Handover, Tenant
 from vendors.common.runtime import parse_runtime
-from vendors.nvidia.cards import Card
-from vendors.nvidia.listing import CDI_FILE, Listing
+from vendors.nvidia.delivery.listing import CDI_FILE, Listing
+from vendors.nvidia.hardware.cards import Card
 
 pytestmark = pytest.mark.matrix
 

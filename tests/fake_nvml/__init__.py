@@ -5,11 +5,11 @@ import os
 import subprocess
 from pathlib import Path
 
-from vendors.nvidia.emulated import MODELS, EmulatedCards
-from vendors.nvidia.health import XidRules
+from vendors.nvidia.hardware.emulated import MODELS, EmulatedCards
+from vendors.nvidia.hardware.health import XidRules
+from vendors.nvidia.hardware.nvml import NvmlCards
 from vendors.nvidia.mig.emulated import EmulatedMig
 from vendors.nvidia.mig.nvml import NvmlMig
-from vendors.nvidia.nvml import NvmlCards
 
 
 def build(root):

@@ -9,8 +9,8 @@ pytest.register_assert_rewrite("tests.fake_cuda.boxes", "tests.memory_contract")
 
 from tests.fake_cuda.boxes import Node, plain_env  # noqa: E402
 from vendors.common.driver import DriverError  # noqa: E402
-from vendors.nvidia.health import XidRules  # noqa: E402
-from vendors.nvidia.nvml import NvmlCards  # noqa: E402
+from vendors.nvidia.hardware.health import XidRules  # noqa: E402
+from vendors.nvidia.hardware.nvml import NvmlCards  # noqa: E402
 
 
 @pytest.fixture(scope="session")

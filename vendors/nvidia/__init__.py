@@ -1,1 +1,3 @@
 """NVIDIA GPUs."""
+
+__path__.append(f"{__path__[0]}/_released")  # The paths of earlier releases, which our own code never uses.

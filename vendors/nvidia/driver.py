@@ -14,12 +14,12 @@ from protocol.family import Names
 from protocol.topology import Topology, build_topology, without_gaps
 from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
 from vendors.common.runtime import Runtime
-from vendors.nvidia._delivery import Delivery, choose_delivery, may_use_cdi
-from vendors.nvidia.cards import Card, CardSource
+from vendors.nvidia.delivery.choice import Delivery, choose_delivery, may_use_cdi
+from vendors.nvidia.delivery.listing import CdiSpec, Listing
 from vendors.nvidia.family import CORE_POLICY_VARIABLE
+from vendors.nvidia.hardware.cards import Card, CardSource
 from vendors.nvidia.inheritance import clear_blocks
 from vendors.nvidia.limits.enforcer import Enforcer, LimitSettings
-from vendors.nvidia.listing import CdiSpec, Listing
 from vendors.nvidia.mig.hardware import MigHardware
 from vendors.nvidia.mig.profiles import MIG_MODE
 from vendors.nvidia.mig.slicer import Slicer

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from protocol.devices import Kind
 from vendors.common.driver import DriverError
-from vendors.nvidia.cards import Card
+from vendors.nvidia.hardware.cards import Card
 from vendors.nvidia.mig.profiles import MIG_MODE
 from vendors.nvidia.mig.slicer import Slicer
 from vendors.nvidia.sharing import MAX_MPS_CLIENTS, MPS_MODE, SHARED_MODE, Sharing, sliced_kind

@@ -22,8 +22,8 @@ from slicewise.diagnosis.nodes import why_stale
 from slicewise.serving.startup import start_up
 from slicewise.terminal import printable
 from vendors.common.driver import DriverError
+from vendors.nvidia.delivery.listing import CDI_FILE
 from vendors.nvidia.limits.files import is_in_use
-from vendors.nvidia.listing import CDI_FILE
 
 _STATE_FILES = ("checkpoint.*", "instances-*", "emulated-mig.json", "emulated-mlu", "mps")
 _KUBELET_REPORT_S = 60.0

@@ -12,9 +12,9 @@ from importlib.metadata import version
 from slicewise.terminal import printable
 from vendors.nvidia._selftest.checks import Outcome, Verdict
 from vendors.nvidia._selftest.suite import Plan, Suite
-from vendors.nvidia.cards import Card
-from vendors.nvidia.health import XidRules
-from vendors.nvidia.nvml import NvmlCards
+from vendors.nvidia.hardware.cards import Card
+from vendors.nvidia.hardware.health import XidRules
+from vendors.nvidia.hardware.nvml import NvmlCards
 
 _LABELS = {Verdict.PASSED: "ok", Verdict.FAILED: "FAILED", Verdict.SKIPPED: "skipped"}
 _CARD_LINE = (

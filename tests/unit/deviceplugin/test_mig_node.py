@@ -20,12 +20,12 @@ from protocol.devices import Amount, Grant
 from protocol.errors import InputError
 from tests.builders import ALLOCATED, ROOT, as_pod, pod
 from vendors.common.driver import DriverError, Occupancy, Tenant
+from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
-from vendors.nvidia.health import FIRST_QUARANTINE_S
+from vendors.nvidia.hardware.health import FIRST_QUARANTINE_S
+from vendors.nvidia.hardware.nvml import opened_card
 from vendors.nvidia.limits.enforcer import LimitSettings
-from vendors.nvidia.listing import Listing
-from vendors.nvidia.nvml import opened_card
 from vendors.nvidia.sharing import Sharing
 
 NOBODY = Occupancy([], frozenset())

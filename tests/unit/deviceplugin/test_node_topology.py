@@ -12,8 +12,8 @@ from tests.builders import as_pod, pod
 from tests.fake_nvml import add_nic
 from vendors.common.driver import DriverError, Tenant
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
-from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.hardware.emulated import EmulatedCards
 from vendors.rdma.driver import RdmaDriver
 from vendors.rdma.nics import sysfs_nics
 

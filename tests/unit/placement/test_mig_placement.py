@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placement.fit import packing
-from placement.fit.fitter import MAX_BACKTRACKS_PER_PASS
+from placement.fit.fit_pass import MAX_BACKTRACKS_PER_PASS
 from placement.ledger.ledger import Ledger
 from protocol.booking import read_booking, read_holders
 from protocol.codecs.partitions import State, encode_partitions, plan_partitions
@@ -16,7 +16,7 @@ from protocol.devices import Device
 from tests.builders import ALLOCATED, REGISTER, SLICES, as_pod, card, container, init, node, pod, share, slices
 from tests.unit.ledgers import SETTINGS, fitter_for, holding, inventory_of, ledger_of, placed
 from tests.unit.webhook.test_webhook import admitted, ask
-from vendors.nvidia.emulated import MODELS
+from vendors.nvidia.hardware.emulated import MODELS
 from vendors.nvidia.mig.emulated import shapes_of
 from vendors.nvidia.mig.profiles import profile_name
 from vendors.nvidia.mig.slicer import named_profiles

@@ -16,11 +16,11 @@ from tests.driver_roots import ALL_HOOKS, VERSION, fill, fill_proc
 from vendors.common.cdi import GUARD, GUARD_LIFTED
 from vendors.common.driver import DriverError, Occupancy, Tenant
 from vendors.common.runtime import Runtime, parse_runtime
-from vendors.nvidia._delivery import choose_delivery
-from vendors.nvidia.cards import Card
+from vendors.nvidia.delivery.choice import choose_delivery
+from vendors.nvidia.delivery.listing import CDI_FILE, Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
-from vendors.nvidia.listing import CDI_FILE, Listing
+from vendors.nvidia.hardware.cards import Card
 
 CARD = Card("GPU-a", 0, "A30", 24576, minor=4, driver_version=VERSION)
 SLICE = replace(CARD, uuid="MIG-a", instance=(1, 0))

@@ -11,11 +11,11 @@ from protocol.devices import Amount, Grant, Kind
 from protocol.errors import InputError
 from tests.builders import ROOT, as_pod, share
 from vendors.common.driver import DeviceNode, DriverError, Handover, Mount, Tenant
+from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
-from vendors.nvidia.emulated import EmulatedCards
 from vendors.nvidia.family import Nvidia
-from vendors.nvidia.health import FIRST_QUARANTINE_S, XidRules
-from vendors.nvidia.listing import Listing
+from vendors.nvidia.hardware.emulated import EmulatedCards
+from vendors.nvidia.hardware.health import FIRST_QUARANTINE_S, XidRules
 from vendors.nvidia.sharing import Sharing
 
 

@@ -17,7 +17,7 @@ import msgspec
 from protocol.devices import Amount, Grant
 from protocol.objects import Pod
 from vendors.common.driver import Occupancy, ShareUse, Tenant
-from vendors.nvidia.cards import Card, CardSource
+from vendors.nvidia.hardware.cards import Card, CardSource
 from vendors.nvidia.limits.enforcer import Enforcer, LimitSettings
 
 _ROUND_S = 1.0  # The agent's.

@@ -15,7 +15,7 @@ from vendors.nvidia._selftest import checks
 from vendors.nvidia._selftest.allocations import KINDS, MIB
 from vendors.nvidia._selftest.checks import Outcome, Verdict
 from vendors.nvidia._selftest.stage import ProgramError, Stage
-from vendors.nvidia.cards import Card, CardSource
+from vendors.nvidia.hardware.cards import Card, CardSource
 
 _NEEDED_MIB = checks.SHARE_MIB + 500
 

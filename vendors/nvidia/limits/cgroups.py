@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vendors.common.driver import CONTAINER_ID, DriverError
-from vendors.nvidia.cards import Card, CardSource
+from vendors.nvidia.hardware.cards import Card, CardSource
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from protocol.text import is_true
 from vendors.common.driver import DriverError, Mount, Occupancy, ShareUse, Tenant
-from vendors.nvidia.cards import Card, CardSource
 from vendors.nvidia.family import CORE_POLICY_VARIABLE, PRIORITY_VARIABLE
+from vendors.nvidia.hardware.cards import Card, CardSource
 from vendors.nvidia.limits.arbiter import Calibration, Contender, arbitrate
 from vendors.nvidia.limits.cgroups import CgroupLimits
 from vendors.nvidia.limits.files import (

@@ -10,7 +10,7 @@ import msgspec
 
 from vendors.common.atomic import replace_file
 from vendors.common.driver import DriverError
-from vendors.nvidia.cards import CardSource
+from vendors.nvidia.hardware.cards import CardSource
 from vendors.nvidia.mig.hardware import SUFFIXES, ComputeInstance, GpuInstance, Shape
 
 

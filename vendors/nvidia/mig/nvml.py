@@ -9,8 +9,8 @@ from typing import Any
 import pynvml
 
 from vendors.common.driver import DriverError
+from vendors.nvidia.hardware.nvml import opened_card
 from vendors.nvidia.mig.hardware import ComputeInstance, GpuInstance, Shape
-from vendors.nvidia.nvml import opened_card
 
 _PROFILE_INDEXES = range(18)
 _COMPUTE_PROFILE_INDEXES = range(pynvml.NVML_COMPUTE_INSTANCE_PROFILE_COUNT)

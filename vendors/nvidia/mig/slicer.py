@@ -8,7 +8,7 @@ from dataclasses import replace
 from protocol.codecs.partitions import Partition, Placement
 from protocol.devices import Profile
 from vendors.common.driver import DeviceUse, DriverError, Tenant
-from vendors.nvidia.cards import Card
+from vendors.nvidia.hardware.cards import Card
 from vendors.nvidia.mig.hardware import SUFFIXES, GpuInstance, MigHardware, Shape
 from vendors.nvidia.mig.profiles import profile_name
 

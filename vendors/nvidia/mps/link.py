@@ -6,7 +6,7 @@ from pathlib import Path
 
 from protocol.devices import Grant
 from vendors.common.driver import Handover, Mount
-from vendors.nvidia.cards import Card
+from vendors.nvidia.hardware.cards import Card
 from vendors.nvidia.mps.folder import MpsFolder, Status, Wish
 
 _CLIENT_PIPES = "/run/slicewise-mps"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pynvml
 
-from vendors.nvidia.nvml import opened_card
+from vendors.nvidia.hardware.nvml import opened_card
 
 EXCLUSIVE: int = pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
 

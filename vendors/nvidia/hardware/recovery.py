@@ -11,7 +11,7 @@ import msgspec
 import pynvml
 
 from vendors.common.atomic import replace_file
-from vendors.nvidia.health import Quarantine, XidRules
+from vendors.nvidia.hardware.health import Quarantine, XidRules
 
 log = logging.getLogger(__name__)
 

@@ -17,11 +17,10 @@ import pynvml
 from protocol.topology import NUMA, Place
 from vendors.common.driver import DeviceUse, DriverError, Process
 from vendors.common.pci import pci_folder, pci_place
-from vendors.nvidia._recovery import CardHealth
-from vendors.nvidia.cards import LIBRARY_FOLDERS, Card
-from vendors.nvidia.health import Quarantine as Quarantine  # Released under this module too.
-from vendors.nvidia.health import XidRules
-from vendors.nvidia.links import read_links
+from vendors.nvidia.hardware.cards import LIBRARY_FOLDERS, Card
+from vendors.nvidia.hardware.health import XidRules
+from vendors.nvidia.hardware.links import read_links
+from vendors.nvidia.hardware.recovery import CardHealth
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from protocol.codecs.agent_status import FamilyStatus
 from vendors.common.cdi import GUARD
 from vendors.common.driver import Handover
 from vendors.common.runtime import Runtime, Support, Verdict, cdi_verdict
-from vendors.nvidia._device_nodes import NEEDED_BY_CUDA
-from vendors.nvidia._driver_files import find_driver_files, has_library
-from vendors.nvidia._host_folder import HostFolder
-from vendors.nvidia.cards import Card
-from vendors.nvidia.listing import Listing
+from vendors.nvidia.delivery.device_nodes import NEEDED_BY_CUDA
+from vendors.nvidia.delivery.driver_files import find_driver_files, has_library
+from vendors.nvidia.delivery.host_folder import HostFolder
+from vendors.nvidia.delivery.listing import Listing
+from vendors.nvidia.hardware.cards import Card
 
 AUTO = "auto"
 

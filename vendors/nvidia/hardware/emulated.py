@@ -10,7 +10,7 @@ from protocol.errors import InputError
 from protocol.topology import NUMA, ONE_LINK, Place, distance
 from vendors.common.driver import DeviceUse, DriverError, Process
 from vendors.common.layout import CardGroup, emulated_place, one_by_one, read_layout
-from vendors.nvidia.cards import Card
+from vendors.nvidia.hardware.cards import Card
 
 MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
     {

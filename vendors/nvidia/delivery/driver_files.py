@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from vendors.nvidia._host_folder import HostFolder
-from vendors.nvidia.cards import LIBRARY_FOLDERS
+from vendors.nvidia.delivery.host_folder import HostFolder
+from vendors.nvidia.hardware.cards import LIBRARY_FOLDERS
 
 _BUNDLES = ("usr/local/nvidia", "home/kubernetes/bin/nvidia")
 _BUNDLE_IN_CONTAINER = "/usr/local/nvidia"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from vendors.nvidia._host_folder import HostFolder
-from vendors.nvidia.cards import Card
+from vendors.nvidia.delivery.host_folder import HostFolder
+from vendors.nvidia.hardware.cards import Card
 
 CONTROL_NODES = ("dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
 NEEDED_BY_CUDA = CONTROL_NODES[:2]

@@ -10,13 +10,12 @@ from threading import Lock
 
 from vendors.common.cdi import GUARD_LIFTED, Edits, spec_name, write_spec
 from vendors.common.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
-from vendors.nvidia import _device_nodes as nodes
-from vendors.nvidia._driver_files import find_driver_files
-from vendors.nvidia._hooks import HookProgram, find_hook_program
-from vendors.nvidia._host_folder import HostFolder
-from vendors.nvidia.cards import LIBRARY_FOLDERS as LIBRARY_FOLDERS  # Released under this module too.
-from vendors.nvidia.cards import Card
+from vendors.nvidia.delivery import device_nodes as nodes
+from vendors.nvidia.delivery.driver_files import find_driver_files
+from vendors.nvidia.delivery.hooks import HookProgram, find_hook_program
+from vendors.nvidia.delivery.host_folder import HostFolder
 from vendors.nvidia.family import VISIBLE_DEVICES
+from vendors.nvidia.hardware.cards import Card
 
 _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 CDI_FILE = spec_name(_CDI_KIND)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from vendors.common.cdi import Edits
-from vendors.nvidia._driver_files import DriverFiles
-from vendors.nvidia._host_folder import HostFolder
+from vendors.nvidia.delivery.driver_files import DriverFiles
+from vendors.nvidia.delivery.host_folder import HostFolder
 
 _PROGRAMS = ("nvidia-cdi-hook", "nvidia-ctk")  # Toolkits before 1.16 have only the second.
 _FOLDERS = ("/usr/local/nvidia/toolkit", "/usr/bin", "/usr/local/bin", "/home/kubernetes/bin/nvidia/toolkit")

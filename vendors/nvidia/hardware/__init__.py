@@ -1,0 +1,3 @@
+"""The cards themselves, real through NVML or emulated, and their health."""
+
+__all__: list[str] = []
