@@ -10,16 +10,16 @@ from webhook.configuration import CONFIGURATIONS, Configuration
 
 log = logging.getLogger(__name__)
 
-_INTERVAL_S = 3.0
 _HANDSHAKE_ROUNDS = 4
 
 
 class BundleChecker:
-    def __init__(self, api: Api, *, configuration: str, served: ssl.SSLContext) -> None:
+    def __init__(self, api: Api, *, configuration: str, served: ssl.SSLContext, interval_s: float = 3.0) -> None:
         self.problem = f"the CA bundle of {configuration} has not been checked yet"
         self._api = api
         self._name = configuration
         self._served = served
+        self._interval_s = interval_s
 
     @property
     def certificate_problem(self) -> str:
@@ -34,7 +34,7 @@ class BundleChecker:
             if problem and problem != self.problem:
                 log.warning("%s", problem)
             self.problem = problem
-            await asyncio.sleep(_INTERVAL_S)
+            await asyncio.sleep(self._interval_s)
 
     def _check(self, configuration: Configuration) -> str:
         for webhook in configuration.webhooks:

@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _IDLE_CONNECTION_S = 120  # Longer than Go's clients keep one, so that we never close it under a request.
 _SHUTDOWN_S = 10
-_FILE_CHECK_S = 5.0
 
 
 class Listener(uvicorn.Server):
@@ -89,8 +88,9 @@ def _verdict(problem: str) -> PlainTextResponse:
 class Tls:
     """A certificate that can be replaced while it is being served."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, file_check_s: float = 5.0) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._file_check_s = file_check_s
 
     def serve(self, pair: KeyPair) -> None:
         with tempfile.TemporaryFile(buffering=0) as file:  # The ssl module reads keys only from files.
@@ -107,7 +107,7 @@ class Tls:
 
     async def follow_files(self, certificate: Path, key: Path) -> None:
         while True:
-            await asyncio.sleep(_FILE_CHECK_S)
+            await asyncio.sleep(self._file_check_s)
             try:
                 self.serve_files(certificate, key)
             except InputError as error:
