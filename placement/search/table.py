@@ -1,5 +1,7 @@
 """Free room as arrays, updated in place, so that one request can rule out thousands of nodes at once."""
 
+import copy
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -45,6 +47,7 @@ class RoomTable:
 
     def __init__(self) -> None:
         self.kinds: list[Kind] = []
+        """Replaced, never changed: copies share the list, and with it what fitters have worked out for it."""
         self.names: list[str] = []
         self.columns: dict[str, int] = {}
         self.kind_ids = np.zeros((1, 16), dtype=np.intp)
@@ -55,13 +58,21 @@ class RoomTable:
         self.host_cpu = np.zeros(16, dtype=np.int64)
         self.host_memory = np.zeros(16, dtype=np.int64)
         self.stamps = np.zeros(16, dtype=np.int64)
-        """Each column's is raised whenever it changes."""
+        """Each column's is raised whenever it changes. A table and its copies never give out the same one."""
         self.has_topologies = False
-        self._stamp = 0
+        self._new_stamps = itertools.count(1)
         self._layouts = np.zeros(16, dtype=np.int64)
         self._layout_ids: dict[_Layout, int] = {}
         self._spare_columns: list[int] = []
         self._kind_ids: dict[Kind, int] = {}
+
+    def copy(self) -> "RoomTable":
+        """Either can then change without the other."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray | list | dict) and value is not self.kinds:
+                setattr(twin, name, value.copy())
+        return twin
 
     def set_node(self, node: NodeState) -> None:
         inventory = node.inventory
@@ -70,7 +81,7 @@ class RoomTable:
         for row, device in enumerate(inventory.devices):
             if device.kind not in self._kind_ids:
                 self._kind_ids[device.kind] = len(self.kinds)
-                self.kinds.append(device.kind)
+                self.kinds = [*self.kinds, device.kind]
             self.kind_ids[row, column] = self._kind_ids[device.kind]
         self._layouts[column] = self._layout_ids.setdefault(_layout_of(inventory), len(self._layout_ids))
         self.has_topologies |= bool(inventory.topologies)
@@ -95,12 +106,12 @@ class RoomTable:
             self.compute[row, column] = min(max(compute, 0), _MOST)
             self.slots[row, column] = max(slots, 0)
         self.fullness[column] = node.fullness()
-        self.stamps[column] = self._stamp = self._stamp + 1
+        self.stamps[column] = next(self._new_stamps)
 
     def set_host(self, name: str, free: Host) -> None:
         column = self.columns[name]
         self.host_cpu[column], self.host_memory[column] = free
-        self.stamps[column] = self._stamp = self._stamp + 1
+        self.stamps[column] = next(self._new_stamps)
 
     def remove(self, name: str) -> None:
         column = self.columns.pop(name)
@@ -136,7 +147,7 @@ class RoomTable:
 
     def need(self, fitter: Fitter, request: Request) -> Need:
         known = fitter.needs.get(request)
-        if known is None or known[0] is not self.kinds or len(known[1].memory) != len(self.kinds):
+        if known is None or known[0] is not self.kinds:
             known = fitter.needs[request] = self.kinds, self._least_costs(fitter, request)
         need: Need = known[1]
         return need

@@ -1,5 +1,6 @@
 """The `least-waste` policy: a placement costs what it adds to its node's waste. docs/architecture.md has the model."""
 
+import copy
 from collections import Counter, OrderedDict
 from typing import NamedTuple
 
@@ -59,6 +60,23 @@ class WasteModel:
         self._shapes: list[PodShape] = []
         self._capacities = np.zeros((2, 0), dtype=np.float32)
         self._cache: OrderedDict[PodShape, _Costs] = OrderedDict()
+        self._origin: WasteModel | None = None
+
+    def on_copy(self, table: RoomTable) -> "WasteModel":
+        """A model for a copy of the table. It starts from what this one knows, and changes none of that."""
+        twin = copy.copy(self)
+        twin._table, twin._origin = table, self
+        twin._counts, twin._cache = self._counts.copy(), OrderedDict()
+        twin._refit_at = self._seen + 1
+        return twin
+
+    def _inherited(self, shape: PodShape) -> _Costs | None:
+        origin = self._origin
+        while origin and origin._workload is self._workload:
+            if known := origin._cache.get(shape):
+                return _Costs(known.stamps.copy(), known.costs.copy(), known.rows.copy())
+            origin = origin._origin
+        return None
 
     def observe(self, shape: PodShape) -> None:
         if shape.request:
@@ -72,6 +90,8 @@ class WasteModel:
         table, shape, width = self._table, fitter.shape, len(possible)
         if self._workload is None or self._seen >= self._refit_at or len(table.kinds) != self._capacities.shape[1]:
             self._refit(fitter.families)
+        if shape not in self._cache and (inherited := self._inherited(shape)):
+            self._cache[shape] = inherited
         if (known := self._cache.get(shape)) is None or len(known.stamps) != len(table.stamps):
             size = len(table.stamps)
             known = self._cache[shape] = _Costs(
