@@ -21,6 +21,8 @@ class Metadata(Record):
     annotations: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     deletion_timestamp: str | None = None
+    """When its grace period ends."""
+    creation_timestamp: str | None = None
 
 
 class Object(Record):
@@ -137,6 +139,7 @@ class PodSpec(Record):
     scheduling_group: Record | None = None
     workload_ref: Record | None = None
     """Kubernetes 1.35's name for the group."""
+    termination_grace_period_seconds: int | None = None
 
 
 class Termination(Record):
@@ -158,6 +161,8 @@ class PodStatus(Record):
     phase: str = ""
     init_container_statuses: list[ContainerStatus] = field(default_factory=list)
     container_statuses: list[ContainerStatus] = field(default_factory=list)
+    nominated_node_name: str = ""
+    """Where kube-scheduler has evicted pods for it."""
 
 
 class Role(Enum):

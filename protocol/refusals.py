@@ -8,6 +8,7 @@ class Reason(Enum):
     """A label and its explanation. The card reasons are in the order of their checks: a later one is a nearer miss."""
 
     NODE_UNREGISTERED = ("node unregistered", "no device plugin has registered cards")
+    NODE_RULED_OUT = ("NodeRuledOut", "")
     NODE_PLUGIN_DOWN = ("NodePluginDown", "")
     NODE_UNREADABLE = ("NodeStateUnreadable", "")
     NODE_TOO_FEW_CARDS = ("NodeInsufficientDevice", "needs {needed} physical cards, the largest node has {available}")

@@ -29,6 +29,31 @@ class Election:
 
 
 @dataclass(frozen=True)
+class Timings:
+    """The waits that no flag sets."""
+
+    stale_after_s: float = 30.0
+    """A ledger whose watches have been broken for longer is not trusted."""
+    retry_s: float = 1.0
+    settle_s: float = 0.05
+    """Lets a burst of events count as one."""
+    catch_up_s: float = 0.25
+    """The longest that `/filter` waits for the line to hand new room to jobs of higher priority."""
+    turn_s: float = 12.0
+    """How long room is held for a pod that has been woken. kube-scheduler backs off for up to 10 s."""
+    look_again_s: float = 30.0
+    """Between tries to make room for a job. Disruption budgets change unseen."""
+    bearable_wait_s: float = 60.0
+    """A pod that takes longer to stop is slow, and a quicker victim is looked for."""
+    unusable_for_s: float = 5.0
+    """A hold that cannot be used for this long is given up."""
+    blocked_for_s: float = 60.0
+    """So is one whose victim cannot be evicted for this long."""
+    hold_lasts_s: float = 300.0
+    """And one whose pod has not come this long after the last victim has gone."""
+
+
+@dataclass(frozen=True)
 class SchedulerSettings:
     families: Families
     scheduler_name: str = "hami-scheduler"
@@ -45,6 +70,7 @@ class SchedulerSettings:
     preemption: bool = False
     resize_namespaces: frozenset[str] = frozenset()
     """`*` stands for all."""
+    timings: Timings = field(default_factory=Timings)
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)
 

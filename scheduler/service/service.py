@@ -35,7 +35,6 @@ from scheduler.settings import SchedulerSettings
 
 log = logging.getLogger(__name__)
 
-_STALE_AFTER_S = 30.0
 _RETRY_S = 1.0
 _PACE = Pace(watch_s=20, grace_s=5, longest_retry_s=5)  # There are few replicas, and all pods wait for them.
 
@@ -81,7 +80,7 @@ class SchedulerService:
 
     def why_not_ready(self) -> str:
         for watcher in self._watchers:
-            if watcher.listed.is_set() and watcher.behind_s > _STALE_AFTER_S:
+            if watcher.listed.is_set() and watcher.behind_s > self.settings.timings.stale_after_s:
                 return f"the ledger is {watcher.behind_s:.0f} s old: {watcher.problem}"
         return self.why_incomplete()
 
@@ -96,7 +95,7 @@ class SchedulerService:
         if lease is None or not lease.is_ours or (lease.term and lease.term == self._term_taken_over):
             return ""
         for watcher in (lease.watcher, *self._watchers):
-            if watcher.failing_s > _STALE_AFTER_S:
+            if watcher.failing_s > self.settings.timings.stale_after_s:
                 cause = watcher.problem or "its watches stay silent"
                 return f"the Lease is ours, but we have not seen the cluster for {watcher.failing_s:.0f} s: {cause}"
         return ""
@@ -119,7 +118,7 @@ class SchedulerService:
         """For admission, which cannot know yet what a percentage will come to."""
         if not self.ledger.quotas.has_any(pod.metadata.namespace):
             return ""
-        if self.ledger_age_s > _STALE_AFTER_S:  # There may be room by now. The filter holds the pod to its quota.
+        if self.ledger_age_s > self.settings.timings.stale_after_s:  # There may be room by now. The filter holds the pod to its quota.
             return ""
         allowances = self.ledger.quotas.allowances(account_of(pod))
         refusal = allowances and over_quota(allowances, least_usage(demand, self.settings.families))
