@@ -38,6 +38,10 @@ class FaultyProxy(InThread):
     def kubeconfig(self, token):
         return self._plane.kubeconfig_for(unique("proxy"), token, url=f"http://127.0.0.1:{self._port}")
 
+    @property
+    def is_holding(self):
+        return bool(self._held)
+
     def deliver_held(self):
         """Return the API server's status for a request that arrives long after its sender gave up."""
         return self._call(self._status_of(self._held.pop()))

@@ -1,5 +1,6 @@
-"""Taking a node's lock, and creating the Binding."""
+"""Taking a node's lock, and creating the Binding. Start reading at `binder.py`."""
 
-from scheduler.binder.binder import Binder, BindError, log
+from scheduler.binder.attempt import BindError
+from scheduler.binder.binder import Binder, log
 
 __all__ = ["BindError", "Binder", "log"]

@@ -1,47 +1,33 @@
-"""Binding a pod: wait for its node's lock, take it, and create the Binding that carries the assignment."""
+"""Binding a pod, from the call of /bind to the Binding that carries its assignment.
+
+The API server holds every booking, so no Binding may land after the ledger has given its room away. A bind therefore
+leaves a trace before it sends one: a node lock that names the pod, or else a label on the pod. The next leader follows
+those traces, and fences the pods.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
 
-from kube.api import Api, ApiError, node_path, pod_path
-from kube.fence import fence
-from kube.nodelock import NodeLocks, release_lock
+from kube.api import Api, ApiError, pod_path
+from kube.nodelock import NodeLocks
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger, Plan, State
 from protocol import keys
 from protocol.codecs.lock import Owner
 from protocol.errors import InputError
-from protocol.objects import Node, Pod
+from protocol.objects import Pod
 from protocol.refusals import Refusal
-from scheduler.binder.binding import binding_of, describe_plan
+from scheduler.binder.attempt import Attempt, BindError
+from scheduler.binder.binding import PlanDescription, describe_plan
+from scheduler.binder.locks import HeldLocks
+from scheduler.binder.takeover import EarlierBinds
+from scheduler.binder.writer import PodWriter
 from scheduler.journal import Journal
 from scheduler.settings import SchedulerSettings
 from scheduler.wire import BindArgs
 
 log = logging.getLogger(__name__)
-
-_BINDING_TRIES = 3
-_SETTLE_RETRY_S = 1.0
-
-
-class BindError(Exception):
-    """The pod is not bound, or not known to be. kube-scheduler will try it again."""
-
-
-class _Attempt:
-    """One bind. It can be abandoned while it only waits, but not once it has begun to write."""
-
-    def __init__(self) -> None:
-        self.writing = False
-        self.waits_for = keys.NODE_LOCK
-        self.abandoned = False
-        self.answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-
-    def reply(self, error: str) -> None:
-        if not self.answer.done():
-            self.answer.set_result(error)
 
 
 class Binder:
@@ -54,12 +40,14 @@ class Binder:
         journal: Journal,
         why_not_placing: Callable[[], str],
     ) -> None:
-        self._journal = journal
-        self._why_not_placing = why_not_placing
         self._settings = settings
         self._api = api
         self._ledger = ledger
         self._locks = locks
+        self._journal = journal
+        self._why_not_placing = why_not_placing
+        self._writer = PodWriter(api, must_lead=self._must_lead)
+        self._earlier_binds = EarlierBinds(api, is_charged=self._is_charged)
         self._under_way: dict[Owner, asyncio.Task[None]] = {}
 
     async def bind(self, args: BindArgs, *, hung_up: asyncio.Future[object]) -> str:
@@ -67,31 +55,32 @@ class Binder:
         owner = Owner(args.pod_namespace, args.pod_name)
         if owner in self._under_way:
             return f"an earlier bind of pod {owner} is still under way"
-        attempt = _Attempt()
-        task = self._under_way[owner] = asyncio.create_task(self._run(args, attempt))
+        attempt = Attempt()
+        task = asyncio.create_task(self._bind_and_reply(args, attempt))
+        self._under_way[owner] = task
         task.add_done_callback(lambda _: self._under_way.pop(owner))
 
-        timeout_s = self._settings.queue_timeout_s
         ends: list[asyncio.Future[object] | asyncio.Future[str]] = [attempt.answer, hung_up]
-        await asyncio.wait(ends, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-        attempt.abandoned = True
-        if attempt.writing or attempt.answer.done():
+        await asyncio.wait(ends, timeout=self._settings.queue_timeout_s, return_when=asyncio.FIRST_COMPLETED)
+        attempt.is_abandoned = True
+        if attempt.is_writing or attempt.answer.done():
             return await attempt.answer
         task.cancel()
         await asyncio.wait([task])
         if hung_up.done():
             return "kube-scheduler stopped waiting for the bind"
-        holder = self._locks[attempt.waits_for].holder(args.node)
-        return (
-            f"node {args.node} has been locked for {timeout_s:g} s, now by {holder}: "
-            "node lock contention; check that node's kubelet and device plugin"
-        )
+        return self._why_timed_out(args.node, attempt)
 
     async def drain(self, *, at_most_s: float) -> None:
         if self._under_way:
             await asyncio.wait(self._under_way.values(), timeout=at_most_s)
 
-    async def _run(self, args: BindArgs, attempt: _Attempt) -> None:
+    async def fence_earlier_binds(self) -> None:
+        """For a new leader, before it lists the pods. Raises ApiError if it should be tried again."""
+        await self._locks[keys.NODE_LOCK].fence_unbound_owners()
+        await self._earlier_binds.find_and_fence()
+
+    async def _bind_and_reply(self, args: BindArgs, attempt: Attempt) -> None:
         try:
             await self._bind(args, attempt)
             attempt.reply("")
@@ -101,140 +90,98 @@ class Binder:
             log.exception("the bind of pod %s/%s broke", args.pod_namespace, args.pod_name)
             attempt.reply(f"internal error: {error!r}")
 
-    async def _bind(self, args: BindArgs, attempt: _Attempt) -> None:
+    async def _bind(self, args: BindArgs, attempt: Attempt) -> None:
         pod, fitter = await self._look_up(args)
         uid = pod.metadata.uid
         if pod.spec.node_name or self._ledger.state(uid) in (State.BINDING, State.BOUND):
             raise BindError(f"pod {pod.full_name} is already bound")
-        bound = False
         try:
             if fitter.demand.claims:
-                await self._bind_under_lock(self._hold(pod, fitter, args.node), attempt)
+                await self._bind_with_devices(pod, fitter, args.node, attempt)
             else:
-                if fitter.demand.counts:
-                    self._hold(pod, fitter, args.node)
-                attempt.writing = True
-                await self._create_binding(pod, args.node, {}, attempt)
-            bound = True
-        finally:
-            if not bound:
-                self._ledger.cancel(uid)
+                await self._bind_without_devices(pod, fitter, args.node, attempt)
+        except BaseException:  # Cancelled, too.
+            self._ledger.cancel(uid)
+            raise
 
     async def _look_up(self, args: BindArgs) -> tuple[Pod, Fitter]:
+        """As /filter saw the pod, which saves a request."""
         plan = self._ledger.plan(args.pod_uid)
-        if plan and Owner.of(plan.pod) == (args.pod_namespace, args.pod_name):
+        if plan and Owner.of(plan.pod) == Owner(args.pod_namespace, args.pod_name):
             return plan.pod, plan.fitter
         pod = await self._api.get(pod_path(args.pod_namespace, args.pod_name), Pod)
         if args.pod_uid not in ("", pod.metadata.uid):
             raise BindError(f"pod {pod.full_name} was replaced by another of the same name")
         return pod, self._settings.fitter_for(pod)
 
-    def _must_lead(self) -> None:
-        if reason := self._why_not_placing():
-            raise BindError(reason)
+    async def _bind_without_devices(self, pod: Pod, fitter: Fitter, node_name: str, attempt: Attempt) -> None:
+        if fitter.demand.counts:  # It asks for what another plugin serves, and we only count.
+            self._keep_room(pod, fitter, node_name)
+        await self._writer.create_binding(pod, node_name, {}, attempt)
 
-    def _hold(self, pod: Pod, fitter: Fitter, node_name: str) -> Plan:
-        if self._ledger.state(pod.metadata.uid) is State.BOUND:
+    async def _bind_with_devices(self, pod: Pod, fitter: Fitter, node_name: str, attempt: Attempt) -> None:
+        # 1. Keep the pod's room for as long as its Binding may land.
+        plan = self._keep_room(pod, fitter, node_name)
+        lock_keys = self._describe(plan).locks
+        if not lock_keys:
+            attempt.awaited_lock = None
+
+        # 2. Label the pod, and be sure that no earlier leader's Binding is still on its way to this node.
+        if self._needs_label(node_name, lock_keys):
+            pod = await self._writer.label(pod, node_name)
+        await self._earlier_binds.settle(node_name)
+
+        async with HeldLocks(self._api, node_name, Owner.of(pod), must_lead=self._must_lead) as held:
+            try:
+                # 3. Wait for the node's locks, if its plugins use any.
+                with self._journal.lock_wait_seconds.time():
+                    for key in lock_keys:
+                        await held.take(self._locks[key], attempt)
+
+                # 4. The wait may have been long: check the plan against what has happened since.
+                description = self._describe(self._keep_room(pod, fitter, node_name))
+                if description.locks != lock_keys:
+                    raise BindError(f"node {node_name} has another plugin now")
+
+                # 5. Bind. The node's plugin releases the locks once it has served the pod.
+                await self._writer.create_binding(pod, node_name, description.annotations, attempt)
+            except (ApiError, BindError, InputError):
+                self._ledger.cancel(pod.metadata.uid)  # First, so that the next in the queue finds the room.
+                await held.release()
+                raise
+
+    def _keep_room(self, pod: Pod, fitter: Fitter, node_name: str) -> Plan:
+        if self._is_charged(pod.metadata.uid):
             raise BindError(f"pod {pod.full_name} is already bound")
         plan = self._ledger.start_binding(pod, fitter, node_name)
         if isinstance(plan, Refusal):
             raise BindError(f"the pod no longer fits node {node_name}: {plan}")
         return plan
 
-    async def _bind_under_lock(self, plan: Plan, attempt: _Attempt) -> None:
-        pod, fitter, node_name, _ = plan
-        owner, held = Owner.of(pod), dict[str, Node]()
-        if not self._ledger.nodes[node_name].inventory.has_agent and len(node_name) <= keys.LONGEST_LABEL:
-            # HAMi's monitor finds its pods by a label, which a Binding cannot carry and its plugin does not set.
-            self._must_lead()
-            pod = await self._label(pod, node_name)
-        async with AsyncExitStack() as stack:
-            try:
-                with self._journal.lock_wait_seconds.time():
-                    for key in self._handover(plan)[1]:
-                        attempt.waits_for = key
-                        await stack.enter_async_context(self._locks[key].turn(node_name))
-                        held[key] = await self._take_lock(node_name, owner, attempt, holds_another=bool(held))
-                # The wait may have been long: check the plan against what has happened since.
-                annotations, needed = self._handover(self._hold(pod, fitter, node_name))
-                if needed != list(held):
-                    raise BindError(f"node {node_name} has another plugin now")
-                await self._create_binding(pod, node_name, annotations, attempt)
-            except (ApiError, BindError, InputError):
-                self._ledger.cancel(pod.metadata.uid)
-                for key, node in held.items():
-                    await self._unlock(node_name, owner, node, key)
-                raise
-
-    async def _label(self, pod: Pod, node_name: str) -> Pod:
-        """Never on a pod that has been bound meanwhile."""
-        for tries_left in reversed(range(_BINDING_TRIES)):
-            try:
-                labels, version = {keys.ASSIGNED_NODE: node_name}, pod.metadata.resource_version
-                return await self._api.annotate_pod(pod, {}, labels=labels, if_version=version)
-            except ApiError as error:
-                if error.status != 409 or not tries_left:
-                    raise
-            pod = await self._reread(pod)
-        return pod
-
-    async def _take_lock(self, node_name: str, owner: Owner, attempt: _Attempt, *, holds_another: bool) -> Node:
-        locks = self._locks[attempt.waits_for]
-        while not attempt.abandoned:
-            version = await locks.wait_until_free(node_name, owner)
-            self._must_lead()
-            attempt.writing = True
-            try:
-                if node := await locks.take(node_name, owner, version=version):
-                    return node
-            except ApiError as error:
-                if error.may_have_taken_effect:
-                    await self._unlock(node_name, owner, None, locks.key)
-                raise
-            attempt.writing = holds_another
-        raise BindError(f"gave up waiting for the lock of node {node_name}: node lock contention")
-
-    async def _unlock(self, node_name: str, owner: Owner, node: Node | None, key: str) -> None:
-        try:
-            await release_lock(self._api, node or await self._api.get(node_path(node_name), Node), owner, key)
-        except ApiError as error:
-            log.warning("cannot unlock node %s, so the next bind will take the lock over: %s", node_name, error)
-
-    async def _create_binding(self, pod: Pod, node_name: str, annotations: dict[str, str], attempt: _Attempt) -> None:
-        """Returns only if the pod is bound to this node, and raises only if no Binding of ours can still land."""
-        path = pod_path(pod.metadata.namespace, pod.metadata.name)
-        for tries_left in reversed(range(_BINDING_TRIES)):
-            if not pod.metadata.resource_version:
-                pod = await self._reread(pod)
-            self._must_lead()
-            try:
-                return await self._api.create(f"{path}/binding", binding_of(pod, node_name, annotations))
-            except ApiError as error:
-                if error.may_have_taken_effect:
-                    attempt.reply(str(error))
-                    settled = await self._settle(pod)
-                    if settled and settled.spec.node_name == node_name and not settled.finished:
-                        return None
-                    raise
-                if error.status != 409 or not tries_left:
-                    raise
-            pod = await self._reread(pod)
-        return None
-
-    async def _reread(self, pod: Pod) -> Pod:
-        current = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), Pod)
-        if current.metadata.uid != pod.metadata.uid or current.spec.node_name or current.metadata.deletion_timestamp:
-            raise BindError(f"pod {pod.full_name} was deleted, or is already bound")
-        return current
-
-    async def _settle(self, pod: Pod) -> Pod | None:
-        while True:
-            try:
-                return await fence(self._api, pod)
-            except ApiError as error:
-                log.warning("cannot tell yet whether pod %s was bound: %s", pod.full_name, error)
-                await asyncio.sleep(_SETTLE_RETRY_S)
-
-    def _handover(self, plan: Plan) -> tuple[dict[str, str], list[str]]:
+    def _describe(self, plan: Plan) -> PlanDescription:
         under_quota = bool(self._ledger.quotas.allowances(plan.fitter.account))
         return describe_plan(plan, self._ledger.nodes[plan.node], under_quota=under_quota)
+
+    def _needs_label(self, node_name: str, lock_keys: list[str]) -> bool:
+        if keys.NODE_LOCK not in lock_keys:  # No other lock names its pod, so the label is the only trace.
+            return True
+        # HAMi's monitor finds its pods by the label, which a Binding cannot carry and its plugin does not set.
+        has_our_agent = self._ledger.nodes[node_name].inventory.has_agent
+        return not has_our_agent and len(node_name) <= keys.LONGEST_LABEL
+
+    def _is_charged(self, uid: str) -> bool:
+        return self._ledger.state(uid) is State.BOUND
+
+    def _must_lead(self) -> None:
+        if reason := self._why_not_placing():
+            raise BindError(reason)
+
+    def _why_timed_out(self, node_name: str, attempt: Attempt) -> str:
+        timeout_s = self._settings.queue_timeout_s
+        if attempt.awaited_lock is None:
+            return f"the API server has not answered for {timeout_s:g} s"
+        holder = self._locks[attempt.awaited_lock].holder(node_name)
+        return (
+            f"node {node_name} has been locked for {timeout_s:g} s, now by {holder}: "
+            "node lock contention; check that node's kubelet and device plugin"
+        )

@@ -1,43 +1,43 @@
 """A pod's Binding, and the annotations by which it tells the node's plugins what the pod was given."""
 
 import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from placement.ledger.ledger import Plan
 from placement.state.node import NodeState
 from protocol import keys
 from protocol.codecs.assignment import encode_for_pod
 from protocol.codecs.partitions import State, encode_partitions, plan_partitions
+from protocol.devices import Grant
+from protocol.family import Names
 from protocol.objects import Pod
 from protocol.quota import deadline_scope
 
+_GrantsByContainer = Mapping[str, Sequence[Grant]]
 
-def describe_plan(plan: Plan, node: NodeState, *, under_quota: bool) -> tuple[dict[str, str], list[str]]:
-    """The annotations, and the node locks to take for them, in an order that all binds share."""
-    now = str(int(time.time()))
-    annotations = {
-        keys.ASSIGNED_NODE: plan.node,
-        keys.ASSIGNED_TIME: now,
-        keys.BIND_TIME: now,
-        keys.BIND_PHASE: keys.BindPhase.ALLOCATING.value,
-    }
-    if under_quota:
-        annotations[keys.QUOTA_SCOPE] = deadline_scope(plan.pod)
+
+class PlanDescription(NamedTuple):
+    annotations: dict[str, str]
+    locks: list[str]
+    """The keys of the node locks to take, in an order that all binds share. Some families need none."""
+
+
+def describe_plan(plan: Plan, node: NodeState, *, under_quota: bool) -> PlanDescription:
+    annotations = _common_annotations(plan, under_quota=under_quota)
     locks = set()
     devices = {device.id: device for device in node.inventory.devices}
-    served = list(zip(plan.fitter.demand.claims, plan.assignment, strict=True))
     for name, family in plan.fitter.families.items():
-        if grants := {claim.container: granted for claim, granted in served if claim.request.family == name}:
-            value = encode_for_pod(plan.pod, grants, family=name)
-            annotations |= {family.names.allocated: value, family.names.to_allocate: value}
-            in_order = (grants.get(container.name, ()) for container, _ in plan.pod.containers())
-            if partitions := plan_partitions(in_order, State.CREATED):
-                annotations[family.names.partitions] = encode_partitions(partitions)
-            elif family.names.partitions in plan.pod.metadata.annotations:
-                annotations[family.names.partitions] = ""  # An earlier scheduler's plan. A Binding cannot remove a key.
-            handoff = family.handoff([(devices[each.device_id], each) for own in grants.values() for each in own])
-            annotations |= handoff.annotations
+        grants = _grants_of_family(plan, name)
+        if not grants:
+            continue
+        granted = [(devices[grant.device_id], grant) for own in grants.values() for grant in own]
+        handoff = family.handoff(granted)
+        annotations |= _assignment_annotations(plan.pod, grants, family.names)
+        annotations |= handoff.annotations
+        if handoff.lock:
             locks.add(handoff.lock)
-    return annotations, sorted(locks)
+    return PlanDescription(annotations, sorted(locks))
 
 
 def binding_of(pod: Pod, node_name: str, annotations: dict[str, str]) -> dict[str, object]:
@@ -55,3 +55,36 @@ def binding_of(pod: Pod, node_name: str, annotations: dict[str, str]) -> dict[st
         },
         "target": {"apiVersion": "v1", "kind": "Node", "name": node_name},
     }
+
+
+def _common_annotations(plan: Plan, *, under_quota: bool) -> dict[str, str]:
+    now = str(int(time.time()))
+    annotations = {
+        keys.ASSIGNED_NODE: plan.node,
+        keys.ASSIGNED_TIME: now,
+        keys.BIND_TIME: now,
+        keys.BIND_PHASE: keys.BindPhase.ALLOCATING.value,
+    }
+    if under_quota:
+        annotations[keys.QUOTA_SCOPE] = deadline_scope(plan.pod)
+    return annotations
+
+
+def _grants_of_family(plan: Plan, family_name: str) -> _GrantsByContainer:
+    served = zip(plan.fitter.demand.claims, plan.assignment, strict=True)
+    return {claim.container: grants for claim, grants in served if claim.request.family == family_name}
+
+
+def _assignment_annotations(pod: Pod, grants: _GrantsByContainer, names: Names) -> dict[str, str]:
+    assignment = encode_for_pod(pod, grants, family=names.family)
+    annotations = {names.allocated: assignment}
+    if names.to_allocate:
+        annotations[names.to_allocate] = assignment
+
+    in_start_order = (grants.get(container.name, ()) for container, _ in pod.containers())
+    partitions = plan_partitions(in_start_order, State.CREATED)
+    if partitions:
+        annotations[names.partitions] = encode_partitions(partitions)
+    elif names.partitions in pod.metadata.annotations:
+        annotations[names.partitions] = ""  # An earlier scheduler's plan. A Binding cannot remove a key.
+    return annotations

@@ -1,0 +1,101 @@
+"""The writes that bind a pod. Each names the pod's version, so that touching the pod stops one that is delayed."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
+
+from kube.api import Api, ApiError, pod_path
+from kube.fence import fence
+from protocol import keys
+from protocol.objects import Pod
+from scheduler.binder.attempt import Attempt, BindError
+from scheduler.binder.binding import binding_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_TRIES = 3
+
+
+def label_for(node_name: str) -> str:
+    """The node's name, or a digest of one that is too long for a label."""
+    if len(node_name) <= keys.LONGEST_LABEL:
+        return node_name
+    return hashlib.sha256(node_name.encode()).hexdigest()[: keys.LONGEST_LABEL]
+
+
+class PodWriter:
+    def __init__(self, api: Api, *, must_lead: Callable[[], None], settle_retry_s: float = 1.0) -> None:
+        self._api = api
+        self._must_lead = must_lead
+        self._settle_retry_s = settle_retry_s
+
+    async def label(self, pod: Pod, node_name: str) -> Pod:
+        """Name the node on the pod, but never on one that has been bound meanwhile."""
+        labels = {keys.ASSIGNED_NODE: label_for(node_name)}
+
+        async def write(current: Pod) -> Pod:
+            version = current.metadata.resource_version
+            return await self._api.annotate_pod(current, {}, labels=labels, if_version=version)
+
+        return await self._write_unbound(pod, write)
+
+    async def create_binding(self, pod: Pod, node_name: str, annotations: dict[str, str], attempt: Attempt) -> None:
+        """Returns only if the pod is bound to this node, and raises only if no Binding of ours can still land."""
+        path = f"{pod_path(pod.metadata.namespace, pod.metadata.name)}/binding"
+
+        async def write(current: Pod) -> None:
+            if keys.ASSIGNED_NODE in pod.metadata.labels and keys.ASSIGNED_NODE not in current.metadata.labels:
+                raise BindError(f"pod {pod.full_name} lost its label {keys.ASSIGNED_NODE} while it was being bound")
+            try:
+                await self._api.create(path, binding_of(current, node_name, annotations))
+            except ApiError as error:
+                if not error.may_have_taken_effect:
+                    raise
+                attempt.reply(str(error))  # kube-scheduler need not wait while we find out.
+                if not await self._has_landed(current, node_name):
+                    raise
+
+        attempt.is_writing = True
+        await self._write_unbound(pod, write)
+
+    async def _write_unbound(self, pod: Pod, write: Callable[[Pod], Awaitable[T]]) -> T:
+        """Write to the pod as we know it. If it has changed since, read it again and write to that."""
+        is_up_to_date = bool(pod.metadata.resource_version)
+
+        async def try_once() -> T:
+            nonlocal is_up_to_date
+            current = pod if is_up_to_date else await self._reread(pod)
+            is_up_to_date = False
+            self._must_lead()
+            return await write(current)
+
+        retrying = AsyncRetrying(retry=retry_if_exception(_is_conflict), stop=stop_after_attempt(_TRIES), reraise=True)
+        return await retrying(try_once)
+
+    async def _reread(self, pod: Pod) -> Pod:
+        current = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), Pod)
+        is_gone = current.metadata.uid != pod.metadata.uid or current.metadata.deletion_timestamp
+        if is_gone or current.spec.node_name:
+            raise BindError(f"pod {pod.full_name} was deleted, or is already bound")
+        return current
+
+    async def _has_landed(self, pod: Pod, node_name: str) -> bool:
+        """For a Binding whose answer was lost. Once this has said no, it never will land."""
+        while True:
+            try:
+                settled = await fence(self._api, pod)
+            except ApiError as error:
+                log.warning("cannot tell yet whether pod %s was bound: %s", pod.full_name, error)
+                await asyncio.sleep(self._settle_retry_s)
+            else:
+                return settled is not None and settled.spec.node_name == node_name and not settled.finished
+
+
+def _is_conflict(error: BaseException) -> bool:
+    return isinstance(error, ApiError) and error.status == 409
