@@ -12,8 +12,8 @@ import aiohttp
 import msgspec
 from kubernetes.aio.client.configuration import Configuration
 
-from kube._connection import Connection
-from kube._login import Login
+from kube._access.connection import Connection
+from kube._access.login import Login
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.text import decode_json

@@ -18,8 +18,8 @@ import yaml
 from aiohttp import web
 from kubernetes.aio.config import incluster_config
 
-from kube import _login
-from kube._proxy import proxy_for
+from kube._access import login
+from kube._access.proxy import proxy_for
 from kube.api import Api, ApiError, default_namespace
 from lab.errors import LabError
 from lab.tools import kubernetes_tools
@@ -407,7 +407,7 @@ def test_without_kubectl_what_only_it_honours_is_refused_and_a_failed_login_stop
 
 
 def test_without_kubectl_a_refusal_leads_to_one_new_login_and_a_slow_one_is_announced(desk, monkeypatch, caplog):
-    monkeypatch.setattr(_login, "_QUIET_LOGIN_S", 0)
+    monkeypatch.setattr(login, "_QUIET_LOGIN_S", 0)
     desk.plugin(desk.key_pair("alice"), desk.key_pair("bob"))
     desk.write("config", config(user=with_plugin()))
     desk.hide_kubectl()
@@ -617,7 +617,7 @@ def in_a_pod(desk, monkeypatch):
 
 @pytest.mark.usefixtures("in_a_pod")
 def test_a_pod_follows_its_token_and_knows_its_namespace(desk, monkeypatch):
-    monkeypatch.setattr(_login, "_REREAD_S", 0)
+    monkeypatch.setattr(login, "_REREAD_S", 0)
     desk.write("namespace", "team\n")
 
     async def work(api):

@@ -14,9 +14,10 @@ from kubernetes.aio.config import incluster_config
 from kubernetes.aio.config.config_exception import ConfigException
 from kubernetes.aio.config.kube_config import KubeConfigLoader
 
-from kube import _kubectl
-from kube._kubeconfig import Profile, find_kubeconfig, read_profile
-from kube._proxy import is_loopback, proxy_for
+from kube._access.kubeconfig import Profile, find_kubeconfig, read_profile
+from kube._access.kubectl import HOST as KUBECTL_HOST
+from kube._access.kubectl import kubectl_proxy
+from kube._access.proxy import is_loopback, proxy_for
 from protocol.errors import InputError, quoted
 
 log = logging.getLogger(__name__)
@@ -70,8 +71,8 @@ class Login:
         beyond = self._beyond_the_library()
         kubectl = shutil.which("kubectl") if self._are_files else None
         if profile and kubectl and (beyond or profile.logs_in):
-            async with _kubectl.kubectl_proxy(kubectl, self._paths, profile.context) as self.kubectl_socket:
-                yield _plain_configuration(_kubectl.HOST)
+            async with kubectl_proxy(kubectl, self._paths, profile.context) as self.kubectl_socket:
+                yield _plain_configuration(KUBECTL_HOST)
         else:
             yield await self.configuration()
 

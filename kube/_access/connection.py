@@ -13,7 +13,7 @@ import aiohttp
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
-from kube._login import Login
+from kube._access.login import Login
 from protocol.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The way to the API server: kubeconfigs, logins, proxies and pools of connections."""
