@@ -1,17 +1,11 @@
-"""The Python names that a release offers, and whether a program that uses them still runs.
-
-To pin a release, run this file in a checkout of it: `python python_api.py > python.json`.
-"""
+"""The Python names that a release offers, and whether a program that uses them still runs."""
 
 import ast
 import dataclasses
 import importlib
 import inspect
-import json
-import sys
 import textwrap
 from enum import Enum
-from pathlib import Path
 
 PACKAGES = ("protocol", "vendors", "placement", "kube", "webhook", "scheduler", "deviceplugin", "lab", "slicewise")
 _STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
@@ -112,20 +106,11 @@ def _parameters(signature):
     return positional, keywords
 
 
-def _describe_checkout():
-    sys.path.insert(0, str(Path.cwd()))
-    modules = {}
-    for path in sorted(path for package in PACKAGES for path in Path(package).rglob("*.py")):
-        parts = path.with_suffix("").parts[: -1 if path.stem == "__init__" else None]
-        if any(part.startswith("_") for part in parts):
-            continue
-        module = importlib.import_module(".".join(parts))
-        source = path.with_suffix(".pyi") if path.stem.endswith("_pb2") else path
-        lines = modules[module.__name__] = {}
-        for name in defined_names(ast.parse(source.read_text())):
-            lines |= describe(name, getattr(module, name))
-    return modules
-
-
-if __name__ == "__main__":
-    print(json.dumps(_describe_checkout(), indent=1))
+def describe_module(module_name):
+    """The names that its `__all__` lists, or else those that it defines."""
+    module = importlib.import_module(module_name)
+    names = getattr(module, "__all__", None) or defined_names(ast.parse(inspect.getsource(module)))
+    lines = {}
+    for name in names:
+        lines |= describe(name, getattr(module, name))
+    return lines
