@@ -237,7 +237,7 @@ class Api:
 
     async def _renew(self, failure: ApiError, *, since: int) -> bool:
         try:
-            return self._connection.renewals != since or await self._connection.renew(refused=failure.status == 401)
+            return self._connection.renewals != since or await self._connection.renew()
         except InputError as error:
             raise ApiError(str(error), status=failure.status, sent=False) from None
 

@@ -81,10 +81,12 @@ class Connection:
         if pool is self._pool:
             self._replace(pool.successor())
 
-    async def renew(self, *, refused: bool = False) -> bool:
+    async def renew(self) -> bool:
         """Whether anything has changed. Raises InputError."""
+        if self.is_kubectl:
+            return True  # kubectl has seen the refusal too, and has logged in again.
         if self._renewal is None:
-            self._renewal = asyncio.create_task(self._renew(refused))
+            self._renewal = asyncio.create_task(self._renew())
             self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._renewal)
 
@@ -95,10 +97,8 @@ class Connection:
         for pool in (self._pool, *self._retired):
             await pool.close()
 
-    async def _renew(self, refused: bool) -> bool:
+    async def _renew(self) -> bool:
         try:
-            if self.is_kubectl:
-                return refused  # kubectl has seen the refusal too, and has logged in again.
             return await self._take_what_is_new()
         finally:
             self._renewal = None
