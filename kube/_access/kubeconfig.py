@@ -6,11 +6,13 @@ The library would take the last file's current context, and drop the fields that
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from kube._access.proxy import proxy_for
 from protocol.errors import InputError, quoted
 
 Fields = dict[str, Any]
@@ -61,12 +63,23 @@ class Profile:
     user: Fields
 
     @property
+    def server(self) -> str:
+        server: str = self.cluster.get("server", "")
+        return server if not server or "://" in server else f"http://{server}"
+
+    @cached_property
+    def proxy(self) -> str | None:
+        """Raises InputError."""
+        return proxy_for(self.server, self.cluster.get("proxy-url", ""), os.environ)
+
+    @property
     def logs_in(self) -> bool:
         """Whether a plugin gives the credentials. As in kubectl, those in the file go first."""
         return "exec" in self.user and self.user.keys().isdisjoint(_CREDENTIALS)
 
+    @cached_property
     def beyond_the_library(self) -> list[str]:
-        """The fields that only kubectl honours."""
+        """The fields that only kubectl honours. Raises InputError."""
         names = [name for name in _IMPERSONATION if name in self.user]
         if "auth-provider" in self.user:  # The library would spend the refresh token, and not save the next.
             names.append("auth-provider")
@@ -75,6 +88,8 @@ class Profile:
             names.append("provideClusterInfo")
         if plugin.get("interactiveMode") == "Always":
             names.append("interactiveMode Always")
+        if self.proxy and self.proxy.startswith("socks"):
+            names.append("a socks5 proxy-url or HTTPS_PROXY")
         return names
 
 

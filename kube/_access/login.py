@@ -14,7 +14,7 @@ from kubernetes.aio.config import incluster_config
 from kubernetes.aio.config.config_exception import ConfigException
 from kubernetes.aio.config.kube_config import KubeConfigLoader
 
-from kube._access.kubeconfig import Profile, find_kubeconfig, read_profile
+from kube._access.kubeconfig import Fields, Profile, find_kubeconfig, read_profile
 from kube._access.kubectl import HOST as KUBECTL_HOST
 from kube._access.kubectl import kubectl_proxy
 from kube._access.proxy import is_loopback, proxy_for
@@ -52,8 +52,7 @@ class Login:
 
     @property
     def server(self) -> str:
-        server: str = self._profile.cluster.get("server", "") if self._profile else ""
-        return server if not server or "://" in server else f"http://{server}"
+        return self._profile.server if self._profile else ""
 
     @property
     def logs_in(self) -> bool:
@@ -68,10 +67,10 @@ class Login:
     async def opened(self) -> AsyncIterator[Configuration]:
         """Raises InputError."""
         profile = self._profile
-        beyond = self._beyond_the_library()
         kubectl = shutil.which("kubectl") if self._are_files else None
-        if profile and kubectl and (beyond or profile.logs_in):
-            async with kubectl_proxy(kubectl, self._paths, profile.context) as self.kubectl_socket:
+        if profile and kubectl and (profile.beyond_the_library or profile.logs_in):
+            async with kubectl_proxy(kubectl, self._paths, profile.context) as socket:
+                self.kubectl_socket = socket
                 yield _plain_configuration(KUBECTL_HOST)
         else:
             yield await self.configuration()
@@ -80,70 +79,86 @@ class Login:
         """Raises InputError."""
         self._reread_at = time.time() + _REREAD_S
         old = self._profile
-        new = read_profile(self._paths, old.context) if old and self._are_files else None
-        if old and new and (new.cluster.get("server"), new.user_name) == (old.cluster.get("server"), old.user_name):
+        if old is None or not self._are_files:
+            return
+        new = read_profile(self._paths, old.context)
+        if new and new.server == old.server and new.user_name == old.user_name:
             self._profile = new
 
     async def configuration(self) -> Configuration:
         """The library's. It may run a plugin. Raises InputError."""
-        if beyond := self._beyond_the_library():
-            cure = "put kubectl on the PATH" if self._are_files else "save it as a file, for kubectl to read"
-            raise InputError(f"cannot use {self.name}: only kubectl honours {', '.join(beyond)}; {cure}")
-        configuration = _plain_configuration(self.server)
         try:
             if self._profile:
-                await self._load(self._profile, configuration)
-            else:
-                incluster_config.load_incluster_config(configuration, try_refresh_token=False)
-                configuration.proxy = proxy_for(configuration.host, "", os.environ)
+                return await self._configuration_of(self._profile)
+            return _configuration_of_pod()
         except InputError:
             raise
         except (ConfigException, OSError, ValueError) as error:
             if self._profile:
                 raise InputError(f"cannot use {self.name}: {error}") from None
             raise InputError(f"no cluster found ({error}); give --kubeconfig or set KUBECONFIG") from None
-        if configuration.proxy and configuration.proxy.startswith("socks"):
-            raise InputError("a pod cannot use a socks5 proxy; add the API server's address to NO_PROXY")
-        return configuration
 
-    def _beyond_the_library(self) -> list[str]:
-        if not self._profile:
-            return []
-        proxy = proxy_for(self.server, self._profile.cluster.get("proxy-url", ""), os.environ) or ""
-        socks = ["a socks5 proxy-url or HTTPS_PROXY"] if proxy.startswith("socks") else []
-        return self._profile.beyond_the_library() + socks
-
-    async def _load(self, profile: Profile, configuration: Configuration) -> None:
-        server = self.server
-        if not server.startswith(("https://", "http://")):
-            raise InputError(f"cannot use {self.name}: server {quoted(server)} must begin with https://")
-        # As kubectl does, keep secrets off a network in plain text.
-        user = dict(profile.user) if server.startswith("https") or is_loopback(server) else {}
-        if "tokenFile" in user:
-            user.pop("token", None)  # The library would prefer it.
-        if not profile.logs_in:
-            user.pop("exec", None)
-        if "username" in user:
-            user.setdefault("password", "")
-        chosen = {
-            "clusters": [{"name": "it", "cluster": profile.cluster | {"server": server}}],
+    async def _configuration_of(self, profile: Profile) -> Configuration:
+        self._check_that_the_library_can_use(profile)
+        configuration = _plain_configuration(profile.server)
+        user = _user_for_the_library(profile)
+        kubeconfig = {
+            "clusters": [{"name": "it", "cluster": profile.cluster | {"server": profile.server}}],
             "users": [{"name": "it", "user": user}],
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
         notice = asyncio.get_running_loop().call_later(_QUIET_LOGIN_S, log.warning, _HIDDEN_PROMPTS)
         try:
-            await KubeConfigLoader(chosen, active_context="it").load_and_set(configuration)
+            await KubeConfigLoader(kubeconfig, active_context="it").load_and_set(configuration)
         finally:
             notice.cancel()
-        if bool(configuration.cert_file) != bool(configuration.key_file):
-            raise InputError(f"cannot use {self.name}: client-certificate and client-key go together; give both")
-        if "exec" in user and not configuration.api_key and not configuration.cert_file:  # The library goes on.
-            hint = " ".join(str(user["exec"].get("installHint") or "log in again, or install kubectl").split())
-            raise InputError(f"the kubeconfig's exec plugin {quoted(user['exec'].get('command'))} failed; {hint}")
-        configuration.proxy = proxy_for(server, profile.cluster.get("proxy-url", ""), os.environ)
+        self._check_credentials(configuration, user)
+
+        configuration.proxy = profile.proxy
         if profile.cluster.get("disable-compression"):
             headers = {"Accept-Encoding": "identity"}
             configuration.client_session_kwargs = {**(configuration.client_session_kwargs or {}), "headers": headers}
+        return configuration
+
+    def _check_that_the_library_can_use(self, profile: Profile) -> None:
+        if profile.beyond_the_library:
+            fields = ", ".join(profile.beyond_the_library)
+            cure = "put kubectl on the PATH" if self._are_files else "save it as a file, for kubectl to read"
+            raise InputError(f"cannot use {self.name}: only kubectl honours {fields}; {cure}")
+        if not profile.server.startswith(("https://", "http://")):
+            raise InputError(f"cannot use {self.name}: server {quoted(profile.server)} must begin with https://")
+
+    def _check_credentials(self, configuration: Configuration, user: Fields) -> None:
+        """The library would go on without them."""
+        if bool(configuration.cert_file) != bool(configuration.key_file):
+            raise InputError(f"cannot use {self.name}: client-certificate and client-key go together; give both")
+        if "exec" in user and not configuration.api_key and not configuration.cert_file:
+            plugin = user["exec"]
+            hint = " ".join(str(plugin.get("installHint") or "log in again, or install kubectl").split())
+            raise InputError(f"the kubeconfig's exec plugin {quoted(plugin.get('command'))} failed; {hint}")
+
+
+def _user_for_the_library(profile: Profile) -> Fields:
+    """Trimmed, so that the library picks the credentials that kubectl would."""
+    if not profile.server.startswith("https") and not is_loopback(profile.server):
+        return {}  # Keep secrets off a network in plain text.
+    user = dict(profile.user)
+    if "tokenFile" in user:
+        user.pop("token", None)
+    if not profile.logs_in:
+        user.pop("exec", None)
+    if "username" in user:
+        user.setdefault("password", "")
+    return user
+
+
+def _configuration_of_pod() -> Configuration:
+    configuration = _plain_configuration("")
+    incluster_config.load_incluster_config(configuration, try_refresh_token=False)
+    configuration.proxy = proxy_for(configuration.host, "", os.environ)
+    if configuration.proxy and configuration.proxy.startswith("socks"):
+        raise InputError("a pod cannot use a socks5 proxy; add the API server's address to NO_PROXY")
+    return configuration
 
 
 def _plain_configuration(host: str) -> Configuration:
