@@ -13,7 +13,7 @@ import msgspec
 from kubernetes.aio.client.configuration import Configuration
 
 from kube._access.connection import Connection
-from kube._access.login import Login
+from kube._access.login import Login, LoginTimings
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.text import decode_json
@@ -91,10 +91,15 @@ class Api:
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, kubeconfig: str | None, *, timeout_s: float = 0, context: str | None = None
+        cls,
+        kubeconfig: str | None,
+        *,
+        timeout_s: float = 0,
+        context: str | None = None,
+        timings: LoginTimings | None = None,
     ) -> AsyncIterator["Api"]:
         """Try `kubeconfig`, then $KUBECONFIG, the usual file, and the in-cluster account. Raises InputError."""
-        login = Login(kubeconfig, context)
+        login = Login(kubeconfig, context, timings)
         async with login.opened() as configuration:
             api = cls(configuration, kubeconfig, timeout_s, login=login)
             try:

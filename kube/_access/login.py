@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from kubernetes.aio.client.configuration import Configuration
@@ -22,25 +23,33 @@ from protocol.errors import InputError, quoted
 
 log = logging.getLogger(__name__)
 
-_REREAD_S = 60.0
-_QUIET_LOGIN_S = 3.0
 _HIDDEN_PROMPTS = "waiting for the kubeconfig's exec plugin; put kubectl on the PATH to see what it asks"
+
+
+@dataclass(frozen=True)
+class LoginTimings:
+    reread_s: float = 60.0
+    """How soon a rotated token or CA is taken up, if no request has failed."""
+    quiet_login_s: float = 3.0
+    """After this long we say that a plugin may be waiting for the user."""
 
 
 class Login:
     """The first reading fixes the context, its server and its user. Later ones renew only credentials and the CA."""
 
-    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+    def __init__(self, kubeconfig: str | None, context: str | None, timings: LoginTimings | None = None) -> None:
         """Raises InputError."""
+        self._timings = timings or LoginTimings()
         self.kubectl_socket: Path | None = None
         self._paths = find_kubeconfig(kubeconfig)
         self._are_files = all(path.is_file() for path in self._paths)  # A pipe can be read only once.
         if context and not self._paths:
             raise InputError(f"there is no kubeconfig to have context {quoted(context)}; give one with --kubeconfig")
         self._profile = read_profile(self._paths, context)
-        self._reread_at = time.time() + _REREAD_S
+        self._reread_at = time.time() + self._timings.reread_s
         self.name = f"kubeconfig {os.pathsep.join(map(str, self._paths))}" if self._paths else "the pod's account"
-        if self._paths and not self._profile and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
+        may_use_the_pod = not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
+        if self._paths and not self._profile and not may_use_the_pod:
             raise InputError(f"cannot use {self.name}: it has no current-context; give --context")
 
     @property
@@ -77,7 +86,7 @@ class Login:
 
     def reread(self) -> None:
         """Raises InputError."""
-        self._reread_at = time.time() + _REREAD_S
+        self._reread_at = time.time() + self._timings.reread_s
         old = self._profile
         if old is None or not self._are_files:
             return
@@ -107,7 +116,7 @@ class Login:
             "users": [{"name": "it", "user": user}],
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
-        notice = asyncio.get_running_loop().call_later(_QUIET_LOGIN_S, log.warning, _HIDDEN_PROMPTS)
+        notice = asyncio.get_running_loop().call_later(self._timings.quiet_login_s, log.warning, _HIDDEN_PROMPTS)
         try:
             await KubeConfigLoader(kubeconfig, active_context="it").load_and_set(configuration)
         finally:

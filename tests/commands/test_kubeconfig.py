@@ -18,7 +18,7 @@ import yaml
 from aiohttp import web
 from kubernetes.aio.config import incluster_config
 
-from kube._access import login
+from kube._access.login import LoginTimings
 from kube._access.proxy import proxy_for
 from kube.api import Api, ApiError, default_namespace
 from lab.errors import LabError
@@ -406,16 +406,6 @@ def test_without_kubectl_what_only_it_honours_is_refused_and_a_failed_login_stop
     assert desk.loopback.visits == []
 
 
-def test_without_kubectl_a_refusal_leads_to_one_new_login_and_a_slow_one_is_announced(desk, monkeypatch, caplog):
-    monkeypatch.setattr(login, "_QUIET_LOGIN_S", 0)
-    desk.plugin(desk.key_pair("alice"), desk.key_pair("bob"))
-    desk.write("config", config(user=with_plugin()))
-    desk.hide_kubectl()
-    desk.loopback.accepts = lambda visit: visit.certificate == "bob"
-    connected(lambda api: asyncio.gather(*(ask(api) for _ in range(5))))
-    assert (len(desk.runs()), "put kubectl on the PATH" in caplog.text) == (2, True)
-
-
 def test_kubectl_s_socket_is_private_and_goes_even_when_we_are_killed(desk):
     desk.write("config", config(user={"token": "t", "as": "bob"}))
     program = """if True:
@@ -519,13 +509,17 @@ def test_a_plugin_with_a_useless_answer_stops_us(desk, both_stop, status, versio
     assert cause in both_stop()
 
 
-def test_five_refusals_at_once_lead_to_one_login_with_its_new_certificate(desk):
+@pytest.mark.parametrize("has_kubectl", [True, False], ids=["through kubectl", "without it a slow one is announced"])
+def test_five_refusals_at_once_lead_to_one_login_with_its_new_certificate(desk, caplog, has_kubectl):
     desk.plugin(desk.key_pair("alice"), desk.key_pair("bob"))
     desk.write("config", config(user=with_plugin()))
+    if not has_kubectl:
+        desk.hide_kubectl()
     desk.loopback.accepts = lambda visit: visit.certificate == "bob"
-    connected(lambda api: asyncio.gather(*(ask(api) for _ in range(5))))
+    connected(lambda api: asyncio.gather(*(ask(api) for _ in range(5))), timings=LoginTimings(quiet_login_s=0))
     assert len(desk.runs()) == 2
     assert sorted(visit.certificate for visit in desk.loopback.visits) == ["alice"] * 5 + ["bob"] * 5
+    assert ("put kubectl on the PATH" in caplog.text) == (not has_kubectl)
 
 
 def test_a_token_is_renewed_before_it_is_refused_and_no_sooner(desk):
@@ -616,15 +610,14 @@ def in_a_pod(desk, monkeypatch):
 
 
 @pytest.mark.usefixtures("in_a_pod")
-def test_a_pod_follows_its_token_and_knows_its_namespace(desk, monkeypatch):
-    monkeypatch.setattr(login, "_REREAD_S", 0)
+def test_a_pod_follows_its_token_and_knows_its_namespace(desk):
     desk.write("namespace", "team\n")
 
     async def work(api):
         desk.write("token", "rotated")
         await ask(api)
 
-    connected(work)
+    connected(work, timings=LoginTimings(reread_s=0))
     assert (desk.loopback.visits, default_namespace(None)) == ([Visit(authorization="bearer rotated")], "team")
     with pytest.raises(InputError, match="no kubeconfig to have context 'prod'"):
         connected(ask, context="prod")
