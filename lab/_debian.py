@@ -17,9 +17,11 @@ _MACHINE_S_HOOKS = ("APT::Update", "Acquire::IndexTargets::deb::DEP-11")  # They
 
 
 def why_no_debian_packages() -> str:
-    if not shutil.which("apt-get") or not _KEYRING.exists():
-        return "fetching Debian's packages needs apt and debian-archive-keyring"
-    return "" if _mirror() else "apt's sources name no mirror of Debian; put one's URL in SLICEWISE_DEBIAN_MIRROR"
+    try:
+        _mirror()
+    except LabError as error:
+        return str(error)
+    return ""
 
 
 def debian_root(packages: Sequence[str], *, suite: str = "bookworm", component: str = "main") -> Path:
@@ -37,16 +39,20 @@ def debian_root(packages: Sequence[str], *, suite: str = "bookworm", component: 
 
 
 def _mirror() -> str:
+    """Raises LabError."""
+    if not shutil.which("apt-get") or not _KEYRING.exists():
+        raise LabError("fetching Debian's packages needs apt and debian-archive-keyring")
     if chosen := os.environ.get("SLICEWISE_DEBIAN_MIRROR"):
         return chosen
     sources = run(["apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)"]).split()
-    return next((url for url in sources if url.endswith("/debian/")), "")
+    for url in sources:
+        if url.endswith("/debian/"):
+            return url
+    raise LabError("apt's sources name no mirror of Debian; put one's URL in SLICEWISE_DEBIAN_MIRROR")
 
 
 def _index(suite: str, component: str) -> Path:
     """apt's state for one part of the archive. It is made anew each day, since the archive drops replaced packages."""
-    if reason := why_no_debian_packages():
-        raise LabError(reason)
 
     def update(state: Path) -> None:
         (state / "lists/partial").mkdir(parents=True)
