@@ -1,4 +1,4 @@
-# For a switch from HAMi, after HAMi's own values: see docs/migration.md.
+# For a switch from HAMi, after HAMi's own values: see docs/tasks/migration.md.
 scheduler:
   admissionWebhook:
     failurePolicy: Fail

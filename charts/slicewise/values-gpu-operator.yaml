@@ -1,4 +1,4 @@
-# For a cluster whose driver and container toolkit come from NVIDIA's GPU Operator: see docs/installing.md.
+# For a cluster whose driver and container toolkit come from NVIDIA's GPU Operator: see docs/tasks/installing.md.
 devicePlugin:
   nvidiaDriverRoot: /run/nvidia/driver
   nvidiaHookPath: /usr/local/nvidia/toolkit/nvidia-cdi-hook

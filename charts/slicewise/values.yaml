@@ -19,7 +19,7 @@ global:
 
 cleanup: false # run only `slicewise cleanup`, on each GPU node
 
-# See docs/platforms.md.
+# See docs/tasks/platforms.md.
 priorityClassQuota: true # outside kube-system, render the ResourceQuota that GKE wants for our priority classes
 platform:
   openshift: false # this implies selinux.enabled
@@ -212,7 +212,7 @@ devicePlugin:
   mofedEnabled: false
   updateStrategy: {}
   disablecorelimit: false
-  # auto is CDI where the runtime is known to honour it, else envvar: see docs/runtimes.md.
+  # auto is CDI where the runtime is known to honour it, else envvar: see docs/concepts/runtimes.md.
   deviceListStrategy: auto # or a comma list of envvar, volume-mounts, cdi-annotations and cdi-cri
   # Under auto and CDI, the agent asks containerd here whether CDI is on. The socket is root on the node; "" leaves it out.
   runtimeSocket: /run/containerd/containerd.sock

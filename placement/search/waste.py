@@ -1,4 +1,4 @@
-"""The `least-waste` policy: a placement costs what it adds to its node's waste. docs/architecture.md has the model."""
+"""The `least-waste` policy: a placement costs what it adds to its node's waste. See docs/concepts/policies.md."""
 
 import copy
 from collections import Counter, OrderedDict

@@ -1,4 +1,4 @@
-"""Where the devices went, as the JSON of `slicewise top`. docs/monitoring.md gives the format."""
+"""Where the devices went, as the JSON of `slicewise top`. docs/reference/tools.md gives the format."""
 
 from collections import Counter
 from typing import Any

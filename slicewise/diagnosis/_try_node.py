@@ -16,7 +16,7 @@ _AGENTS = "app.kubernetes.io/name=slicewise,app.kubernetes.io/component=device-p
 _LOOK_AGAIN_S = 0.5
 _LONGEST_RUN_S = 600  # Frees the card even if we are killed.
 _PULL_CURE = "give an --image that the node can pull, or a namespace that has the pull secret"
-_RUNTIME_CURE = "check the node's container runtime and NVIDIA's container toolkit; see docs/runtimes.md"
+_RUNTIME_CURE = "check the node's container runtime and NVIDIA's container toolkit; see docs/concepts/runtimes.md"
 _CURES_BY_REASON = {
     "ErrImageNeverPull": _PULL_CURE,
     "ImagePullBackOff": _PULL_CURE,

@@ -21,8 +21,10 @@ _CURES_BY_WORDS = {
     "security context constraint": "set platform.openshift=true",
     "RuntimeClass": "name an existing class in devicePlugin.runtimeClassName, or set devicePlugin.createRuntimeClass",
     "no runtime for": "configure NVIDIA's container toolkit on the node, or change devicePlugin.runtimeClassName",
-    "unresolvable CDI devices": "fit the chart to the node's container runtime: docs/runtimes.md",
-    "hostPath type check failed": "set devicePlugin.pluginPath or nvidiaDriverRoot to the host's: docs/platforms.md",
+    "unresolvable CDI devices": "fit the chart to the node's container runtime: docs/concepts/runtimes.md",
+    "hostPath type check failed": (
+        "set devicePlugin.pluginPath or nvidiaDriverRoot to the host's: docs/tasks/platforms.md"
+    ),
     "not found": "run `helm upgrade` with the chart, which makes its objects again",
 }
 
@@ -117,7 +119,7 @@ def _crashes(pod: ReleasePod, status: ContainerStatus) -> Finding:
     if ended.reason == "OOMKilled":
         return Finding(f"runs out of memory in container {status.name}", "raise its memory limit in the chart's values")
     if ended.reason == "StartError":  # The runtime's own error, so the container has no log.
-        cure = _cure_for(ended.message, namespace) or "check the node's container runtime: docs/runtimes.md"
+        cure = _cure_for(ended.message, namespace) or "check the node's container runtime: docs/concepts/runtimes.md"
         return Finding(f"cannot start container {status.name}: {ended.message}", cure)
     return Finding(f"keeps restarting container {status.name}, which ends with status {ended.exit_code}", logs)
 

@@ -80,9 +80,9 @@ async def _cure_for_failed_call(api: Api, said: str) -> str:
             return (
                 "the scheduler's pods are ready, so the network is in the way: let the control plane reach their port "
                 "(scheduler.service.httpTargetPort) through firewalls and NetworkPolicies, or on an overlay network "
-                "set scheduler.service.type and scheduler.admissionWebhook.customURL; see docs/platforms.md"
+                "set scheduler.service.type and scheduler.admissionWebhook.customURL; see docs/tasks/platforms.md"
             )
-    return "check that the scheduler's pods are ready; to let GPU pods pass meanwhile, see docs/platforms.md"
+    return "check that the scheduler's pods are ready; to let GPU pods pass meanwhile, see docs/tasks/webhook.md"
 
 
 async def check_certificate(api: Api) -> AsyncIterator[Finding]:

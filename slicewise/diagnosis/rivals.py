@@ -72,9 +72,10 @@ async def check_switch(api: Api, cluster: Cluster, *, scheduler_name: str) -> As
         yield Finding(f"{rivals.problem}, so we place no pods", "next, scale HAMi's scheduler to 0")
     elif theirs:
         problem = f"HAMi's plugin still serves {counted(len(theirs), 'node')}, such as {theirs[0]}"
-        yield Finding(problem, "next, move a node pool to ours: docs/migration.md, step 3")
+        yield Finding(problem, "next, move a node pool to ours: docs/tasks/migration.md, step 3")
     elif webhooks:
         yield Finding(
             f"HAMi's webhook configuration {webhooks[0]} is left",
-            "next, run `helm uninstall` on HAMi's release; docs/tools.md lists the files that it leaves on the hosts",
+            "next, run `helm uninstall` on HAMi's release; "
+            "docs/reference/hami.md lists the files that it leaves on the hosts",
         )

@@ -240,7 +240,7 @@ def test_promtool_accepts_the_alerts_and_every_query_and_sees_one_fire(tmp_path)
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
     assert "SUCCESS: 17 rules found" in run([promtool, "check", "rules", tmp_path / "rules.yaml"])
 
-    documented = (ROOT / "docs/monitoring.md").read_text()
+    documented = (ROOT / "docs/reference/metrics.md").read_text()
     names = set(re.findall(r"(?:hami|slicewise)_\w+", " ".join(r["expr"] for g in rules["groups"] for r in g["rules"])))
     assert [name for name in names if f"`{name.removesuffix('_bucket')}`" not in documented] == []
 

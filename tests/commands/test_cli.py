@@ -106,7 +106,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_the_docs_name_every_flag():
-    reference = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    reference = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     commands = "scheduler", "device-plugin", "mps-daemon", "demo", "top", "explain", "doctor", "dashboard", "resize"
     helps = "".join(slicewise(command, "--help").stdout for command in (*commands, "simulate", "selftest", "cleanup"))
     assert helps.count("examples:") == 12

@@ -1,4 +1,4 @@
-"""Leaving, and the commands of docs/migration.md as they are written. `hami/` stands in for HAMi's chart."""
+"""Leaving, and the commands of docs/tasks/migration.md as they are written. `hami/` stands in for HAMi's chart."""
 
 import os
 import re
@@ -70,7 +70,7 @@ def test_the_migration_page_takes_running_pods_to_us_and_back(plane, tmp_path):
     (tmp_path / "charts").symlink_to(ROOT / "charts")
     path = os.pathsep.join([str(plane.tools), str(Path(sys.executable).parent), os.environ["PATH"]])
     env = {**plane.tool_env, "PATH": path, "IMAGE": "slicewise", "POOL": f"kubernetes.io/hostname={NODE_NAME}"}
-    steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/migration.md").read_text(), re.DOTALL)
+    steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tasks/migration.md").read_text(), re.DOTALL)
 
     def take_step():
         return run(["bash", "-e", "-c", f"cd {tmp_path}\n{steps.pop(0)}"], env=env)

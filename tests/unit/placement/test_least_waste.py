@@ -1,4 +1,4 @@
-"""The arrays and their caches, against the policy as docs/architecture.md states it."""
+"""The arrays and their caches, against the policy as docs/concepts/policies.md states it."""
 
 from collections import Counter
 

@@ -1,4 +1,7 @@
-"""The files `limits` and `usage`. limiter/formats.h is the library's side of them, and docs/limits.md the format."""
+"""The files `limits` and `usage`.
+
+limiter/formats.h is the library's side of them, and docs/reference/stored-formats.md the format.
+"""
 
 import fcntl
 import mmap
