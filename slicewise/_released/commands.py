@@ -3,10 +3,10 @@ from slicewise.cli.service_flags import (
     cluster_flags,
     connection_flags,
     device_plugin,
-    mps_daemon,
     requests_flags,
     scheduler,
 )
+from vendors.nvidia.flags import mps_daemon_flags as mps_daemon
 
 __all__ = [
     "accounting_flags",

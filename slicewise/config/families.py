@@ -1,35 +1,39 @@
-"""From a command's flags to the device families."""
+"""What the vendors of the catalog make of a command's flags and config files."""
 
 from argparse import Namespace
 
 from protocol.family import Families
-from vendors.cambricon.modes import COUNT as MLU_COUNT
-from vendors.cambricon.modes import SmluNames
-from vendors.catalog import all_families
-from vendors.nvidia.settings import NvidiaSettings
-from vendors.nvidia.sharing import Sharing
+from vendors.catalog import VENDORS
+from vendors.common.vendor import joined
+
+_SHARED_NODE_KEYS = {
+    "operatingMode": "operating_mode",
+    "enableGetPreferredAllocation": "enable_get_preferred_allocation",
+}
 
 
 def families_for(args: Namespace) -> Families:
     """Raises InputError."""
-    settings = NvidiaSettings(
-        count_resource=args.resource_name,
-        fraction_resource=args.resource_vgpu,
-        serves_mig_names=args.serve_mig_names,
-        memory_resource=args.resource_mem,
-        percentage_resource=args.resource_mem_percentage,
-        cores_resource=args.resource_cores,
-        priority_resource=args.resource_priority,
-        default_memory_mib=args.default_mem,
-        default_cores=args.default_cores,
-        default_count=args.default_gpu,
-        memory_factor=args.memory_factor,
-        overwrite_env=args.overwrite_env,
-        core_policy=args.gpu_core_policy,
-        runtime_class=args.runtime_class_name,
-        sharing=Sharing(args.device_split_count, args.device_memory_scaling, args.device_cores_scaling),
-        katalyst_units=args.gpu_memory_allocatable_per_gpu,
-    )
-    mlu_alias = {} if args.cambricon_mlu_name == MLU_COUNT else {args.cambricon_mlu_name: MLU_COUNT}
-    smlu = SmluNames(args.cambricon_mlu_memory, args.cambricon_mlu_cores)
-    return all_families(settings, aliases=mlu_alias | args.resource_aliases, smlu=smlu)
+    return joined([vendor.family(args) for vendor in VENDORS], args.resource_aliases)
+
+
+def config_sections() -> dict[str, dict[str, str]]:
+    """Of the device config. Each maps its keys to the attributes of their flags."""
+    sections: dict[str, dict[str, str]] = {}
+    for vendor in VENDORS:
+        if vendor.settings.section:
+            sections.setdefault(vendor.settings.section, {}).update(vendor.settings.section_keys)
+    return sections
+
+
+def node_config_keys() -> dict[str, str]:
+    """Of a node's entry, each with the attribute of its flag."""
+    keys = dict(_SHARED_NODE_KEYS)
+    for vendor in VENDORS:
+        keys |= vendor.settings.node_keys
+    return keys
+
+
+def zero_is_unset() -> frozenset[str]:
+    """The attributes for which a 0 in a file sets nothing."""
+    return frozenset(attribute for vendor in VENDORS for attribute in vendor.settings.zero_is_unset)

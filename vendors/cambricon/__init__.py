@@ -1,1 +1,3 @@
 """Cambricon MLUs."""
+
+__all__: list[str] = []

@@ -6,60 +6,66 @@ from collections.abc import Iterable, Mapping, Sequence
 from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind, Offer
 from protocol.errors import InputError, quoted
-from protocol.family import Completion, Family, Handoff, Names
+from protocol.family import Completion, Handoff
 from protocol.objects import Container, Node
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
-from protocol.requests import Request, Selector
+from protocol.requests import Request
 from protocol.resources import aliased_count, device_count, invalid_value, whole_number
-from protocol.text import comma_list
 from vendors.cambricon import modes
 from vendors.cambricon.modes import ALL_COMPUTE, COUNT, FAMILY, GIB, VCORE, VMEMORY, VMEMORY_MIB, SmluNames
+from vendors.common.description import MOST_MIB, DescribedFamily, Description, FromRegister, Memory, PodKeys, Selectors
 
-_MOST_MIB = 999_999
 _THEIR_SMLU = f"{modes.DYNAMIC_SMLU}/cambricon"
 _SMLU_LOCK_S = 120.0
 _INSTANCES = "slicewise.io/mlu-instances"
+_SELECTORS = Selectors(
+    models="cambricon.com/use-mlutype",
+    not_models="cambricon.com/nouse-mlutype",
+    ids="cambricon.com/use-gpuuuid",
+    not_ids="cambricon.com/nouse-gpuuuid",
+)
+_DESCRIPTION = Description(
+    word=FAMILY,
+    count=COUNT,
+    memory=Memory(modes.MEMORY_MIB),
+    devices=FromRegister("hami.io/node-mlu-register", handshake="hami.io/node-handshake-mlu"),
+    selectors=_SELECTORS,
+    pod_keys=PodKeys.of("cambricon-mlu"),
+    plugin_answers=(*modes.SMLU_FLAGS, modes.SMLU_INSTANCE),
+)
 
 
-class Cambricon(Family):
+class Cambricon(DescribedFamily):
     def __init__(self, aliases: frozenset[str] = frozenset(), smlu: SmluNames | None = None) -> None:
-        self._smlu = smlu = smlu or SmluNames()
+        super().__init__(_DESCRIPTION)
+        smlu = smlu or SmluNames()
+        self._smlu = smlu
         smlu_units = dict.fromkeys((VMEMORY, smlu.memory), VMEMORY_MIB)
-        self.names = Names(
-            family=FAMILY,
-            count_resource=COUNT,
+        handed_over = {_INSTANCES, modes.SMLU_PROFILE, modes.SHARE_FLAG, modes.SHARE_TIME, modes.SPLIT_SLOTS}
+        self.names = self.names._replace(
             aliases=aliases | {modes.OLD_COUNT, modes.VIRTUAL_COUNT},
-            share_resources=frozenset({modes.MEMORY_MIB}),
             mode_resources=frozenset({modes.MEMORY_GIB, VMEMORY, VCORE, *smlu}),
             model_prefixes=tuple(f"{COUNT}{digit}" for digit in range(1, 10)),
-            memory_resource=modes.MEMORY_MIB,
             other_memory_units=((modes.MEMORY_GIB, GIB), *smlu_units.items()),
             cores_resource=smlu.cores,
-            foreign_memory="",
-            register="hami.io/node-mlu-register",
             topology="slicewise.io/node-mlu-topology",
-            handshake="hami.io/node-handshake-mlu",
-            allocated="hami.io/cambricon-mlu-devices-allocated",
-            to_allocate="hami.io/cambricon-mlu-devices-to-allocate",
             partitions=_INSTANCES,
             existing_partitions="slicewise.io/node-mlu-instances",
-            other_system_annotations=frozenset(
-                {_INSTANCES, modes.SMLU_PROFILE, modes.SMLU_INSTANCE, *modes.SMLU_FLAGS}
-                | {modes.SHARE_FLAG, modes.SHARE_TIME, modes.SPLIT_SLOTS}
-            ),
+            other_system_annotations=self.names.other_system_annotations | handed_over,
             other_locks=((modes.SMLU_LOCK, _SMLU_LOCK_S),),
         )
 
     def complete(self, container: Container) -> Completion:
         completion = Completion()
-        if device_count(container, modes.MEMORY_MIB):
+        is_split = bool(device_count(container, modes.MEMORY_MIB))
+        if is_split:
             if container.quantity(COUNT) is None and not self._served(container):
                 completion.resources[COUNT] = 1
             completion.post_start = (modes.SPLIT_PROGRAM,)
         smlu = self._smlu_of(container)
         is_smlu = device_count(container, smlu.memory) or device_count(container, modes.VIRTUAL_COUNT)
-        if is_smlu and container.quantity(smlu.cores) is None and not completion.post_start:
+        if is_smlu and not is_split and container.quantity(smlu.cores) is None:
             completion.resources[smlu.cores] = 100
         if device_count(container, smlu.cores) and not device_count(container, smlu.memory):
             completion.warnings.append(
@@ -70,87 +76,80 @@ class Cambricon(Family):
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
         smlu = self._smlu_of(container)
-        units = {modes.MEMORY_MIB: 1, modes.MEMORY_GIB: GIB, smlu.memory: VMEMORY_MIB}
-        sizes = {name: size for name, unit in units.items() if (size := _mib(container, name, unit))}
+        sizes = _sizes_mib(container, smlu)
         cores = whole_number(container, smlu.cores, most=100)
-        if not (served := self._served(container)):
+        served = self._served(container)
+        if not served:
             return None
         count_resources = served - self.names.mode_resources - set(smlu)
         counts = {whole_number(container, name, most=MAX_DEVICES) for name in count_resources}
         is_smlu = not served.isdisjoint(smlu)
-        if len(sizes) > 1 or len(counts) > 1 or (is_smlu and sizes.keys() - {smlu.memory}):
+        has_other_mode_s_size = is_smlu and bool(sizes.keys() - {smlu.memory})
+        if len(sizes) > 1 or len(counts) > 1 or has_other_mode_s_size:
             mixed = ", ".join(sorted(served | sizes.keys()))
             raise InputError(f"container {quoted(container.name)} mixes {mixed}; name one count and one kind of share")
         if cores == 0:
             raise invalid_value(container, smlu.cores, "must be from 1 to 100")
         if sizes.get(modes.MEMORY_MIB, GIB) < GIB:
             raise invalid_value(container, modes.MEMORY_MIB, f"must be {GIB} or more, since limits are in whole GiB")
+        stated_count = counts.pop() if counts else None
         is_whole = not sizes and (is_smlu or container.quantity(modes.OLD_COUNT) is not None)
         return Request(
             FAMILY,
-            count=next(iter(counts), None) or aliased_count(container, self.names) or 1,
+            count=stated_count or aliased_count(container, self.names) or 1,
             memory_mib=sum(sizes.values()),
-            memory_percent=100 * is_whole,
-            compute_milli=(cores or 100) * MILLI_PER_CORE * is_smlu,
-            selector=Selector(
-                models=comma_list(annotations.get("cambricon.com/use-mlutype", "")),
-                not_models=comma_list(annotations.get("cambricon.com/nouse-mlutype", "")),
-                ids=frozenset(comma_list(annotations.get("cambricon.com/use-gpuuuid", ""))),
-                not_ids=frozenset(comma_list(annotations.get("cambricon.com/nouse-gpuuuid", ""))),
-            ),
+            memory_percent=100 if is_whole else 0,
+            compute_milli=(cores or 100) * MILLI_PER_CORE if is_smlu else 0,
+            selector=_SELECTORS.read(annotations),
             resources=served,
         )
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
-        mode, _, policy = (kind.mode or modes.ENV_SHARE).partition("/")
+        mode, _, link_policy = (kind.mode or modes.ENV_SHARE).partition("/")
         if not request.selector.allows_model(kind.model):
             return Refusal(Reason.CARD_TYPE)
-        if request.resources.isdisjoint(served := kind.resources or (COUNT,)):
+        served = kind.resources or (COUNT,)
+        if request.resources.isdisjoint(served):
             return Refusal(Reason.CARD_TYPE, detail=f"its plugin serves {' and '.join(served)}")
-        all_mib, wanted = kind.capacity.memory_mib, Amount(1, request.memory_mib, request.compute_milli)
         if mode == modes.DYNAMIC_SMLU:
-            if request.count > 1:
-                return Refusal(Reason.CARD_TYPE, detail=f"in mode {mode}, a pod gets one card")
-            cost = wanted._replace(memory_mib=request.memory_mib or all_mib)
-            return (Offer(cost, needs_idle=cost.compute_milli == ALL_COMPUTE, once_per_pod=True),)
-        is_share = request.memory_mib or request.compute_milli not in (0, ALL_COMPUTE)
-        takes_limit = mode == modes.MLU_SHARE or (mode == modes.ENV_SHARE and "370" in kind.model)
-        if is_share:
-            is_other_mode_s = request.compute_milli or (modes.MEMORY_GIB in request.resources) != (
-                mode == modes.MLU_SHARE
-            )
-            if is_other_mode_s or not takes_limit:
-                return Refusal(Reason.CARD_TYPE, detail=f"this share cannot be had of such a card in mode {mode}")
-            return (Offer(wanted),)
-        if mode == modes.ENV_SHARE and not request.compute_milli and not (takes_limit and request.memory_percent):
-            return (Offer(wanted),)
-        rings = modes.least_rings(kind.model, policy, request.count) if mode == modes.TOPOLOGY_AWARE else 0
-        return (Offer(Amount(1, all_mib, kind.capacity.compute_milli), needs_idle=True, least_rings=rings),)
+            return _offer_instance(kind, request)
+        if request.memory_mib or request.compute_milli not in (0, ALL_COMPUTE):
+            return _offer_share(kind, mode, request)
+        wants_whole_card = request.compute_milli or (request.memory_percent and _limits_memory(kind, mode))
+        if mode == modes.ENV_SHARE and not wants_whole_card:
+            return (Offer(Amount(slots=1)),)
+        rings = modes.least_rings(kind.model, link_policy, request.count) if mode == modes.TOPOLOGY_AWARE else 0
+        whole_card = Amount(1, kind.capacity.memory_mib, kind.capacity.compute_milli)
+        return (Offer(whole_card, needs_idle=True, least_rings=rings),)
 
     def devices_from_capacity(self, node: Node) -> Sequence[Device]:
         """Cambricon's own plugin in mode dynamic-smlu, with HAMi's ids."""
         capacity = node.status.capacity
         # A resource that a plugin once served stays in the capacity, as 0.
-        if not (pairs := self._smlu_pairs(name for name, value in capacity.items() if whole_quantity(value))):
+        pairs = self._smlu_pairs(name for name, value in capacity.items() if whole_quantity(value))
+        if not pairs:
             return ()
         smlu = pairs[0]
-        units, cores = (whole_quantity(capacity.get(name, 0)) or 0 for name in smlu)
-        if not 0 < (cards := cores // 100) <= MAX_DEVICES:
+        memory_units = whole_quantity(capacity.get(smlu.memory, 0)) or 0
+        cores = whole_quantity(capacity.get(smlu.cores, 0)) or 0
+        cards = cores // 100
+        if not 0 < cards <= MAX_DEVICES:
             return ()
-        size = Amount(100, min(units // cards * VMEMORY_MIB, _MOST_MIB), ALL_COMPUTE)
+        size = Amount(100, min(memory_units // cards * VMEMORY_MIB, MOST_MIB), ALL_COMPUTE)
         kind = Kind(FAMILY, FAMILY, _THEIR_SMLU, size, resources=(smlu.cores, smlu.memory))
         return [Device(f"{node.metadata.name}-cambricon-mlu-{slot}", kind, slot) for slot in range(cards)]
 
     def handoff(self, granted: Sequence[tuple[Device, Grant]]) -> Handoff:
-        device, (_, cost, _) = granted[0]
-        if device.kind.mode == modes.MLU_SHARE:
+        device, grant = granted[0]
+        mode = device.kind.mode
+        if mode == modes.MLU_SHARE:
             now = str(time.time_ns())
             return Handoff({modes.SHARE_FLAG: "false", modes.SHARE_TIME: now, modes.SPLIT_SLOTS: str(device.index)})
-        if not device.kind.mode.startswith(modes.DYNAMIC_SMLU):
+        if not mode.startswith(modes.DYNAMIC_SMLU):
             return Handoff({})
-        profile = f"{device.index}_{cost.cores}_{cost.memory_mib // VMEMORY_MIB}"
+        profile = f"{device.index}_{grant.cost.cores}_{grant.cost.memory_mib // VMEMORY_MIB}"
         annotations = {modes.SMLU_PROFILE: profile, **dict.fromkeys(modes.SMLU_FLAGS, "false")}
-        return Handoff(annotations, lock=modes.SMLU_LOCK) if device.kind.mode == _THEIR_SMLU else Handoff(annotations)
+        return Handoff(annotations, lock=modes.SMLU_LOCK) if mode == _THEIR_SMLU else Handoff(annotations)
 
     def advice(self, request: Request, refusal: Refusal) -> str:
         if refusal.reason is Reason.NODE_UNREGISTERED:
@@ -175,5 +174,32 @@ class Cambricon(Family):
         return frozenset(name for name in resources if self.names.is_served(name) and whole_number(container, name))
 
 
-def _mib(container: Container, resource: str, unit_mib: int) -> int:
-    return (whole_number(container, resource, most=_MOST_MIB // unit_mib) or 0) * unit_mib
+def _sizes_mib(container: Container, smlu: SmluNames) -> dict[str, int]:
+    """The memory that it asks for, by resource. Raises InputError."""
+    units_mib = {modes.MEMORY_MIB: 1, modes.MEMORY_GIB: GIB, smlu.memory: VMEMORY_MIB}
+    sizes = {}
+    for resource, unit_mib in units_mib.items():
+        if units := whole_number(container, resource, most=MOST_MIB // unit_mib):
+            sizes[resource] = units * unit_mib
+    return sizes
+
+
+def _limits_memory(kind: Kind, mode: str) -> bool:
+    """Whether a container on such a card can be held to a part of its memory."""
+    return mode == modes.MLU_SHARE or (mode == modes.ENV_SHARE and "370" in kind.model)
+
+
+def _offer_instance(kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
+    if request.count > 1:
+        return Refusal(Reason.CARD_TYPE, detail=f"in mode {modes.DYNAMIC_SMLU}, a pod gets one card")
+    cost = Amount(1, request.memory_mib or kind.capacity.memory_mib, request.compute_milli)
+    return (Offer(cost, needs_idle=cost.compute_milli == ALL_COMPUTE, once_per_pod=True),)
+
+
+def _offer_share(kind: Kind, mode: str, request: Request) -> Sequence[Offer] | Refusal:
+    """Of the memory alone. Mode mlu-share serves those that are asked for in GiB, and no others."""
+    is_in_gib = modes.MEMORY_GIB in request.resources
+    suits_mode = is_in_gib == (mode == modes.MLU_SHARE)
+    if request.compute_milli or not suits_mode or not _limits_memory(kind, mode):
+        return Refusal(Reason.CARD_TYPE, detail=f"this share cannot be had of such a card in mode {mode}")
+    return (Offer(Amount(1, request.memory_mib)),)

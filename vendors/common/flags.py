@@ -117,6 +117,17 @@ def defaults_of(add_flags: Callable[[argparse.ArgumentParser], None]) -> dict[st
     return defaults
 
 
+def driver_root_flag(flags: Flags) -> None:
+    """It has HAMi's name, and holds for every vendor's driver."""
+    text = "the driver's root on the host"
+    option(flags, "--nvidia-driver-root", Path, "/", text, env="NVIDIA_DRIVER_ROOT")
+
+
+def mounted_driver_root_flag(flags: Flags) -> None:
+    text = "where the driver's root is mounted, if it is"
+    option(flags, "--driver-root-ctr-path", Path, "/driver-root", text, env="DRIVER_ROOT_CTR_PATH")
+
+
 def some_of(*allowed: str) -> Callable[[str], tuple[str, ...]]:
     return lambda text: tuple(map(one_of(*allowed), comma_list(text) or [text]))
 

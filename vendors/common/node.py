@@ -1,13 +1,13 @@
 """Which vendors' drivers a node runs. Only nodes import this."""
 
+import os
 import pkgutil
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vendors.common.driver import Driver
-from vendors.common.flags import Groups, defaults_of
 from vendors.common.layout import read_layout
 from vendors.common.vendor import Vendor
 
@@ -31,6 +31,21 @@ class NodeSetup:
     all_models: tuple[str, ...] = ()
     """That any vendor can emulate: one layout may mix them. `drivers_on` fills it in."""
 
+    @classmethod
+    def from_flags(cls, args: Namespace) -> "NodeSetup":
+        is_mounted = os.access(args.driver_root_ctr_path, os.F_OK)
+        return cls(
+            name=args.node_name,
+            state_dir=args.state_dir,
+            layout=args.emulate or "",
+            mode=args.operating_mode or args.mode,
+            hidden=frozenset(args.filter_devices),
+            check_health=not args.disable_health_check,
+            sysfs=args.sysfs_root,
+            driver_root=args.driver_root_ctr_path if is_mounted else args.nvidia_driver_root,
+            driver_root_on_host=args.nvidia_driver_root,
+        )
+
     def emulates(self, models: Collection[str]) -> bool:
         """Raises InputError."""
         return bool(self.layout and read_layout(self.layout, models=models, other_models=self.all_models))
@@ -51,9 +66,8 @@ class DriverFactory:
     """Whether its devices only go with accelerators. Real ones can then go with emulated accelerators."""
 
 
-def drivers_on(node: NodeSetup, vendors: Sequence[Vendor], args: Namespace | None = None) -> list[Driver]:
-    """Without `args`, the vendors' flags have their defaults. Raises InputError."""
-    args = args or _default_flags(vendors)
+def drivers_on(node: NodeSetup, vendors: Sequence[Vendor], args: Namespace) -> list[Driver]:
+    """Raises InputError."""
     factories = _factories(vendors)
     node = replace(node, all_models=emulated_models(vendors))
     found = [factory for factory in factories if _is_found(factory, node, args)]
@@ -75,12 +89,3 @@ def _is_found(factory: DriverFactory, node: NodeSetup, args: Namespace) -> bool:
         return True
     may_be_real = not node.layout or factory.is_accessory
     return may_be_real and factory.is_present(node, args)
-
-
-def _default_flags(vendors: Sequence[Vendor]) -> Namespace:
-    def add_flags(parser: ArgumentParser) -> None:
-        for vendor in vendors:
-            vendor.settings.name_flags(parser)
-            vendor.settings.node_flags(Groups(parser))
-
-    return Namespace(**defaults_of(add_flags))

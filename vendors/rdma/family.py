@@ -5,37 +5,30 @@ from collections.abc import Mapping, Sequence
 from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import Amount, Kind, Offer
 from protocol.errors import InputError, quoted
-from protocol.family import Completion, Family, Names
 from protocol.objects import Container
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request
 from protocol.resources import whole_number
+from vendors.common.description import DescribedFamily, Description, FromRegister, PodKeys
 
 FAMILY = "RDMA"
 BY_COUNT = "slicewise.io/rdma"
 IN_PROPORTION = "slicewise.io/rdma-proportional"
 
+_DESCRIPTION = Description(
+    word=FAMILY,
+    count=BY_COUNT,
+    devices=FromRegister("slicewise.io/node-rdma-register", handshake="slicewise.io/node-rdma-handshake"),
+    pod_keys=PodKeys("slicewise.io/rdma-devices-allocated", "slicewise.io/rdma-devices-to-allocate"),
+)
 
-class Rdma(Family):
+
+class Rdma(DescribedFamily):
     def __init__(self, aliases: frozenset[str] = frozenset()) -> None:
-        self.names = Names(
-            family=FAMILY,
-            count_resource=BY_COUNT,
-            fraction_resource=IN_PROPORTION,
-            aliases=aliases,
-            share_resources=frozenset(),
-            memory_resource="",
-            cores_resource="",
-            foreign_memory="",
-            register="slicewise.io/node-rdma-register",
-            topology="slicewise.io/node-rdma-topology",
-            handshake="slicewise.io/node-rdma-handshake",
-            allocated="slicewise.io/rdma-devices-allocated",
-            to_allocate="slicewise.io/rdma-devices-to-allocate",
+        super().__init__(_DESCRIPTION)
+        self.names = self.names._replace(
+            fraction_resource=IN_PROPORTION, aliases=aliases, topology="slicewise.io/node-rdma-topology"
         )
-
-    def complete(self, container: Container) -> Completion:
-        return Completion(needs_scheduler=self.request(container, {}) is not None)
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
         count = whole_number(container, BY_COUNT, most=MAX_DEVICES)
