@@ -1,3 +1,3 @@
-from deviceplugin.node.instances import Claim, Instances, instances_of, log
+from deviceplugin.node.instances.claims import Claim, Instances, instances_of, log
 
 __all__ = ["Claim", "Instances", "instances_of", "log"]

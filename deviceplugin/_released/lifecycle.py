@@ -1,3 +1,3 @@
-from deviceplugin.node.lifecycle import LifeCycle
+from deviceplugin.node.instances.lifecycle import LifeCycle
 
 __all__ = ["LifeCycle"]

@@ -1,3 +1,3 @@
-from deviceplugin.node.metrics import render, serving_metrics
+from deviceplugin.node.usage.metrics import render, serving_metrics
 
 __all__ = ["render", "serving_metrics"]

@@ -1,3 +1,3 @@
-from deviceplugin.node.monitor import Measurements, Monitor, pids_by_container
+from deviceplugin.node.usage.monitor import Measurements, Monitor, pids_by_container
 
 __all__ = ["Measurements", "Monitor", "pids_by_container"]

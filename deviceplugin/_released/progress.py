@@ -1,6 +1,5 @@
 from deviceplugin.kubelet.progress import (
     UNASSIGNED,
-    WATCH_LAG_S,
     AllocationError,
     Call,
     Progress,
@@ -9,6 +8,7 @@ from deviceplugin.kubelet.progress import (
     progress_of,
     refusal,
 )
+from deviceplugin.node.timings import WATCH_LAG_S
 
 __all__ = [
     "UNASSIGNED",

@@ -1,3 +1,3 @@
-from deviceplugin.node.publisher import Publisher, log
+from deviceplugin.node.reports.publisher import Publisher, log
 
 __all__ = ["Publisher", "log"]

@@ -1,3 +1,3 @@
-from deviceplugin.node.reporter import Reporter, log
+from deviceplugin.node.reports.reporter import Reporter, log
 
 __all__ = ["Reporter", "log"]

@@ -1,3 +1,3 @@
-from deviceplugin.node.resizes import Resizes, log
+from deviceplugin.node.usage.resizes import Resizes, log
 
 __all__ = ["Resizes", "log"]

@@ -10,27 +10,38 @@ def preferred_tokens(
 ) -> list[str]:
     """For each chosen device one of its own ids, or else one from its NUMA node. Any others fill the rest."""
     taken = list(dict.fromkeys(included))
-    wanted = list(chosen) * (size if len(chosen) == 1 else 1)  # Several ids can stand for parts of one device.
-    for device in (owners[token] for token in taken if token in owners):
-        if device in wanted:
-            wanted.remove(device)
+    wanted = list(chosen)
+    if len(chosen) == 1:
+        wanted *= size  # Several ids can stand for parts of one device.
+    for token in taken:
+        if token in owners and owners[token] in wanted:
+            wanted.remove(owners[token])
+
     left = [token for token in dict.fromkeys(available) if token not in taken]
-    for same in ("id", "numa"):
+    for matches in (_is_same_device, _is_on_same_numa_node):
         for device in list(wanted):
-            fitting = (each for each in left if each in owners and getattr(owners[each], same) == getattr(device, same))
-            if token := next(fitting, None):
-                taken.append(token)
-                left.remove(token)
+            fitting = (token for token in left if token in owners and matches(owners[token], device))
+            if first := next(fitting, None):
+                taken.append(first)
+                left.remove(first)
                 wanted.remove(device)
     return [*taken, *left][: max(size, 0)]
 
 
+def _is_same_device(one: Device, other: Device) -> bool:
+    return one.id == other.id
+
+
+def _is_on_same_numa_node(one: Device, other: Device) -> bool:
+    return one.numa == other.numa
+
+
 def misalignment(chosen: Sequence[Device], tokens: Sequence[str], owners: Mapping[str, Device]) -> str:
     ours = sorted({device.numa for device in chosen})
-    kubelet_s = sorted({owners[token].numa for token in tokens if token in owners})
-    if not kubelet_s or ours == kubelet_s:
+    theirs = sorted({owners[token].numa for token in tokens if token in owners})
+    if not theirs or ours == theirs:
         return ""
-    return f"its devices are on NUMA node {_listed(ours)}, and the kubelet has aligned it to {_listed(kubelet_s)}"
+    return f"its devices are on NUMA node {_listed(ours)}, and the kubelet has aligned it to {_listed(theirs)}"
 
 
 def _listed(numbers: Sequence[int]) -> str:

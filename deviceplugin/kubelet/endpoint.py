@@ -4,7 +4,6 @@ import logging
 import random
 import socket
 import string
-import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +14,10 @@ import grpc
 from deviceplugin import kubelet_pb2 as pb
 from deviceplugin.kubelet.service import PluginService
 from deviceplugin.node import rpc
+from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 
 log = logging.getLogger(__name__)
 
-_FINISH_CALLS_S = 22.0  # Longer than an Allocate waits, and shorter than a pod's default grace period.
-_FIRST_STREAM_S = 30.0
 _TAG_LENGTH = 5
 
 
@@ -35,9 +33,12 @@ class Endpoint:
     connected, and may then go on refusing it until it restarts.
     """
 
-    def __init__(self, service: PluginService, kubelet: rpc.KubeletDir, *, socket_name: str) -> None:
+    def __init__(
+        self, service: PluginService, kubelet: rpc.KubeletDir, *, socket_name: str, timings: Timings = DEFAULT_TIMINGS
+    ) -> None:
         self._service = service
         self._kubelet = kubelet
+        self._timings = timings
         self._plain_socket = kubelet.plugins / socket_name
         self._stem = _stem_for(self._plain_socket)
         self._socket = self._new_socket()
@@ -63,8 +64,9 @@ class Endpoint:
             self._problem = ""
             log.info("registered %s with the kubelet", self._resource)
         except (OSError, RuntimeError, grpc.aio.AioRpcError) as error:
-            problem = str(error.details() if isinstance(error, grpc.aio.AioRpcError) else error)
-            if (general := problem.replace(self._socket.name, "")) != self._problem:
+            problem = rpc.problem_of(error)
+            general = problem.replace(self._socket.name, "")
+            if general != self._problem:
                 log.warning("cannot register with the kubelet, and will keep trying; check --kubelet-dir: %s", problem)
             self._problem = general
 
@@ -86,7 +88,7 @@ class Endpoint:
         if self._server is not None:
             server, self._server = self._server, None
             self._service.end_streams()
-            await server.stop(_FINISH_CALLS_S)
+            await server.stop(self._timings.finish_calls_s)
             self._socket.unlink(missing_ok=True)
 
     def _is_registered(self, kubelet: tuple[int, int]) -> bool:
@@ -96,16 +98,19 @@ class Endpoint:
         if self._service.open_streams:
             return True
         awaits_stream = self._service.streams_so_far == registration.streams_before
-        is_recent = time.monotonic() - registration.at_s < _FIRST_STREAM_S
+        is_recent = self._timings.clock() - registration.at_s < self._timings.first_stream_s
         return awaits_stream and is_recent and kubelet == registration.kubelet
 
     async def _serve_anew(self) -> None:
         await self.stop()
-        self._kubelet.plugins.stat()
-        for path in (self._plain_socket, *self._kubelet.plugins.glob(f"{self._stem}-{'?' * _TAG_LENGTH}.sock")):
+        self._kubelet.plugins.stat()  # If the folder is missing, this says so better than gRPC.
+        any_tag = "?" * _TAG_LENGTH
+        tagged = self._kubelet.plugins.glob(f"{self._stem}-{any_tag}.sock")
+        for path in (self._plain_socket, *tagged):
             if _is_abandoned(path):
                 path.unlink(missing_ok=True)
-        self._socket, self._is_name_used = self._new_socket(), False
+        self._socket = self._new_socket()
+        self._is_name_used = False
         self._server = await rpc.start_server(self._socket, *self._service.handlers())
 
     def _new_socket(self) -> Path:
@@ -121,8 +126,8 @@ class Endpoint:
         )
         streams_before = self._service.streams_so_far
         self._is_name_used = True  # Also if the call fails, since it may be only the answer that is lost.
-        await rpc.REGISTER.call(self._kubelet.registration_socket, request, timeout_s=15)
-        self._registration = _Registration(kubelet, time.monotonic(), streams_before)
+        await rpc.REGISTER.call(self._kubelet.registration_socket, request, timeout_s=self._timings.register_timeout_s)
+        self._registration = _Registration(kubelet, self._timings.clock(), streams_before)
 
 
 def _stem_for(plain_socket: Path) -> str:

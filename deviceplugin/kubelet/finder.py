@@ -1,11 +1,10 @@
 """Which pod a call is for, since its request names neither a pod nor a container."""
 
 import asyncio
-import time
+from dataclasses import dataclass
 
 from deviceplugin.kubelet.progress import (
     UNASSIGNED,
-    WATCH_LAG_S,
     AllocationError,
     Call,
     Progress,
@@ -15,6 +14,7 @@ from deviceplugin.kubelet.progress import (
     refusal,
 )
 from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView, Snapshot
 from kube.api import ApiError
 from protocol import keys
@@ -24,9 +24,20 @@ from protocol.objects import Pod, Role
 from protocol.resources import asks_for_devices
 from vendors.common.driver import DriverError
 
-_SETTLE_S = 1.0  # How long the kubelet may take to report a pod that it has rejected.
-_OUTAGE_S = 20.0
-_LOOK_AGAIN_S = 0.05
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One look at the node's pods, on behalf of one call."""
+
+    call: Call
+    is_real: bool
+    waited_s: float
+    snapshot: Snapshot
+    everyone: list[Progress]
+
+    def may_be_at_kubelet(self, pod: Pod) -> bool:
+        listed = self.snapshot.at_kubelet
+        return listed is None or Owner.of(pod) in listed
 
 
 class Finder:
@@ -34,84 +45,107 @@ class Finder:
     listed, bound here and not fully served. The node lock decides if there are several. Nothing is ever guessed.
     """
 
-    def __init__(self, view: NodeView, checkpoint: Checkpoint) -> None:
+    def __init__(self, view: NodeView, checkpoint: Checkpoint, *, timings: Timings = DEFAULT_TIMINGS) -> None:
         self.refused: set[str] = set()
         self._view = view
         self._checkpoint = checkpoint
+        self._timings = timings
 
     async def find(self, call: Call, *, is_real: bool = True) -> Progress:
         """Without `is_real`, the call's ids are only placeholders. Raises AllocationError."""
-        started = time.monotonic()
+        timings = self._timings
+        started_s = timings.clock()
         while True:
-            waited_s = time.monotonic() - started
+            waited_s = timings.clock() - started_s
             try:
                 snapshot = await self._view.snapshot()
-                live = {pod.metadata.uid for pod in snapshot.pods}
-                self._checkpoint.keep_only(live.__contains__)
-                self.refused &= live
-                everyone = [progress_of(p, call.driver.names, self._checkpoint, self._view.name) for p in snapshot.pods]
-                progress = await self._identify(everyone, snapshot, waited_s)
-                if progress is None:
-                    progress = self._without_candidate(everyone, snapshot, call, waited_s, is_real=is_real)
-                elif call.resource in progress.owed:
-                    return progress._replace(served=progress.served - 1, problem="", is_repeat=True)
-                else:
-                    progress = (
-                        _by_the_driver(progress, call) if is_real and progress.problem == UNASSIGNED else progress
-                    )
-                    check_counts(progress, call)
-                if not progress.is_repeat:
-                    check_room(progress, everyone, call.devices)
-                return progress
+                self._forget_all_but(snapshot.pods)
+                names = call.driver.names
+                everyone = [progress_of(pod, names, self._checkpoint, self._view.name) for pod in snapshot.pods]
+                return await self._find_once(_Attempt(call, is_real, waited_s, snapshot, everyone))
             except AllocationError as error:
                 if waited_s >= error.patience_s:
                     raise
             except ApiError as error:
-                if waited_s >= _OUTAGE_S:
+                if waited_s >= timings.api_outage_s:
                     raise AllocationError(f"cannot tell which pod is being admitted: {error}") from None
-            await asyncio.sleep(_LOOK_AGAIN_S + waited_s / 4)
+            await asyncio.sleep(timings.find_again_s + waited_s / 4)
 
-    async def _identify(self, everyone: list[Progress], snapshot: Snapshot, waited_s: float) -> Progress | None:
-        listed = snapshot.at_kubelet
+    def _forget_all_but(self, pods: list[Pod]) -> None:
+        live = {pod.metadata.uid for pod in pods}
+        self._checkpoint.keep_only(lambda uid: uid in live)
+        self.refused &= live
+
+    async def _find_once(self, attempt: _Attempt) -> Progress:
+        call = attempt.call
+        progress = await self._identify(attempt)
+        if progress is None:
+            progress = self._without_candidate(attempt)
+        elif call.resource in progress.owed:  # Another resource of the container that was served last.
+            progress = progress._replace(served=progress.served - 1, problem="", is_repeat=True)
+        else:
+            if attempt.is_real and progress.problem == UNASSIGNED:
+                progress = _by_the_driver(progress, call)
+            check_counts(progress, call)
+        if not progress.is_repeat:
+            check_room(progress, attempt.everyone, call.devices, watch_lag_s=self._timings.watch_lag_s)
+        return progress
+
+    async def _identify(self, attempt: _Attempt) -> Progress | None:
         candidates = {
-            Owner.of(each.pod): each
-            for each in everyone
-            if each.is_open and self._awaits_admission(each.pod)
-            if listed is None or Owner.of(each.pod) in listed
+            Owner.of(progress.pod): progress
+            for progress in attempt.everyone
+            if progress.is_open and self._awaits_admission(progress.pod) and attempt.may_be_at_kubelet(progress.pod)
         }
         if len(candidates) <= 1:
             return next(iter(candidates.values()), None)
-        if (listed is None or waited_s >= _SETTLE_S) and (owner := await self._view.lock_owner()) in candidates:
-            return candidates[owner]
+
+        list_may_shrink = attempt.snapshot.at_kubelet is not None and attempt.waited_s < self._timings.rejection_lag_s
+        if not list_may_shrink:
+            owner = await self._view.lock_owner()
+            if owner in candidates:
+                return candidates[owner]
+        pods = ", ".join(sorted(str(candidate) for candidate in candidates))
         raise AllocationError(
-            f"cannot tell which of the pods {', '.join(sorted(map(str, candidates)))} is being admitted, "
+            f"cannot tell which of the pods {pods} is being admitted, "
             "because the node lock names none of them; create the pod again",
-            patience_s=WATCH_LAG_S,
+            patience_s=self._timings.watch_lag_s,
         )
 
-    def _without_candidate(
-        self, everyone: list[Progress], snapshot: Snapshot, call: Call, waited_s: float, *, is_real: bool
-    ) -> Progress:
+    def _without_candidate(self, attempt: _Attempt) -> Progress:
         """A repeated call; or one for a static pod, which the API server does not know yet."""
-        has_waited = waited_s >= WATCH_LAG_S
-        if is_real and (has_waited or snapshot.at_kubelet is not None):
-            if repeated := self._repeated(everyone, snapshot, call):
+        call = attempt.call
+        has_waited = attempt.waited_s >= self._timings.watch_lag_s
+        is_sure = has_waited or attempt.snapshot.at_kubelet is not None
+        if attempt.is_real and is_sure:
+            if repeated := self._repeated(attempt):
                 return repeated
-            grants = [call.driver.unassigned_grants(Pod(), tokens) for tokens in call.tokens]
-            if has_waited and all(grants):
-                return Progress(Pod(), [Holder("", Role.APP, tuple(each)) for each in grants], 0)
-        raise AllocationError(f"no binding pod found on node {self._view.name}", patience_s=WATCH_LAG_S)
+            grants_by_container = [call.driver.unassigned_grants(Pod(), tokens) for tokens in call.tokens]
+            if has_waited and all(grants_by_container):
+                holders = [Holder("", Role.APP, tuple(grants)) for grants in grants_by_container]
+                return Progress(Pod(), holders, served=0)
+        raise AllocationError(f"no binding pod found on node {self._view.name}", patience_s=self._timings.watch_lag_s)
 
-    def _repeated(self, everyone: list[Progress], snapshot: Snapshot, call: Call) -> Progress | None:
+    def _repeated(self, attempt: _Attempt) -> Progress | None:
         """The one live pod that has been given these very ids."""
-        asked, found = [sorted(each) for each in call.tokens], []
-        for each in everyone:
-            if snapshot.at_kubelet is None or Owner.of(each.pod) in snapshot.at_kubelet:
-                answers = self._checkpoint.answers(each.pod.metadata.uid, call.driver.names.family)
-                given = [answer.tokens if answer.reply or not each.pod.started else None for answer in answers]
-                starts = [start for start in range(len(given)) if given[start : start + len(asked)] == asked]
-                found += [each._replace(served=start, is_repeat=True) for start in starts[-1:]]
+        found = []
+        for progress in attempt.everyone:
+            if not attempt.may_be_at_kubelet(progress.pod):
+                continue
+            position = self._last_given_at(progress.pod, attempt.call)
+            if position is not None:
+                found.append(progress._replace(served=position, is_repeat=True))
         return found[0] if len(found) == 1 else None
+
+    def _last_given_at(self, pod: Pod, call: Call) -> int | None:
+        """Where among the pod's served containers the call's ids begin."""
+        asked = [sorted(tokens) for tokens in call.tokens]
+        answers = self._checkpoint.answers(pod.metadata.uid, call.driver.names.family)
+        given = [answer.tokens if answer.reply or not pod.started else None for answer in answers]
+        for start in reversed(range(len(given))):
+            if given[start : start + len(asked)] == asked:
+                return start
+        return None
 
     def _awaits_admission(self, pod: Pod) -> bool:
         failed = pod.metadata.annotations.get(keys.BIND_PHASE) == keys.BindPhase.FAILED
@@ -119,8 +153,10 @@ class Finder:
 
 
 def _by_the_driver(progress: Progress, call: Call) -> Progress:
+    """For a pod that our scheduler did not place. It stays as it is if the driver grants nothing."""
     pod = progress.pod
-    asking = [(each.name, role) for each, role in pod.containers() if asks_for_devices(each, call.driver.names)]
+    names = call.driver.names
+    asking = [(container.name, role) for container, role in pod.containers() if asks_for_devices(container, names)]
     try:
         holders = [
             Holder(name, role, tuple(call.driver.unassigned_grants(pod, tokens)))

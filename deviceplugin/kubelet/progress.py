@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.timings import WATCH_LAG_S
 from protocol import keys
 from protocol.booking import Holder, holder_loads, read_holders
 from protocol.codecs.assignment import decode_segments
@@ -14,7 +15,6 @@ from protocol.objects import Pod
 from protocol.resources import asks_for_devices, device_count
 from vendors.common.driver import Driver
 
-WATCH_LAG_S = 3.0  # How long a "no" may be due to our watch being behind the kubelet's.
 UNASSIGNED = "no card of this node was assigned to it; it must pass the webhook and our scheduler"
 
 
@@ -57,61 +57,74 @@ class Progress(NamedTuple):
 
 
 def progress_of(pod: Pod, names: Names, checkpoint: Checkpoint, node_name: str) -> Progress:
-    annotations, uid = pod.metadata.annotations, pod.metadata.uid
+    uid = pod.metadata.uid
     recorded = checkpoint.served(uid, names.family)
     owed = checkpoint.answers(uid, names.family)[-1].owed if recorded else ()
     so_far = Progress(pod, recorded, len(recorded), owed=owed)
-    if len(recorded) >= sum(asks_for_devices(container, names) for container, _ in pod.containers()):
+    asking = [container for container, _ in pod.containers() if asks_for_devices(container, names)]
+    if len(recorded) >= len(asking):
         return so_far
     try:
         holders = read_holders(pod, names)
-        left = len(decode_segments(annotations[names.to_allocate])) if names.to_allocate in annotations else None
+        served_by_annotation = _served_by_annotation(pod, names, len(holders))
     except InputError as error:
         return so_far._replace(problem=f"its assignment is corrupt: {error}")
-    if not holders or annotations.get(keys.ASSIGNED_NODE) != node_name:
+    if not holders or pod.metadata.annotations.get(keys.ASSIGNED_NODE) != node_name:
         return so_far._replace(problem=UNASSIGNED)
-    # The annotation covers what another plugin served, or what a lost checkpoint held.
-    served = len(holders) if pod.started else max(len(recorded), 0 if left is None else len(holders) - left)
+    served = len(holders) if pod.started else max(len(recorded), served_by_annotation)
     return so_far._replace(holders=recorded + holders[len(recorded) :], served=served)
+
+
+def _served_by_annotation(pod: Pod, names: Names, assigned: int) -> int:
+    """It covers what another plugin served, or what a lost checkpoint held. Raises InputError."""
+    to_allocate = pod.metadata.annotations.get(names.to_allocate)
+    if to_allocate is None:
+        return 0
+    return assigned - len(decode_segments(to_allocate))
 
 
 def check_counts(chosen: Progress, call: Call) -> None:
     """Raises AllocationError."""
     if chosen.problem:
         raise refusal(chosen.pod, chosen.problem)
-    counts = list(map(len, call.tokens))
-    asked = {each.name: device_count(each, call.resource) for each, _ in chosen.pod.containers()}
-    assigned = [
-        len(holder.grants) if call.resource == call.driver.names.count_resource else asked.get(holder.container, 0)
-        for holder in chosen.unserved[: len(counts)]
-    ]
+    counts = [len(tokens) for tokens in call.tokens]
+    next_holders = chosen.unserved[: len(counts)]
+    if call.resource == call.driver.names.count_resource:
+        assigned = [len(holder.grants) for holder in next_holders]
+    else:
+        asked = {container.name: device_count(container, call.resource) for container, _ in chosen.pod.containers()}
+        assigned = [asked.get(holder.container, 0) for holder in next_holders]
     if assigned != counts:
         cause = f"device number not matched: the kubelet asks for {counts}, and {assigned} were assigned"
         raise refusal(chosen.pod, cause)
 
 
-def check_room(chosen: Progress, everyone: Sequence[Progress], devices: Mapping[str, Device]) -> None:
-    """Raises AllocationError."""
+def check_room(
+    chosen: Progress, everyone: Sequence[Progress], devices: Mapping[str, Device], *, watch_lag_s: float = WATCH_LAG_S
+) -> None:
+    """Raises AllocationError. Room that is taken is worth waiting for: our watch may still show a pod that has gone."""
     pod = chosen.pod
     # The scheduler may be set to give away the room of init containers that have finished.
     others = [
-        holder_loads(each.holders, without_init=each.pod.initialized)
-        for each in everyone
-        if each.served and each.pod is not pod
+        holder_loads(other.holders, without_init=other.pod.initialized)
+        for other in everyone
+        if other.served and other.pod is not pod
     ]
     for device_id, load in holder_loads(chosen.holders).items():
-        if (device := devices.get(device_id)) is None:
+        device = devices.get(device_id)
+        if device is None:
             raise refusal(pod, f"it was assigned {device_id}, which this node does not have")
         if device.fault:
             raise refusal(pod, f"its card {device_id} is unhealthy: {device.fault}")
-        if any(load.mask & other.get(device_id, NOTHING).mask for other in others):
+        other_loads = [loads.get(device_id, NOTHING) for loads in others]
+        if any(load.mask & other_load.mask for other_load in other_loads):
             cause = f"it would over-commit {device_id}, where another pod's slice is in its place"
-            raise refusal(pod, cause, WATCH_LAG_S)
-        for other in others:
-            load = load.plus(other.get(device_id, NOTHING))
+            raise refusal(pod, cause, watch_lag_s)
+        for other_load in other_loads:
+            load = load.plus(other_load)
         if not device.can_hold(load):
             cause = f"it would over-commit {device_id}, to {_describe(load)} of {_describe(device.kind.capacity)}"
-            raise refusal(pod, cause, WATCH_LAG_S)
+            raise refusal(pod, cause, watch_lag_s)
 
 
 def refusal(pod: Pod, cause: str, patience_s: float = 0.0) -> AllocationError:

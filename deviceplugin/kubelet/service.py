@@ -1,9 +1,8 @@
 """The five calls of the kubelet's DevicePlugin service, for one resource of one driver."""
 
 import asyncio
-import itertools
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 
 import grpc
@@ -13,7 +12,7 @@ from deviceplugin.kubelet.alignment import misalignment, preferred_tokens
 from deviceplugin.kubelet.allocator import Allocator
 from deviceplugin.kubelet.progress import AllocationError, Call
 from deviceplugin.node import rpc
-from deviceplugin.node.lifecycle import LifeCycle
+from deviceplugin.node.instances.lifecycle import LifeCycle
 from deviceplugin.node.settings import AgentSettings
 from kube.events import EventWriter
 from protocol import keys
@@ -38,11 +37,10 @@ class PluginService:
         settings: AgentSettings,
         events: EventWriter,
     ) -> None:
+        has_preference = settings.numa_topology or settings.preferred_allocation or driver.chooses_tokens
         self.options = pb.DevicePluginOptions(
             pre_start_required=bool(driver.partitioner and driver.partitioner.is_wanted),
-            get_preferred_allocation_available=settings.numa_topology
-            or settings.preferred_allocation
-            or driver.chooses_tokens,
+            get_preferred_allocation_available=has_preference,
         )
         self._settings = settings
         self._events = events
@@ -86,7 +84,8 @@ class PluginService:
         self.streams_so_far += 1
         try:
             while (devices := await stream.get()) is not None:
-                yield pb.ListAndWatchResponse(devices=itertools.starmap(self._listed, self._owners(devices).items()))
+                listed = [self._listed(token, device) for token, device in self._owners(devices).items()]
+                yield pb.ListAndWatchResponse(devices=listed)
         finally:
             self._streams.discard(stream)
 
@@ -94,39 +93,40 @@ class PluginService:
         self, request: pb.PreferredAllocationRequest, context: rpc.Context
     ) -> pb.PreferredAllocationResponse:
         """It fails the pod only where the driver chooses, and finds no set that its policy allows."""
-        asked, owners = request.container_requests, self._owners(self.devices)
-        call = self._call([[""] * min(each.allocation_size, len(owners)) for each in asked])
+        containers = request.container_requests
+        owners = self._owners(self.devices)
+        placeholders = [[""] * min(container.allocation_size, len(owners)) for container in containers]
+        call = self._call(placeholders)
         holders = await self._allocator.foresee(call) if self.options.get_preferred_allocation_available else []
         if not holders and self._driver.chooses_tokens:
-            return await self._choose(request, context)
-        chosen = [[call.devices[grant.device_id] for grant in holder.grants] for holder in holders] or [[]] * len(asked)
-        choices = [
-            preferred_tokens(devices, each.available_ids, each.must_include_ids, each.allocation_size, owners)
-            for each, devices in zip(asked, chosen, strict=False)
-        ]
-        return pb.PreferredAllocationResponse(container_responses=[pb.DeviceIds(ids=ids) for ids in choices])
+            return await self._let_driver_choose(request, context)
 
-    async def _choose(
+        assigned = [[call.devices[grant.device_id] for grant in holder.grants] for holder in holders]
+        if not assigned:
+            assigned = [[] for _ in containers]
+        return _preference(
+            preferred_tokens(devices, asked.available_ids, asked.must_include_ids, asked.allocation_size, owners)
+            for asked, devices in zip(containers, assigned, strict=False)
+        )
+
+    async def _let_driver_choose(
         self, request: pb.PreferredAllocationRequest, context: rpc.Context
     ) -> pb.PreferredAllocationResponse:
+        choose = self._driver.choose_tokens
         try:
             choices = [
-                await asyncio.to_thread(
-                    self._driver.choose_tokens, e.available_ids, e.must_include_ids, e.allocation_size
-                )
-                for e in request.container_requests
+                await asyncio.to_thread(choose, asked.available_ids, asked.must_include_ids, asked.allocation_size)
+                for asked in request.container_requests
             ]
         except DriverError as error:
             log.warning("refused GetPreferredAllocation: %s", error)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-        return pb.PreferredAllocationResponse(container_responses=[pb.DeviceIds(ids=ids) for ids in choices])
+        return _preference(choices)
 
     async def _allocate(self, request: pb.AllocateRequest, context: rpc.Context) -> pb.AllocateResponse:
         call = self._call([list(container.ids) for container in request.container_requests])
-        if not call.tokens or not all(call.tokens):
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request names no device ids")
-        if self._driver.has_real_tokens and (unknown := set().union(*call.tokens) - self._owners(self.devices).keys()):
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"unknown device id {quoted(min(unknown))}")
+        if problem := self._problem_with_tokens(call):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
 
         async def hand_over(tenant: Tenant, tokens: Sequence[str]) -> Handover:
             if self._settings.numa_topology:
@@ -154,7 +154,18 @@ class PluginService:
     def _call(self, tokens: Sequence[Sequence[str]]) -> Call:
         return Call(self._driver, self.resource, tokens, {device.id: device for device in self.devices})
 
+    def _problem_with_tokens(self, call: Call) -> str:
+        if not call.tokens or not all(call.tokens):
+            return "the request names no device ids"
+        if self._driver.has_real_tokens:
+            owners = self._owners(self.devices)
+            unknown = [token for tokens in call.tokens for token in tokens if token not in owners]
+            if unknown:
+                return f"unknown device id {quoted(min(unknown))}"
+        return ""
+
     def _owners(self, devices: Sequence[Device]) -> dict[str, Device]:
+        """The device of each token."""
         return {token: device for device in devices for token in self._driver.tokens(self.resource, device)}
 
     def _listed(self, token: str, device: Device) -> pb.Device:
@@ -163,7 +174,8 @@ class PluginService:
 
     def _check_alignment(self, tenant: Tenant, chosen: Sequence[Device], tokens: Sequence[str]) -> None:
         """Raises DriverError."""
-        if not (problem := misalignment(chosen, tokens, self._owners(self.devices))):
+        problem = misalignment(chosen, tokens, self._owners(self.devices))
+        if not problem:
             return
         alignment = self._settings.numa_alignment
         with suppress(InputError):
@@ -174,6 +186,10 @@ class PluginService:
             self._events.emit(
                 tenant.pod.metadata, "NumaMisaligned", f"container {tenant.container}: {problem}", warning=True
             )
+
+
+def _preference(choices: Iterable[Sequence[str]]) -> pb.PreferredAllocationResponse:
+    return pb.PreferredAllocationResponse(container_responses=[pb.DeviceIds(ids=ids) for ids in choices])
 
 
 def _reply(handover: Handover) -> pb.ContainerAllocateResponse:

@@ -1,4 +1,4 @@
-"""The node's own record of the containers that it has served. docs/operations.md gives the format."""
+"""The node's own record of the containers that it has served."""
 
 import hashlib
 import logging
@@ -40,6 +40,16 @@ class _Share(msgspec.Struct, omit_defaults=True):
     mask: int = 0
     profile: str = ""
 
+    @classmethod
+    def of(cls, grant: Grant) -> "_Share":
+        cost = grant.cost
+        return cls(grant.device_id, cost.memory_mib, cost.compute_milli, cost.mask, grant.profile)
+
+    @property
+    def grant(self) -> Grant:
+        cost = Amount(slots=1, memory_mib=self.memory_mib, compute_milli=self.compute_milli, mask=self.mask)
+        return Grant(self.id, cost, self.profile)
+
 
 class _Container(msgspec.Struct, omit_defaults=True):
     name: str
@@ -52,8 +62,7 @@ class _Container(msgspec.Struct, omit_defaults=True):
 
     @property
     def holder(self) -> Holder:
-        grants = (Grant(d.id, Amount(1, d.memory_mib, d.compute_milli, d.mask), d.profile) for d in self.devices)
-        return Holder(self.name, self.role, tuple(grants))
+        return Holder(self.name, self.role, tuple(share.grant for share in self.devices))
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
@@ -75,7 +84,8 @@ class Checkpoint:
 
     def __init__(self, folder: Path, *, labels: Collection[str] = (), annotations: Collection[str] = ()) -> None:
         self._path = folder / "checkpoint.json"
-        self._kept_labels, self._kept_annotations = labels, annotations
+        self._kept_labels = labels
+        self._kept_annotations = annotations
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -86,16 +96,17 @@ class Checkpoint:
         return self._pods.keys()
 
     def served(self, uid: str, family: str) -> list[Holder]:
-        return [each.holder for each in self._containers(uid, family)]
+        return [container.holder for container in self._containers(uid, family)]
 
     def answers(self, uid: str, family: str) -> list[Answer]:
-        return [Answer(each.tokens, each.reply, each.owed) for each in self._containers(uid, family)]
+        containers = self._containers(uid, family)
+        return [Answer(container.tokens, container.reply, container.owed) for container in containers]
 
     def consumers(self) -> dict[str, list[Consumer]]:
         """By device. It is derived from the pods' entries, so the two cannot disagree."""
         consumers: dict[str, list[Consumer]] = {}
         for uid, entry in self._pods.items():
-            for device_id, load in holder_loads(each.holder for each in entry.containers).items():
+            for device_id, load in holder_loads(container.holder for container in entry.containers).items():
                 consumer = Consumer(f"{entry.namespace}/{entry.name}/{uid}", load, entry.labels, entry.annotations)
                 consumers.setdefault(device_id, []).append(consumer)
         return consumers
@@ -106,11 +117,18 @@ class Checkpoint:
         entry = self._pods.setdefault(metadata.uid, _Entry(metadata.namespace, metadata.name, []))
         entry.labels = _only(self._kept_labels, metadata.labels)
         entry.annotations = _only(self._kept_annotations, metadata.annotations)
-        padded = *[Answer()] * (len(holders) - len(answers)), *answers
-        for holder, (tokens, reply, owed) in zip(holders, padded, strict=True):
-            entry.containers.append(
-                _Container(*holder[:2], family, _shares(holder), sorted(tokens), reply, tuple(owed))
+        unanswered = [Answer()] * (len(holders) - len(answers))
+        for holder, answer in zip(holders, [*unanswered, *answers], strict=True):
+            container = _Container(
+                name=holder.container,
+                role=holder.role,
+                family=family,
+                devices=_shares(holder),
+                tokens=sorted(answer.tokens),
+                reply=answer.reply,
+                owed=tuple(answer.owed),
             )
+            entry.containers.append(container)
         self._save()
 
     def resize(self, uid: str, family: str, holders: Sequence[Holder]) -> None:
@@ -120,16 +138,20 @@ class Checkpoint:
 
     def settle(self, uid: str, family: str, resource: str) -> None:
         last = self._containers(uid, family)[-1]
-        last.owed = tuple(each for each in last.owed if each != resource)
+        last.owed = tuple(owed for owed in last.owed if owed != resource)
         self._save()
 
     def keep_only(self, is_live: Callable[[str], bool]) -> None:
-        if len(live := {uid: entry for uid, entry in self._pods.items() if is_live(uid)}) < len(self._pods):
+        live = {uid: entry for uid, entry in self._pods.items() if is_live(uid)}
+        if len(live) < len(self._pods):
             self._pods = live
             self._save()
 
     def _containers(self, uid: str, family: str) -> list[_Container]:
-        return [each for each in entry.containers if each.family == family] if (entry := self._pods.get(uid)) else []
+        entry = self._pods.get(uid)
+        if entry is None:
+            return []
+        return [container for container in entry.containers if container.family == family]
 
     def _load(self) -> dict[str, _Entry]:
         try:
@@ -158,7 +180,7 @@ class Checkpoint:
 
 
 def _shares(holder: Holder) -> list[_Share]:
-    return [_Share(grant.device_id, *grant.cost[1:], grant.profile) for grant in holder.grants]
+    return [_Share.of(grant) for grant in holder.grants]
 
 
 def _only(keys: Collection[str], values: Mapping[str, str]) -> dict[str, str]:

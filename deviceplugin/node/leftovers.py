@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from deviceplugin.node.instances import Instances, instances_of
+from deviceplugin.node.instances.claims import Instances, instances_of
 from protocol.codecs.partitions import State
 from vendors.common.driver import Driver, DriverError
 
@@ -18,24 +18,28 @@ class Leftover(NamedTuple):
 
 
 def file_leftover(path: Path) -> Leftover:
-    return Leftover(str(path), partial(shutil.rmtree, path) if path.is_dir() and not path.is_symlink() else path.unlink)
+    if path.is_dir() and not path.is_symlink():
+        return Leftover(str(path), partial(shutil.rmtree, path))
+    return Leftover(str(path), path.unlink)
 
 
 def idle_instances(drivers: Sequence[Driver], state_dir: Path, live_pods: Collection[str]) -> Iterator[Leftover]:
     """Only those that we made."""
     for driver in drivers:
-        if instances := instances_of(driver, state_dir):
-            for claim in instances.claims():
-                if claim.uid not in live_pods:
-                    what = f"slice {claim.partition.profile} of {claim.partition.device_id}"
-                    yield Leftover(what, partial(_destroy, driver, instances, claim.uid))
+        instances = instances_of(driver, state_dir)
+        if instances is None:
+            continue
+        for claim in instances.claims():
+            if claim.uid not in live_pods:
+                what = f"slice {claim.partition.profile} of {claim.partition.device_id}"
+                yield Leftover(what, partial(_destroy, driver, instances, claim.uid))
 
 
 def _destroy(driver: Driver, instances: Instances, uid: str) -> None:
     driver.poll()
     instances.release({uid})
-    if any(claim.uid == uid for claim in instances.claims()):
-        is_orphan = any(each.state is State.ORPHANED for each in instances.survey())
-        raise DriverError(
-            "the driver refuses" if is_orphan else "its card is not in that mode; give the agent's --mode"
-        )
+    if not any(claim.uid == uid for claim in instances.claims()):
+        return
+    if any(instance.state is State.ORPHANED for instance in instances.survey()):
+        raise DriverError("the driver refuses")
+    raise DriverError("its card is not in that mode; give the agent's --mode")

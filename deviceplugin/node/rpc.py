@@ -11,7 +11,8 @@ from google.protobuf.message import Message
 from deviceplugin import kubelet_pb2 as pb
 
 API_VERSION = "v1beta1"
-HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
+HEALTHY = "Healthy"
+UNHEALTHY = "Unhealthy"
 LONGEST_SOCKET_PATH = 107
 
 In = TypeVar("In", bound=Message)
@@ -93,6 +94,11 @@ async def start_server(socket: Path, *handlers: grpc.GenericRpcHandler) -> grpc.
     server.add_insecure_port(f"unix:{socket}")
     await server.start()
     return server
+
+
+def problem_of(error: Exception) -> str:
+    """In one line. The text of gRPC's own errors runs over several, and differs each time."""
+    return str(error.details() if isinstance(error, grpc.aio.AioRpcError) else error)
 
 
 def _channel(socket: Path) -> grpc.aio.Channel:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from protocol.policy import Affinity
 
 
@@ -17,3 +18,4 @@ class AgentSettings:
     """The keys that a pod's entry in the checkpoint keeps, like `kept_annotations`."""
     kept_annotations: tuple[str, ...] = ()
     runtime_socket: Path | None = None
+    timings: Timings = DEFAULT_TIMINGS

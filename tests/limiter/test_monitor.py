@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from deviceplugin.node.checkpoint import Checkpoint
-from deviceplugin.node.metrics import render
-from deviceplugin.node.monitor import Measurements, pids_by_container
-from deviceplugin.node.resizes import Resizes
+from deviceplugin.node.usage.metrics import render
+from deviceplugin.node.usage.monitor import Measurements, pids_by_container
+from deviceplugin.node.usage.resizes import Resizes
 from protocol.booking import Holder
 from protocol.codecs.resize import Status, Target, encode_status, read_status
 from protocol.errors import InputError

@@ -1,6 +1,6 @@
 import pytest
 
-from deviceplugin.node.foreign import foreign_memory, worth_reporting
+from deviceplugin.node.usage.foreign import foreign_memory, worth_reporting
 from protocol.devices import Amount
 from vendors.common.driver import Process
 

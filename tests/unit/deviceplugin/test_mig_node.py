@@ -11,8 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from deviceplugin.node.instances import Instances, OccupiedError
-from deviceplugin.node.strangers import free_of_strangers
+from deviceplugin.node.instances.claims import Instances, OccupiedError
+from deviceplugin.node.instances.strangers import free_of_strangers
 from deviceplugin.node.view import tenants_of
 from protocol.booking import read_holders
 from protocol.codecs.partitions import Partition, Placement, State

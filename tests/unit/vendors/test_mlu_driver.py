@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from deviceplugin.node.instances import Instances
+from deviceplugin.node.instances.claims import Instances
 from protocol.devices import Amount, Grant
 from protocol.errors import InputError
 from slicewise.cli.drivers import drivers_for

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from deviceplugin.node.foreign import worth_reporting
 from deviceplugin.node.settings import AgentSettings
+from deviceplugin.node.usage.foreign import worth_reporting
 from deviceplugin.node.view import NodeView
 from kube.api import Api, ApiError
 from kube.waiting import wait_for_change
@@ -21,10 +20,6 @@ from protocol.topology import Topology, encode_topology
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 2.0
-_FOREIGN_SPACING_S = 10.0
-_SPACING_S = 0.2  # Lets the watch show our write, and keeps a fight with a second plugin slow.
-
 
 class Publisher:
     def __init__(self, api: Api, view: NodeView, names: Names, settings: AgentSettings) -> None:
@@ -32,18 +27,20 @@ class Publisher:
         self._view = view
         self._names = names
         self._settings = settings
+        self._timings = settings.timings
         self._hardware: dict[str, str | None] = {}
         self._foreign_mib: Mapping[str, int] = {}
-        self._next_foreign_report = 0.0
+        self._next_foreign_report_s = 0.0
         self._instances: Sequence[Partition] = ()
         self._changed = asyncio.Event()
         view.node_changed.append(self._changed)
 
     def set_devices(self, devices: Sequence[Device], topology: Topology) -> None:
-        is_text = self._settings.text_register and not any(each.kind.resources for each in devices)
-        has_scores = self._settings.link_scores and any(map(any, topology.shape.strengths))
+        needs_json = any(device.kind.resources for device in devices)
+        encode = encode_text_register if self._settings.text_register and not needs_json else encode_register
+        has_scores = self._settings.link_scores and any(any(row) for row in topology.shape.strengths)
         self._hardware = {
-            self._names.register: (encode_text_register if is_text else encode_register)(devices),
+            self._names.register: encode(devices),
             self._names.topology: encode_topology(topology) if topology.shape.dimensions else None,
             self._names.link_scores: encode_links(topology.links) if has_scores else None,
         }
@@ -55,15 +52,17 @@ class Publisher:
             self._changed.set()
 
     def set_foreign_memory(self, measured_mib: Mapping[str, int]) -> None:
-        if time.monotonic() >= self._next_foreign_report and worth_reporting(self._foreign_mib, measured_mib):
-            self._foreign_mib, self._next_foreign_report = measured_mib, time.monotonic() + _FOREIGN_SPACING_S
+        now_s = self._timings.clock()
+        if now_s >= self._next_foreign_report_s and worth_reporting(self._foreign_mib, measured_mib):
+            self._foreign_mib = measured_mib
+            self._next_foreign_report_s = now_s + self._timings.foreign_report_spacing_s
             self._changed.set()
 
     async def run(self) -> None:
         problem = ""
         while True:
             if self._is_current():
-                await wait_for_change(self._changed, at_most_s=60)
+                await wait_for_change(self._changed, at_most_s=self._timings.publish_recheck_s)
                 continue
             try:
                 await self._write(Handshake.REPORTED)
@@ -72,18 +71,19 @@ class Publisher:
                 if str(error) != problem:
                     log.warning("cannot register on node %s, and will keep trying: %s", self._view.name, error)
                 problem = str(error)
-            await asyncio.sleep(_RETRY_S if problem else _SPACING_S)
+            await asyncio.sleep(self._timings.publish_retry_s if problem else self._timings.publish_spacing_s)
 
     async def sign_off(self) -> None:
         """The kubelet takes up to 10 s to report that we are gone, and would fail the pods sent here meanwhile."""
         try:
-            async with asyncio.timeout(_RETRY_S):
+            async with asyncio.timeout(self._timings.sign_off_timeout_s):
                 await self._write(Handshake.DELETED)
         except (ApiError, TimeoutError) as error:
             log.warning("cannot tell the scheduler that we are stopping: %s", error)
 
     def _is_current(self) -> bool:
-        annotations = node.metadata.annotations if (node := self._view.node) else {}
+        node = self._view.node
+        annotations = node.metadata.annotations if node else {}
         answered = decode_handshake(annotations.get(self._names.handshake, "")) is Handshake.REPORTED
         return answered and all(annotations.get(key) == value for key, value in self._facts().items())
 
@@ -91,7 +91,7 @@ class Publisher:
         foreign = encode_memory(self._foreign_mib) if self._foreign_mib else None
         existing = encode_existing(self._instances) if self._instances else None
         facts = {**self._hardware, self._names.foreign_memory: foreign, self._names.existing_partitions: existing}
-        return {key: value for key, value in facts.items() if key}
+        return {key: value for key, value in facts.items() if key}  # A family need not have every annotation.
 
     async def _write(self, state: Handshake) -> None:
         handshake = encode_handshake(state, datetime.now(UTC))

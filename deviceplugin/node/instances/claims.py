@@ -70,7 +70,7 @@ class Instances:
             self._take_tokens(pod, tokens)
             earlier = set(self._claims)
             try:
-                return [each.made_as(self._provide(pod, each, tokens)) for each in wanted]
+                return [partition.made_as(self._provide(pod, partition, tokens)) for partition in wanted]
             except DriverError:
                 for place in self._claims.keys() - earlier:
                     self._destroy(self._claims[place])
@@ -80,22 +80,18 @@ class Instances:
         """Before a container starts with the UUIDs that it was once given: a reboot takes them. Raises DriverError."""
         with self._lock:
             for claim in self.claims():
-                if not set(tokens).isdisjoint(claim.tokens) and (promised := claim.partition).uuid:
-                    if (found := self._whole_instance(claim)) is None:
-                        claim.made_again = True
-                        found = self._make(claim)
-                    if found.uuid != promised.uuid:
-                        raise DriverError(
-                            f"slice {promised.profile} of pod {claim.namespace}/{claim.name} is now {found.uuid} "
-                            f"instead of {promised.uuid}; create the pod again"
-                        )
+                if claim.partition.uuid and _has_any_token(claim, tokens):
+                    self._restore(claim)
 
     def adopt(self, named: Iterable[tuple[Pod, Partition]]) -> None:
         """What live pods name is ours, also if another plugin made it or our file was lost."""
         with self._lock, suppress(DriverError):
             for pod, partition in named:
                 is_new = partition.place not in self._claims and partition.device_id in self._partitioner.devices
-                if is_new and partition.uuid and (found := self._at(partition)) and found.uuid == partition.uuid:
+                if not is_new or not partition.uuid:
+                    continue
+                found = self._at(partition)
+                if found and found.uuid == partition.uuid:
                     self._claims[partition.place] = self._claim(pod, found)
                     self._save()
 
@@ -120,11 +116,25 @@ class Instances:
     def survey(self) -> list[Partition]:
         """Every instance that exists. A device that cannot be read is taken to be as it was."""
         with self._lock:
-            for device_id in (devices := self._partitioner.devices):
+            listed: list[Partition] = []
+            for device_id in self._partitioner.devices:
                 with suppress(DriverError):
                     self._last_listed[device_id] = self._partitioner.existing(device_id)
-            listed = [each for device_id in devices for each in self._last_listed.get(device_id, ())]
-            return [each.in_state(self._state(each)) for each in sorted(listed, key=lambda each: each.place)]
+                listed += self._last_listed.get(device_id, ())
+            listed.sort(key=lambda instance: instance.place)
+            return [instance.in_state(self._state(instance)) for instance in listed]
+
+    def _restore(self, claim: Claim) -> None:
+        promised = claim.partition
+        found = self._whole_instance(claim)
+        if found is None:
+            claim.made_again = True
+            found = self._make(claim)
+        if found.uuid != promised.uuid:
+            raise DriverError(
+                f"slice {promised.profile} of pod {claim.namespace}/{claim.name} is now {found.uuid} "
+                f"instead of {promised.uuid}; create the pod again"
+            )
 
     def _is_stray(self, instance: Partition, held: Sequence[Partition]) -> bool:
         is_held = any(other.device_id == instance.device_id and other.mask & instance.mask for other in held)
@@ -142,16 +152,21 @@ class Instances:
             self._spared.discard(instance.place)
 
     def _state(self, instance: Partition) -> State:
-        if not ((claim := self._claims.get(instance.place)) and self._owns(claim, instance)):
+        claim = self._claims.get(instance.place)
+        if claim is None or not self._owns(claim, instance):
             return State.FOREIGN
         return State.ORPHANED if instance.place in self._orphans else State.IN_USE
 
     def _owns(self, claim: Claim, instance: Partition) -> bool:
-        uuids = {claim.partition.uuid, instance.uuid} - {""}
-        return claim.boot_id == self._boot_id and (len(uuids) <= 1 or claim.made_again)
+        promised_uuid = claim.partition.uuid
+        is_another = bool(promised_uuid and instance.uuid and promised_uuid != instance.uuid)
+        return claim.boot_id == self._boot_id and (claim.made_again or not is_another)
 
     def _at(self, wanted: Partition) -> Partition | None:
-        return next((each for each in self._partitioner.existing(wanted.device_id) if each.place == wanted.place), None)
+        for instance in self._partitioner.existing(wanted.device_id):
+            if instance.place == wanted.place:
+                return instance
+        return None
 
     def _whole_instance(self, claim: Claim) -> Partition | None:
         """What is in the claim's place, once one of ours that a crash left half made has been destroyed."""
@@ -166,9 +181,10 @@ class Instances:
 
     def _take_tokens(self, pod: Pod, tokens: Collection[str]) -> None:
         """The kubelet has given them to this pod now."""
-        if stale := [c for c in self.claims() if c.uid != pod.metadata.uid and not set(tokens).isdisjoint(c.tokens)]:
-            for claim in stale:
-                claim.tokens = []
+        stale = [claim for claim in self.claims() if claim.uid != pod.metadata.uid and _has_any_token(claim, tokens)]
+        for claim in stale:
+            claim.tokens = []
+        if stale:
             self._save()
 
     def _provide(self, pod: Pod, wanted: Partition, tokens: Collection[str]) -> Partition:
@@ -180,7 +196,10 @@ class Instances:
         found = self._whole_instance(claim) if claim else None
         claim = claim or self._claim(pod, wanted)
         claim.tokens = sorted({*claim.tokens, *tokens})
-        claim.partition = found if found and found.uuid and self._owns(claim, found) else self._make(claim)
+        if found and found.uuid and self._owns(claim, found):
+            claim.partition = found
+        else:
+            claim.partition = self._make(claim)
         self._save()
         return claim.partition
 
@@ -201,7 +220,8 @@ class Instances:
             if claim.boot_id == self._boot_id:
                 if partition.device_id not in self._partitioner.devices:
                     return
-                if (found := self._at(partition)) and self._owns(claim, found):
+                found = self._at(partition)
+                if found and self._owns(claim, found):
                     self._partitioner.destroy(found)
                     log.info("destroyed slice %s of pod %s/%s", found.profile, claim.namespace, claim.name)
             del self._claims[partition.place]
@@ -232,6 +252,12 @@ class Instances:
             raise DriverError(f"cannot write {self._path}: {error.strerror}; check the disk of --state-dir") from None
 
 
+def _has_any_token(claim: Claim, tokens: Collection[str]) -> bool:
+    return not set(tokens).isdisjoint(claim.tokens)
+
+
 def instances_of(driver: Driver, state_dir: Path) -> Instances | None:
+    if driver.partitioner is None:
+        return None
     path = state_dir / f"instances-{driver.names.family.lower()}.json"
-    return Instances(driver.partitioner, path, boot_id=_BOOT_ID.read_text().strip()) if driver.partitioner else None
+    return Instances(driver.partitioner, path, boot_id=_BOOT_ID.read_text().strip())

@@ -1,17 +1,34 @@
 """The node's metrics, under the names of HAMi's monitor."""
 
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
-from deviceplugin.node.monitor import Measurements, Monitor
+from deviceplugin.node.usage.monitor import Measurements, Monitor
 from kube.gauges import BuildInfo, Gauge, Row, Scrape
+from protocol.devices import Device
+from vendors.common.driver import DeviceUse, ShareUse, Tenant
+
+
+class _ShareLabels(NamedTuple):
+    namespace: str
+    pod: str
+    container: str
+    vdevice_index: int
+    device_uuid: str
+
+    @classmethod
+    def of(cls, tenant: Tenant, position: int, device_id: str) -> "_ShareLabels":
+        pod = tenant.pod.metadata
+        return cls(pod.namespace, pod.name, tenant.container, position, device_id)
+
 
 _CARD = ("node", "device_index", "device_uuid", "device_type")
-_SHARE = ("namespace", "pod", "container", "vdevice_index", "device_uuid")
+_SHARE = _ShareLabels._fields
 _OLD_CARD = ("nodeid", "deviceidx", "deviceuuid", "devicetype")
 _OLD_SHARE = ("podnamespace", "podname", "ctrname", "vdeviceid", "deviceuuid")
 
@@ -51,46 +68,57 @@ _GAUGES = (
 
 
 def render(node: str, measurements: Sequence[Measurements], *, legacy: bool) -> bytes:
-    cards: list[Row] = [
-        {
-            **dict(zip(_CARD, (node, device.index, device.id, use.device_type), strict=True)),
-            "memory_bytes": use.memory_bytes,
-            "busy_percent": use.busy_percent,
-            "memory_busy_percent": use.memory_busy_percent,
-        }
-        for each in measurements
-        for device, use in each.devices
-    ]
-    # By labels, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.
-    shares: dict[object, Row] = {}
-    slices: dict[object, Row] = {}
-    for use in (use for each in measurements for use in each.shares):
-        pod, device_id = use.tenant.pod.metadata, use.tenant.grants[use.position].device_id
-        labels = pod.namespace, pod.name, use.tenant.container, use.position, device_id
-        shares[labels] = {
-            **use._asdict(),
-            **dict(zip(_SHARE, labels, strict=True)),
-            "all_bytes": use.used_bytes + use.uncounted_bytes,
-            "context": use.context_bytes,
-            "module": use.uncounted_bytes,
-            "data": use.used_bytes - use.context_bytes,
-            "offset": 0,
-        }
-        for position, each in enumerate(use.tenant.partitions):
-            if each.uuid:
-                own = *labels[:3], position, each.device_id
-                slices[own] = {
-                    **dict(zip(_SHARE, own, strict=True)),
-                    "mig_uuid": each.uuid,
-                    "profile": each.profile,
-                    "one": 1,
-                    "gpu_instance_id": each.outer_id,
-                    "compute_instance_id": each.inner_id,
-                }
+    cards = [_card_row(node, device, use) for measured in measurements for device, use in measured.devices]
+    uses = [use for measured in measurements for use in measured.shares]
+    shares = _once_each(_share_row(use) for use in uses)
+    slices = _once_each(row for use in uses for row in _slice_rows(use.tenant))
     registry = CollectorRegistry()
-    tables = {"cards": cards, "shares": list(shares.values()), "slices": list(slices.values())}
-    registry.register(Scrape(_GAUGES, tables, legacy))
+    registry.register(Scrape(_GAUGES, {"cards": cards, "shares": shares, "slices": slices}, legacy))
     return generate_latest(registry)
+
+
+def _once_each(rows: Iterable[Row]) -> list[Row]:
+    """A pod and its replacement can overlap, and Prometheus rejects a series given twice."""
+    by_labels = {tuple(row[label] for label in _SHARE): row for row in rows}
+    return list(by_labels.values())
+
+
+def _card_row(node: str, device: Device, use: DeviceUse) -> Row:
+    return {
+        "node": node,
+        "device_index": device.index,
+        "device_uuid": device.id,
+        "device_type": use.device_type,
+        "memory_bytes": use.memory_bytes,
+        "busy_percent": use.busy_percent,
+        "memory_busy_percent": use.memory_busy_percent,
+    }
+
+
+def _share_row(use: ShareUse) -> Row:
+    device_id = use.tenant.grants[use.position].device_id
+    return {
+        **use._asdict(),
+        **_ShareLabels.of(use.tenant, use.position, device_id)._asdict(),
+        "all_bytes": use.used_bytes + use.uncounted_bytes,
+        "context": use.context_bytes,
+        "module": use.uncounted_bytes,
+        "data": use.used_bytes - use.context_bytes,
+        "offset": 0,
+    }
+
+
+def _slice_rows(tenant: Tenant) -> Iterator[Row]:
+    for position, partition in enumerate(tenant.partitions):
+        if partition.uuid:
+            yield {
+                **_ShareLabels.of(tenant, position, partition.device_id)._asdict(),
+                "mig_uuid": partition.uuid,
+                "profile": partition.profile,
+                "one": 1,
+                "gpu_instance_id": partition.outer_id,
+                "compute_instance_id": partition.inner_id,
+            }
 
 
 @asynccontextmanager

@@ -21,21 +21,32 @@ def foreign_memory(
     foreign = {}
     for device_id, running in processes.items():
         holders = {uid: loads[device_id] for uid, loads in loads_by_pod.items() if device_id in loads}
-        foreign_mib = unknown_mib = 0
-        for pid, memory_mib in running:
-            try:
-                pod = _POD_IN_CGROUP.search((proc / f"{pid}/cgroup").read_text()) if pid is not None else None
-            except OSError:
-                unknown_mib += memory_mib
-                continue
-            if pod is None or pod[1].replace("_", "-") not in holders:
-                foreign_mib += memory_mib
-        foreign_mib += max(unknown_mib - sum(load.memory_mib for load in holders.values()), 0)
-        if foreign_mib:
+        if foreign_mib := _foreign_mib(running, holders, proc):
             foreign[device_id] = foreign_mib
     return foreign
 
 
+def _foreign_mib(processes: Sequence[Process], holders: Mapping[str, Amount], proc: Path) -> int:
+    """On one device. `holders` is by the pods' UIDs."""
+    foreign_mib = unknown_mib = 0
+    for pid, memory_mib in processes:
+        try:
+            if pid is None or _pod_of(pid, proc) not in holders:
+                foreign_mib += memory_mib
+        except OSError:
+            unknown_mib += memory_mib
+    booked_mib = sum(load.memory_mib for load in holders.values())
+    return foreign_mib + max(unknown_mib - booked_mib, 0)
+
+
+def _pod_of(pid: int, proc: Path) -> str | None:
+    """Its UID. Raises OSError."""
+    found = _POD_IN_CGROUP.search((proc / f"{pid}/cgroup").read_text())
+    return found[1].replace("_", "-") if found else None
+
+
 def worth_reporting(reported: Mapping[str, int], measured: Mapping[str, int]) -> bool:
     """Each report is a write to the node, so small changes wait."""
-    return reported.keys() != measured.keys() or any(abs(measured[key] - reported[key]) >= STEP_MIB for key in measured)
+    if reported.keys() != measured.keys():
+        return True
+    return any(abs(measured[key] - reported[key]) >= STEP_MIB for key in measured)

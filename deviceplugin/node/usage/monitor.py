@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from deviceplugin.node.view import NodeView
 from protocol.devices import Device
-from vendors.common.driver import CONTAINER_ID, DeviceUse, Driver, Occupancy, ShareUse
+from vendors.common.driver import CONTAINER_ID, DeviceUse, Driver, Occupancy, ShareUse, Tenant
 
 
 class Measurements(NamedTuple):
@@ -29,12 +29,19 @@ class Monitor:
 
     def _measure(self, devices: Sequence[Device], occupancy: Occupancy) -> Measurements:
         uses = self._driver.uses()
-        pids = {process.pid for running in self._driver.processes().values() for process in running if process.pid}
-        pids.update(*(use.busy_percent_by_pid for use in uses.values()))
-        owned = pids_by_container(pids, {tenant.runtime_id for tenant in occupancy.tenants}, self._proc)
-        tenants = [tenant._replace(pids=frozenset(owned.get(tenant.runtime_id, ()))) for tenant in occupancy.tenants]
+        tenants = self._with_pids(occupancy.tenants, uses.values())
         shares = self._driver.supervise(occupancy._replace(tenants=tenants))
-        return Measurements([(device, uses[device.id]) for device in devices if device.id in uses], shares)
+        measured = [(device, uses[device.id]) for device in devices if device.id in uses]
+        return Measurements(measured, shares)
+
+    def _with_pids(self, tenants: Sequence[Tenant], uses: Iterable[DeviceUse]) -> list[Tenant]:
+        pids: set[int] = set()
+        for running in self._driver.processes().values():
+            pids.update(process.pid for process in running if process.pid)
+        for use in uses:
+            pids.update(use.busy_percent_by_pid)
+        owned = pids_by_container(pids, {tenant.runtime_id for tenant in tenants}, self._proc)
+        return [tenant._replace(pids=frozenset(owned.get(tenant.runtime_id, ()))) for tenant in tenants]
 
 
 def pids_by_container(pids: Iterable[int], container_ids: Collection[str], proc: Path) -> dict[str, list[int]]:
@@ -45,6 +52,7 @@ def pids_by_container(pids: Iterable[int], container_ids: Collection[str], proc:
             found = CONTAINER_ID.findall((proc / f"{pid}/cgroup").read_text(errors="replace"))
         except OSError:
             continue
-        if owner := next((each for each in found if each in container_ids), None):
-            owned.setdefault(owner, []).append(pid)
+        known = [container_id for container_id in found if container_id in container_ids]
+        if known:
+            owned.setdefault(known[0], []).append(pid)
     return owned
