@@ -9,13 +9,12 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from kube import lease, watch
+from kube import lease
 from kube.api import Api, ApiError, SilenceError
 from kube.watch import Mirror, Pace, Watcher
-from protocol.objects import Object
-from scheduler.service import service
+from protocol.objects import Object, Pod
 from scheduler.service.service import SchedulerService
-from scheduler.settings import Election, SchedulerSettings
+from scheduler.settings import Election, SchedulerSettings, Timings
 
 PODS = "/api/v1/pods"
 PLAIN_SLEEP = asyncio.sleep
@@ -184,9 +183,7 @@ def test_watches_that_end_at_once_are_failures_and_back_off_with_jitter(run, wai
     assert len(set(waits[-4:])) == 4
 
 
-def test_a_watch_that_ends_at_once_does_not_count_as_having_been_in_step(run, monkeypatch, clock):
-    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=clock))
-
+def test_a_watch_that_ends_at_once_does_not_count_as_having_been_in_step(run, clock):
     async def answer(request):
         if "watch" not in request.query:
             return page()
@@ -194,7 +191,7 @@ def test_a_watch_that_ends_at_once_does_not_count_as_having_been_in_step(run, mo
         return web.Response()
 
     async def work(api, _):
-        async with running(watcher := Watcher(api, PODS, Object, Mirror(), pace=QUICK)):
+        async with running(watcher := Watcher(api, PODS, Object, Mirror(), pace=QUICK, clock=clock)):
             await until(lambda: watcher.behind_s > 50 and "at once" in watcher.problem)
 
     run(answer, work)
@@ -226,6 +223,70 @@ def test_only_a_list_after_an_expired_watch_may_come_from_the_servers_cache(run,
     lists = [seen.query for seen in requests if "watch" not in seen.query]
     assert [query.get("resourceVersion") for query in lists] == versions
     assert all(("limit" in query) != (query.get("resourceVersionMatch") == "NotOlderThan") for query in lists)
+
+
+def garbled(name, version="1", **spec):
+    return item(name, version, spec={"priority": "high", **spec})
+
+
+def test_an_object_that_does_not_decode_stops_neither_the_list_nor_the_watch(run, caplog):
+    changes = [
+        event("MODIFIED", garbled("kept", "2")),
+        event("DELETED", garbled("deleted", "3")),
+        event("ADDED", garbled("new", "4")),
+    ]
+    lists = page(item("kept"), garbled("bad"), item("deleted")), page(garbled("kept", "2"), item("bad", "5"))
+
+    async def work(api, requests):
+        mirror = Mirror()
+        async with running(watcher := Watcher(api, PODS, Pod, mirror, pace=QUICK)):
+            await until(lambda: len(requests) == 3)
+            assert (set(mirror.items), requests[2].query["resourceVersion"]) == ({"kept"}, "4")
+            answers.append(lists[1])
+            await watcher.list_anew()
+        assert {uid: pod.metadata.resource_version for uid, pod in mirror.items.items()} == {"kept": "1", "bad": "5"}
+
+    async def answer(request):
+        return answers.pop(0) if answers else await stream(request)
+
+    answers = [lists[0], web.Response(body=b"".join(changes))]
+    run(answer, work)
+    assert "skipped /api/v1/pods bad, which cannot be read: Expected `int`, got `str`" in caplog.text
+
+
+def test_a_bound_pod_that_does_not_decode_is_skipped_only_if_its_node_can_be_closed(run):
+    async def answer(_):
+        return page(garbled("bad", nodeName="n1"), item("good"))
+
+    async def work(api, _):
+        with pytest.raises(ApiError, match="pod bad may hold devices of node n1, but cannot be read"):
+            await Watcher(api, PODS, Pod, Mirror()).list_once()
+        mirror, unreadable = Mirror(), []
+        await Watcher(api, PODS, Pod, mirror, on_unreadable=unreadable.append).list_once()
+        assert (set(mirror.items), [(pod.uid, pod.node_name) for pod in unreadable]) == ({"good"}, [("bad", "n1")])
+
+    run(answer, work)
+
+
+def test_a_watcher_that_a_bound_pod_has_stopped_is_behind_until_that_pod_is_gone(run):
+    listed = [item("p")]
+
+    async def answer(request):
+        if "watch" not in request.query:
+            return page(*listed)
+        if not listed:
+            return await stream(request)
+        listed[0] = garbled("p", "2", nodeName="n1")
+        return await stream(request, event("MODIFIED", listed[0]))
+
+    async def work(api, _):
+        mirror = Mirror()
+        async with running(watcher := Watcher(api, PODS, Pod, mirror, pace=QUICK)):
+            await until(lambda: "cannot be read" in watcher.problem and watcher.behind_s > 0)
+            listed.clear()
+            await until(lambda: not mirror.items and watcher.behind_s == 0)
+
+    run(answer, work)
 
 
 def test_one_silent_watch_moves_all_watches_to_new_connections(run):
@@ -299,8 +360,7 @@ def test_a_change_of_holder_that_a_silent_watch_hid_is_seen_on_the_next(run):
 
 
 @pytest.mark.parametrize(("holder", "gives_up"), [("a", True), ("b", False)])
-def test_a_leader_that_cannot_take_over_gives_up_the_lease_until_it_can(run, monkeypatch, holder, gives_up):
-    monkeypatch.setattr(service, "_STALE_AFTER_S", 0)
+def test_a_leader_that_cannot_take_over_gives_up_the_lease_until_it_can(run, holder, gives_up):
     broken = {"/api/v1/nodes"}
 
     async def answer(request):
@@ -311,7 +371,8 @@ def test_a_leader_that_cannot_take_over_gives_up_the_lease_until_it_can(run, mon
         return page(lease_of(holder, "1")) if request.path.endswith("leases") else page()
 
     async def work(api, requests):
-        replica = SchedulerService(SchedulerSettings({}, election=Election("n", "lease", "a")), api, pace=QUICK)
+        settings = SchedulerSettings({}, election=Election("n", "lease", "a"), timings=Timings(stale_after_s=0))
+        replica = SchedulerService(settings, api, pace=QUICK)
         async with running(replica):
             await until(lambda: any(seen.path.endswith("leases") and "watch" in seen.query for seen in requests))
             await until(lambda: "503" in replica.why_not_ready())
