@@ -84,7 +84,8 @@ class Api:
     def __init__(
         self, configuration: Configuration, kubeconfig: str | None, timeout_s: float, *, login: Login | None = None
     ) -> None:
-        self._connection = Connection(configuration, login or Login(kubeconfig, None))
+        self._login = login or Login(kubeconfig, None)
+        self._connection = Connection(configuration, self._login)
         self._timeout_s = timeout_s or _DEFAULT_TIMEOUT_S
         self._streams: set[aiohttp.ClientResponse] = set()
 
@@ -106,6 +107,11 @@ class Api:
                 yield api
             finally:
                 await api._connection.close()
+
+    @property
+    def default_namespace(self) -> str:
+        """That of the context, or of the pod that we run in, as for kubectl."""
+        return self._login.namespace
 
     async def get(self, path: str, record: type[T], *, query: Mapping[str, str] | None = None) -> T:
         return await self._call("GET", path, record, query=query)
@@ -153,9 +159,10 @@ class Api:
             async with self._request("GET", path, query=query, limits=limits) as response:
                 self._streams.add(response)
                 try:
-                    yield (pending := b"")
+                    yield b""
+                    unfinished = b""
                     async for chunk in response.content.iter_any():
-                        *lines, pending = (pending + chunk).split(b"\n")
+                        *lines, unfinished = (unfinished + chunk).split(b"\n")
                         for line in filter(None, lines):
                             yield line
                 finally:
@@ -176,7 +183,8 @@ class Api:
         """Sends again what had no effect. A write waits only within its timeout: a bind or a lock may be held up."""
         limits = aiohttp.ClientTimeout(total=self._timeout_s)
         deadline = time.monotonic() + self._timeout_s
-        retries_left, may_renew = _BUSY_RETRIES, True
+        retries_left = _BUSY_RETRIES
+        may_renew = True
         while True:
             try:
                 async with self._request(method, path, limits=limits, may_renew=may_renew, **options) as response:
@@ -185,7 +193,9 @@ class Api:
                 may_renew = False
             except ApiError as error:
                 wait_s = _wait_before_retry_s(error, method)
-                if wait_s is None or not retries_left or (method != "GET" and time.monotonic() + wait_s > deadline):
+                if wait_s is None or not retries_left:
+                    raise
+                if method != "GET" and time.monotonic() + wait_s > deadline:
                     raise
                 retries_left -= 1
                 await asyncio.sleep(wait_s * random.uniform(1, 1.2))
@@ -202,7 +212,8 @@ class Api:
         content_type: str = "application/json",
         may_renew: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        connection, host = self._connection, self._connection.server
+        connection = self._connection
+        host = connection.server
         url = connection.host.rstrip("/") + (f"{path}?{urlencode(query)}" if query else path)
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "slicewise"}
         try:
@@ -218,11 +229,7 @@ class Api:
                 if response.status < 300:
                     yield response
                     return
-                failure = status_error(await response.read(), action=f"{method} {path}", status=response.status)
-                if connection.is_kubectl and response.status == 500 and response.content_type == "text/plain":
-                    cause = " ".join((await response.text(errors="replace")).split())
-                    failure = ApiError(f"kubectl cannot reach the API server at {host}: {cause}")
-                failure.retry_after_s = _retry_after_s(response)
+                failure = await self._refusal(response, action=f"{method} {path}")
                 may_be_outdated = response.status == 401
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL, InputError) as error:
             failure = ApiError(f"cannot reach the API server at {host}: {error}", sent=False)
@@ -240,7 +247,18 @@ class Api:
             raise _RenewedError(str(failure), status=failure.status, sent=False)
         raise failure
 
+    async def _refusal(self, response: aiohttp.ClientResponse, *, action: str) -> ApiError:
+        is_from_kubectl = self._connection.is_kubectl and response.content_type == "text/plain"
+        if is_from_kubectl and response.status == 500:
+            cause = " ".join((await response.text(errors="replace")).split())
+            failure = ApiError(f"kubectl cannot reach the API server at {self._connection.server}: {cause}")
+        else:
+            failure = status_error(await response.read(), action=action, status=response.status)
+        failure.retry_after_s = _retry_after_s(response)
+        return failure
+
     async def _renew(self, failure: ApiError, *, since: int) -> bool:
+        """Whether there are other credentials now than at the count of renewals `since`."""
         try:
             return self._connection.renewals != since or await self._connection.renew()
         except InputError as error:

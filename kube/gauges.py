@@ -34,16 +34,22 @@ class Scrape:
 
     def collect(self) -> Iterator[Metric]:
         for gauge in self.gauges:
-            for name, labels in ((gauge.name, gauge.labels), (gauge.old_name * self.legacy, gauge.old_labels)):
-                if not name:
-                    continue
-                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                family = kind(name, gauge.text, labels=("zone", *labels))
-                fields = (*gauge.labels[: len(labels)], *labels[len(gauge.labels) :])
-                for row in self.tables[gauge.table]:
-                    if (value := row[gauge.field]) is not None:
-                        family.add_metric(("vGPU", *(str(row[field]) for field in fields)), float(value))
-                yield family
+            if gauge.name:
+                yield self._family(gauge, gauge.name, gauge.labels)
+            if gauge.old_name and self.legacy:
+                yield self._family(gauge, gauge.old_name, gauge.old_labels)
+
+    def _family(self, gauge: Gauge, name: str, labels: tuple[str, ...]) -> Metric:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(name, gauge.text, labels=("zone", *labels))
+        renamed_fields = gauge.labels[: len(labels)]
+        extra_fields = labels[len(gauge.labels) :]
+        fields = renamed_fields + extra_fields
+        for row in self.tables[gauge.table]:
+            value = row[gauge.field]
+            if value is not None:
+                family.add_metric(("vGPU", *(str(row[field]) for field in fields)), float(value))
+        return family
 
 
 class BuildInfo:

@@ -13,16 +13,19 @@ from protocol.errors import InputError
 async def read_body(request: Request, *, limit_mib: int) -> bytes:
     """Raises InputError as soon as the body is known to pass the limit."""
     limit = limit_mib * 2**20
-    chunks, size, is_last = [], 0, False
     announced = next((int(value) for name, value in request.scope["headers"] if name == b"content-length"), 0)
-    while not is_last and max(size, announced) <= limit:
-        if (message := await request.receive())["type"] != "http.request":
+    chunks = []
+    size = 0
+    while max(size, announced) <= limit:
+        message = await request.receive()
+        if message["type"] != "http.request":
             raise InputError("the client hung up before it had sent the request")
-        chunks.append(chunk := message.get("body", b""))
-        size, is_last = size + len(chunk), not message.get("more_body")
-    if max(size, announced) > limit:
-        raise InputError(f"the request is larger than the limit of {limit_mib} MiB")
-    return b"".join(chunks)
+        chunk = message.get("body", b"")
+        chunks.append(chunk)
+        size += len(chunk)
+        if size <= limit and not message.get("more_body"):
+            return b"".join(chunks)
+    raise InputError(f"the request is larger than the limit of {limit_mib} MiB")
 
 
 class QuickRoute:
@@ -42,10 +45,12 @@ class QuickRoute:
 
 
 def quick_first(app: ASGIApp, routers: Iterable[APIRouter]) -> ASGIApp:
+    """The app, with its quick routes called directly."""
     routes = (route for router in routers for route in router.routes if isinstance(route, Route))
     quick = {route.path: route.endpoint for route in routes if isinstance(route.endpoint, QuickRoute)}
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        await (quick.get(scope["path"], app) if scope["method"] == "POST" else app)(scope, receive, send)
+        handler = quick.get(scope["path"], app) if scope["method"] == "POST" else app
+        await handler(scope, receive, send)
 
     return dispatch

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import field
 
@@ -27,9 +27,19 @@ class _Lease(Object):
 class Leadership:
     """Terms are numbered from 1. A term ends with a change of holder or a missed renewal, timed on our own clock."""
 
-    def __init__(self, api: Api, *, namespace: str, name: str, identity: str, pace: Pace = _PACE) -> None:
+    def __init__(
+        self,
+        api: Api,
+        *,
+        namespace: str,
+        name: str,
+        identity: str,
+        pace: Pace = _PACE,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         path = namespaced_path(namespace, "leases", group="/apis/coordination.k8s.io/v1")
-        self.watcher = Watcher(api, path, _Lease, self, fields=f"metadata.name={name}", pace=pace)
+        self.watcher = Watcher(api, path, _Lease, self, fields=f"metadata.name={name}", pace=pace, clock=clock)
+        self._clock = clock
         self._identity = identity
         self._lease: _Lease | None = None
         self._terms = 0
@@ -39,7 +49,7 @@ class Leadership:
     @property
     def term(self) -> int:
         """0 while we follow."""
-        return self._terms if time.monotonic() < self._ends else 0
+        return self._terms if self._clock() < self._ends else 0
 
     @property
     def is_ours(self) -> bool:
@@ -50,25 +60,29 @@ class Leadership:
 
     async def next_after(self, term: int) -> int:
         while self.term == term:
-            await wait_for_change(self._changed, at_most_s=self._ends - time.monotonic() if term else 60)
+            time_left_s = self._ends - self._clock() if term else 60
+            await wait_for_change(self._changed, at_most_s=time_left_s)
         return self.term
 
     def uids(self) -> Iterable[str]:
         return [self._lease.metadata.uid] if self._lease else []
 
     def put(self, lease: _Lease) -> None:
-        before, self._lease = self._lease, lease
+        before = self._lease
+        self._lease = lease
         if before and before.metadata.resource_version == lease.metadata.resource_version:
             return  # Listed again, not renewed.
         if self.is_ours:
-            if not self.term or not before or before.spec.holder_identity != lease.spec.holder_identity:
+            has_same_holder = before is not None and before.spec.holder_identity == lease.spec.holder_identity
+            if not self.term or not has_same_holder:
                 self._terms += 1
-            self._ends = time.monotonic() + _TRUSTED_PART * lease.spec.lease_duration_seconds
+            self._ends = self._clock() + _TRUSTED_PART * lease.spec.lease_duration_seconds
         else:
             self._ends = 0.0
         self._changed.set()
 
     def drop(self, uid: str) -> None:
         if self._lease and self._lease.metadata.uid == uid:
-            self._lease, self._ends = None, 0.0
+            self._lease = None
+            self._ends = 0.0
             self._changed.set()

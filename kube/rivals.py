@@ -38,25 +38,24 @@ class Rivals:
 
     @property
     def problem(self) -> str:
-        return (
-            f"HAMi's scheduler also serves the name {self._name}, in pod {min(self._pods.values())}"
-            if self._pods
-            else ""
-        )
+        if not self._pods:
+            return ""
+        return f"HAMi's scheduler also serves the name {self._name}, in pod {min(self._pods.values())}"
 
     def uids(self) -> Iterable[str]:
         return self._pods
 
     def put(self, pod: _Pod) -> None:
         metadata = pod.metadata
-        words = (word for each in pod.spec.containers for word in (*each.command, *each.args))
-        names = {word.removeprefix(_FLAG) for word in words if word.startswith(_FLAG)} or {"hami-scheduler"}
-        if (
-            self._name in names
-            and pod.spec.node_name
-            and (not self._namespaces or metadata.namespace in self._namespaces)
-        ):
+        may_count = not self._namespaces or metadata.namespace in self._namespaces
+        if may_count and pod.spec.node_name and self._name in _served_names(pod):
             self._pods[metadata.uid] = f"{metadata.namespace}/{metadata.name}"
 
     def drop(self, uid: str) -> None:
         self._pods.pop(uid, None)
+
+
+def _served_names(pod: _Pod) -> set[str]:
+    words = (word for container in pod.spec.containers for word in (*container.command, *container.args))
+    names = {word.removeprefix(_FLAG) for word in words if word.startswith(_FLAG)}
+    return names or {"hami-scheduler"}
