@@ -16,12 +16,11 @@ from protocol.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.5
-
 
 class Gate:
-    def __init__(self, config: Path, pipe: Path, why_not_ready: Callable[[], str]) -> None:
+    def __init__(self, config: Path, pipe: Path, why_not_ready: Callable[[], str], *, poll_s: float = 0.5) -> None:
         self._pipe = pipe
+        self._poll_s = poll_s
         self._why_not_ready = why_not_ready
         try:
             self._config = config.read_bytes()
@@ -38,14 +37,18 @@ class Gate:
             except OSError as error:
                 if error.errno != errno.ENXIO:  # Nobody is waiting.
                     log.warning("cannot hand kube-scheduler its configuration: %s", error)
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(self._poll_s)
 
     def _feed(self) -> None:
-        with os.fdopen(os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK), "wb") as reader:
-            # A new pipe for the next reader, or a slow one would be fed twice.
-            successor = self._pipe.with_suffix(".next")
-            successor.unlink(missing_ok=True)
-            os.mkfifo(successor)
-            successor.replace(self._pipe)
-            reader.write(self._config)
+        descriptor = os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK)
+        with os.fdopen(descriptor, "wb") as pipe:
+            self._renew_pipe()
+            pipe.write(self._config)
         log.info("let kube-scheduler start")
+
+    def _renew_pipe(self) -> None:
+        """The next reader gets a new one, or a slow reader would be fed twice."""
+        successor = self._pipe.with_suffix(".next")
+        successor.unlink(missing_ok=True)
+        os.mkfifo(successor)
+        successor.replace(self._pipe)

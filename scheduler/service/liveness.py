@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from kube.api import Api, ApiError
 from protocol.codecs.handshake import Handshake, decode_handshake, encode_handshake
@@ -19,14 +20,51 @@ log = logging.getLogger(__name__)
 ASK_INTERVAL_S = 15.0
 WRITE_SPACING_S = 0.4  # With the answers, 5 writes a second. In a large cluster, this stretches the interval.
 
-_Key = tuple[str, str]  # A node, and a family's handshake annotation.
+
+class _Key(NamedTuple):
+    node_name: str
+    annotation: str
+
+
+class HandshakeWrite(NamedTuple):
+    node_name: str
+    annotation: str
+    state: Handshake
 
 
 @dataclass
 class _Plugin:
     register: Register
     answers: bool
-    silent: bool = False
+    is_silent: bool = False
+
+
+class _Deadlines:
+    """Each is set the same time ahead, so their order of arrival is their order of expiry."""
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._due_at: OrderedDict[_Key, float] = OrderedDict()
+
+    def start(self, key: _Key, now: float) -> None:
+        """One that runs already keeps its time."""
+        self._due_at.setdefault(key, now + self._period_s)
+
+    def put_first(self, key: _Key, now: float) -> None:
+        self._due_at[key] = now
+        self._due_at.move_to_end(key, last=False)
+
+    def stop(self, key: _Key) -> None:
+        self._due_at.pop(key, None)
+
+    def take_overdue(self, now: float) -> _Key | None:
+        """Its deadline starts again."""
+        key = next(iter(self._due_at), None)
+        if key is None or self._due_at[key] > now:
+            return None
+        self.stop(key)
+        self.start(key, now)
+        return key
 
 
 class Liveness:
@@ -36,65 +74,78 @@ class Liveness:
     later) stays at `Requesting` for good, and only the node's allocatable count speaks for it.
     """
 
-    def __init__(self, *, clock: Callable[[], float], answer_timeout_s: float = ANSWER_TIMEOUT_S) -> None:
-        self._answer_timeout_s = answer_timeout_s
+    def __init__(
+        self,
+        *,
+        clock: Callable[[], float],
+        answer_timeout_s: float = ANSWER_TIMEOUT_S,
+        ask_interval_s: float = ASK_INTERVAL_S,
+        write_spacing_s: float = WRITE_SPACING_S,
+    ) -> None:
         self._clock = clock
+        self._write_spacing_s = write_spacing_s
         self._plugins: dict[_Key, _Plugin] = {}
-        self._ask_at: OrderedDict[_Key, float] = OrderedDict()
-        self._give_up_at: OrderedDict[_Key, float] = OrderedDict()
+        self._next_questions = _Deadlines(ask_interval_s)
+        self._awaited_answers = _Deadlines(answer_timeout_s)
 
     def observe(self, node: Node, names: Names, register: Register) -> bool:
         """Return whether the plugin counts as alive."""
-        key, now = (node.metadata.name, names.handshake), self._clock()
+        if not names.handshake:  # This family's plugins know of none.
+            return True
+        key = _Key(node.metadata.name, names.handshake)
+        now = self._clock()
         state = decode_handshake(node.metadata.annotations.get(names.handshake, ""))
-        plugin = self._plugins.get(key)
-        first_sight = plugin is None
-        if plugin is None or plugin.register != register:  # Perhaps a plugin of another generation has taken over.
-            plugin = self._plugins[key] = _Plugin(register, register.answers_handshake)
-
-        if state is Handshake.REPORTED:
-            plugin.answers, plugin.silent = True, False
-        elif state is Handshake.DELETED and plugin.answers:
-            plugin.silent = True
+        is_new = key not in self._plugins
+        plugin = self._update_plugin(key, register, state)
 
         if state is Handshake.REQUESTING and plugin.answers:
-            self._give_up_at.setdefault(key, now + self._answer_timeout_s)
+            self._awaited_answers.start(key, now)
         else:
-            self._give_up_at.pop(key, None)
+            self._awaited_answers.stop(key)
 
-        if state is Handshake.REQUESTING or plugin.silent:
-            self._ask_at.pop(key, None)
-        elif first_sight:
-            self._ask_at[key] = now
-            self._ask_at.move_to_end(key, last=False)
+        if state is Handshake.REQUESTING or plugin.is_silent:
+            self._next_questions.stop(key)
+        elif is_new:
+            self._next_questions.put_first(key, now)
         else:
-            self._ask_at.setdefault(key, now + ASK_INTERVAL_S)
-        return not plugin.silent
+            self._next_questions.start(key, now)
+        return not plugin.is_silent
 
     def forget(self, node_name: str, names: Names) -> None:
-        for table in (self._plugins, self._ask_at, self._give_up_at):
-            table.pop((node_name, names.handshake), None)
+        key = _Key(node_name, names.handshake)
+        self._plugins.pop(key, None)
+        self._next_questions.stop(key)
+        self._awaited_answers.stop(key)
 
-    def next_write(self) -> tuple[str, str, Handshake] | None:
-        """The node, annotation and state that is most overdue. It comes up again unless the watch shows it written."""
+    def next_write(self) -> HandshakeWrite | None:
+        """The one that is most overdue. It comes up again unless the watch shows it written."""
         now = self._clock()
-        for deadlines, state, again_s in (
-            (self._give_up_at, Handshake.DELETED, self._answer_timeout_s),
-            (self._ask_at, Handshake.REQUESTING, ASK_INTERVAL_S),
-        ):
-            key = next(iter(deadlines), None)
-            if key is not None and deadlines[key] <= now:
-                deadlines[key] = now + again_s
-                deadlines.move_to_end(key)
-                return *key, state
+        if key := self._awaited_answers.take_overdue(now):
+            return HandshakeWrite(key.node_name, key.annotation, Handshake.DELETED)
+        if key := self._next_questions.take_overdue(now):
+            return HandshakeWrite(key.node_name, key.annotation, Handshake.REQUESTING)
         return None
 
     async def run(self, api: Api) -> None:
         while True:
-            await asyncio.sleep(WRITE_SPACING_S)
-            if write := self.next_write():
-                node_name, annotation, state = write
-                try:
-                    await api.annotate_node(node_name, {annotation: encode_handshake(state, datetime.now(UTC))})
-                except ApiError as error:
-                    log.warning("cannot write the handshake of node %s: %s", node_name, error)
+            await asyncio.sleep(self._write_spacing_s)
+            write = self.next_write()
+            if write is None:
+                continue
+            value = encode_handshake(write.state, datetime.now(UTC))
+            try:
+                await api.annotate_node(write.node_name, {write.annotation: value})
+            except ApiError as error:
+                log.warning("cannot write the handshake of node %s: %s", write.node_name, error)
+
+    def _update_plugin(self, key: _Key, register: Register, state: Handshake | None) -> _Plugin:
+        plugin = self._plugins.get(key)
+        if plugin is None or plugin.register != register:  # Perhaps a plugin of another generation has taken over.
+            plugin = _Plugin(register, answers=register.answers_handshake)
+            self._plugins[key] = plugin
+        if state is Handshake.REPORTED:
+            plugin.answers = True
+            plugin.is_silent = False
+        elif state is Handshake.DELETED and plugin.answers:
+            plugin.is_silent = True
+        return plugin

@@ -1,7 +1,9 @@
 """The ledger as Prometheus gauges, under HAMi's current names and, on request, its older ones."""
 
 import asyncio
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
@@ -10,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from kube.gauges import BuildInfo, Gauge, Row, Scrape
 from placement.ledger.ledger import Ledger
 from placement.state.node import NodeState
+from placement.state.quota import QuotaBook
 from protocol.devices import Device
 from scheduler.service.service import SchedulerService
 
@@ -70,13 +73,11 @@ class _Status:
     def __init__(self, service: SchedulerService) -> None:
         self._service = service
 
-    def collect(self) -> Iterable[GaugeMetricFamily]:
-        return (
-            GaugeMetricFamily("slicewise_leader", "1 if this replica places pods", not self._service.why_not_placing()),
-            GaugeMetricFamily(
-                "slicewise_ledger_age_seconds", "How long a watch has been broken", self._service.ledger_age_s
-            ),
-        )
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        is_leader = not self._service.why_not_placing()
+        age_s = self._service.ledger_age_s
+        yield GaugeMetricFamily("slicewise_leader", "1 if this replica places pods", is_leader)
+        yield GaugeMetricFamily("slicewise_ledger_age_seconds", "How long a watch has been broken", age_s)
 
 
 def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
@@ -97,73 +98,108 @@ def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
 
 
 async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
-    cards: list[Row] = []
-    shares: list[Row] = []
-    slices: list[Row] = []
-    others: list[Row] = []
+    tables: dict[str, list[Row]] = {"cards": [], "others": [], "shares": [], "slices": []}
     for node in list(ledger.nodes.values()):
         await asyncio.sleep(0)  # A large cluster's scrape must not hold up scheduling.
-        slices += _slices(node)
-        memory_mib = {}
         for device in node.inventory.devices:
-            capacity, booked = device.kind.capacity, node.booked(device.id)
-            memory_mib[device.id] = capacity.memory_mib
-            if not capacity.memory_mib:
-                others.append({**_labels(node, device), "booked_slots": booked.slots})
-                continue
-            cards.append(
-                {
-                    **_labels(node, device),
-                    "device_cores": capacity.cores,
-                    "device_memory_limit": capacity.memory_mib,
-                    "bytes": capacity.memory_mib * _MIB,
-                    "booked_bytes": booked.memory_mib * _MIB,
-                    "booked_cores": booked.cores,
-                    "booked_slots": booked.slots,
-                    "booked_part": booked.memory_mib / (capacity.memory_mib or 1),
-                    "foreign_bytes": node.inventory.foreign_mib.get(device.id, 0) * _MIB,
-                    "withheld_bytes": device.withheld_mib * _MIB or None,
-                }
-            )
-        # By name, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.
-        for full_name, booking in {booking.pod: booking for booking in node.bookings.values()}.items():
-            namespace, _, pod = full_name.partition("/")
-            for device_id, load in booking.loads.items():
-                if memory_mib.get(device_id) == 0:
-                    continue
-                part = load.memory_mib / memory_mib[device_id] if memory_mib.get(device_id) else 0
-                labels: Row = dict(zip(_POD, (namespace, node.name, pod, "0", device_id), strict=True))
-                shares.append({**labels, "bytes": load.memory_mib * _MIB, "cores": load.cores, "part": part})
+            if device.kind.capacity.memory_mib:
+                tables["cards"].append(_card_row(node, device))
+            else:
+                tables["others"].append(_other_device_row(node, device))
+        tables["shares"] += _share_rows(node)
+        tables["slices"] += _slice_rows(node)
+    tables["quotas"] = _quota_rows(ledger.quotas)
+    return tables
 
-    standings = [
-        (limit - (used := ledger.quotas.used(quota, resource)), quota.namespace, resource, used, limit)
-        for quota in ledger.quotas.quotas()
-        for resource, limit in quota.limits.items()
-    ]
-    tightest: dict[tuple[str, str], Row] = {
-        (namespace, resource): {"namespace": namespace, "quota_name": resource, "used": used, "limit": limit}
-        for _, namespace, resource, used, limit in sorted(standings, reverse=True)
+
+def _device_labels(node: NodeState, device: Device) -> Row:
+    return {"node": node.name, "device_uuid": device.id, "device_index": device.index, "device_type": device.kind.model}
+
+
+def _card_row(node: NodeState, device: Device) -> Row:
+    capacity = device.kind.capacity
+    booked = node.booked(device.id)
+    return {
+        **_device_labels(node, device),
+        "device_cores": capacity.cores,
+        "device_memory_limit": capacity.memory_mib,
+        "bytes": capacity.memory_mib * _MIB,
+        "booked_bytes": booked.memory_mib * _MIB,
+        "booked_cores": booked.cores,
+        "booked_slots": booked.slots,
+        "booked_part": booked.memory_mib / capacity.memory_mib,
+        "foreign_bytes": node.inventory.foreign_mib.get(device.id, 0) * _MIB,
+        "withheld_bytes": device.withheld_mib * _MIB if device.withheld_mib else None,
     }
-    return {"cards": cards, "shares": shares, "slices": slices, "others": others, "quotas": list(tightest.values())}
 
 
-def _labels(node: NodeState, device: Device) -> Row:
-    return dict(zip(_CARD, (node.name, device.id, str(device.index), device.kind.model), strict=True))
+def _other_device_row(node: NodeState, device: Device) -> Row:
+    """For one with no memory, such as a NIC."""
+    return {**_device_labels(node, device), "booked_slots": node.booked(device.id).slots}
 
 
-def _slices(node: NodeState) -> Iterable[Row]:
+def _share_rows(node: NodeState) -> Iterator[Row]:
+    memory_mib_by_id = {device.id: device.kind.capacity.memory_mib for device in node.inventory.devices}
+    # By name, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.
+    bookings_by_name = {booking.pod: booking for booking in node.bookings.values()}
+    for full_name, booking in bookings_by_name.items():
+        namespace, _, pod_name = full_name.partition("/")
+        for device_id, load in booking.loads.items():
+            card_mib = memory_mib_by_id.get(device_id)  # None for a card that has left the node.
+            if card_mib == 0:  # Not a card.
+                continue
+            yield {
+                "namespace": namespace,
+                "node": node.name,
+                "pod": pod_name,
+                "container_index": 0,
+                "device_uuid": device_id,
+                "bytes": load.memory_mib * _MIB,
+                "cores": load.cores,
+                "part": load.memory_mib / card_mib if card_mib else 0,
+            }
+
+
+def _slice_rows(node: NodeState) -> Iterator[Row]:
     indexes = {device.id: device.index for device in node.inventory.devices}
-    for each, full_name in node.partitions():
-        namespace, _, pod = full_name.partition("/")
-        ids = ("" if value is None else value for value in (each.outer_id, each.inner_id))
+    for partition, full_name in node.partitions():
+        namespace, _, pod_name = full_name.partition("/")
         yield {
-            **dict(zip(_CARD, (node.name, each.device_id, indexes.get(each.device_id, "")), strict=False)),
-            **dict(
-                zip(_SLICE, (each.uuid, each.profile, *ids, each.placement.start, each.placement.size), strict=True)
-            ),
+            "node": node.name,
+            "device_uuid": partition.device_id,
+            "device_index": indexes.get(partition.device_id, ""),
+            "mig_uuid": partition.uuid,
+            "profile": partition.profile,
+            "gpu_instance_id": "" if partition.outer_id is None else partition.outer_id,
+            "compute_instance_id": "" if partition.inner_id is None else partition.inner_id,
+            "placement_start": partition.placement.start,
+            "placement_size": partition.placement.size,
             "namespace": namespace,
-            "pod": pod,
-            "state": each.shown_state,
+            "pod": pod_name,
+            "state": partition.shown_state,
             "one": 1,
-            "migname": f"{each.profile}-{each.placement.start}",
+            "migname": f"{partition.profile}-{partition.placement.start}",
         }
+
+
+class _QuotaStanding(NamedTuple):
+    """The tightest sorts first."""
+
+    left: int
+    used: int
+    limit: int
+
+
+def _quota_rows(book: QuotaBook) -> list[Row]:
+    """One for each namespace and resource."""
+    standings: defaultdict[tuple[str, str], list[_QuotaStanding]] = defaultdict(list)
+    for quota in book.quotas():
+        for resource, limit in quota.limits.items():
+            used = book.used(quota, resource)
+            standings[quota.namespace, resource].append(_QuotaStanding(limit - used, used, limit))
+
+    rows: list[Row] = []
+    for (namespace, resource), of_all_quotas in standings.items():
+        tightest = min(of_all_quotas)
+        rows.append({"namespace": namespace, "quota_name": resource, "used": tightest.used, "limit": tightest.limit})
+    return rows

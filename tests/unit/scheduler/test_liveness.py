@@ -72,3 +72,9 @@ def test_a_new_node_is_asked_before_those_that_have_answered(liveness):
     see(liveness, OURS, "Reported x", name="old")
     see(liveness, OURS, "Reported x")
     assert liveness.next_write() == ASK
+
+
+def test_a_family_without_a_handshake_is_alive_and_never_asked(liveness):
+    names = Nvidia().names._replace(handshake="")
+    assert liveness.observe(as_node(node()), names, decode_register(TEXT, family="NVIDIA"))
+    assert liveness.next_write() is None
