@@ -259,7 +259,7 @@ def _shared_usage(
         *((name, memory_mib) for name, _ in others),
         (cores, compute_milli // MILLI_PER_CORE),
     )
-    return {resource: amount for resource, amount in amounts if amount}
+    return {resource: amount for resource, amount in amounts if resource and amount}
 
 
 def _merged(usages: Iterable[Mapping[str, int]]) -> Mapping[str, int]:

@@ -1,6 +1,7 @@
 """What a node has, and what a container can be given of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MILLI_PER_CORE = 10  # Users and annotations count compute in percent of a card, and call that "cores".
@@ -86,6 +87,8 @@ class Device:
     """Why the device takes no new work; empty when it is healthy."""
     withheld_mib: int = 0
     """Memory that it has beyond its capacity: what its driver keeps, and the operator's margin."""
+    custom_info: Mapping[str, object] = field(default_factory=dict, hash=False)
+    """What its plugin says besides, for the family's own hooks."""
 
     @property
     def healthy(self) -> bool:

@@ -13,8 +13,6 @@ INT32_MAX = 2**31 - 1
 
 _TRUE = frozenset({"1", "t", "T", "true", "True", "TRUE"})
 _FALSE = frozenset({"0", "f", "F", "false", "False", "FALSE"})
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)(ns|us|ms|s|m|h)"
-_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 
 
 def is_true(text: str) -> bool:
@@ -34,9 +32,15 @@ def parse_count(text: str) -> int:
 
 
 def parse_duration_s(text: str) -> float:
-    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise InputError(f"{quoted(text)} is not a duration; write it like 28s, 5m or 1m30s")
-    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+    import durationpy  # Here, since `slicewise selftest` runs on machines that have only msgspec.
+
+    try:
+        duration = durationpy.from_str(text)
+    except durationpy.DurationError:
+        raise InputError(f"{quoted(text)} is not a duration; write it like 28s, 5m or 1m30s") from None
+    if text.startswith("-"):
+        raise InputError(f"{quoted(text)} is not a duration of 0 or more; write it like 28s, 5m or 1m30s")
+    return duration.total_seconds()
 
 
 def comma_list(text: str) -> tuple[str, ...]:
