@@ -66,7 +66,7 @@ bench-mig: .venv/.dev
 bench-topology: .venv/.dev
 	$(BIN)/python -m benchmarks.topology
 
-$(LIMITER): $(wildcard limiter/*.[ch]) limiter/build.py | .venv/.dev
+$(LIMITER): $(wildcard limiter/*/*.[ch]) limiter/build.py | .venv/.dev
 	$(BIN)/python limiter/build.py
 
 # The long soak. `make test` has a short one.
@@ -76,7 +76,7 @@ chaos: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror limiter/*.[ch] tests/*/*.[ch]
+	$(BIN)/clang-format --dry-run --Werror limiter/*/*.[ch] tests/*/*.[ch]
 	$(BIN)/mypy
 	$(BIN)/mypy limiter/build.py benchmarks/*.py --follow-imports=silent --allow-untyped-calls
 	$(BIN)/lint-imports --no-logo

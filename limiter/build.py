@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,20 @@ FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-shared", "-fPIC", "-fvisibility=hidden
 
 
 def build() -> list[Path]:
+    return [_build_for(machine) for machine in MACHINES]
+
+
+def _build_for(machine: str) -> Path:
     """`-z defs` fails the link if it needs a symbol that the oldest glibc lacks."""
-    libraries = [OUTPUT / f"libvgpu-{machine}.so" for machine in MACHINES]
-    for machine, library in zip(MACHINES, libraries, strict=True):
-        compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{OLDEST_GLIBC}"]
-        options = [*FLAGS, "-O2", "-s", "-Werror", "-Wl,-z,defs", "-Wl,-z,now", "-o", str(library)]
-        subprocess.run([*compiler, *options, *sorted(map(str, SOURCES.glob("*.c")))], check=True)
-    return libraries
+    library = OUTPUT / f"libvgpu-{machine}.so"
+    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{OLDEST_GLIBC}"]
+    options = [*FLAGS, "-O2", "-s", "-Werror", "-Wl,-z,defs", "-Wl,-z,now"]
+    sources = sorted(SOURCES.glob("*/*.c"))
+    with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:  # A running program may have the old library mapped.
+        built = Path(folder, library.name)
+        subprocess.run([*compiler, *options, "-o", built, *sources], check=True)
+        built.replace(library)
+    return library
 
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]

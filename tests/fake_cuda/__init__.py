@@ -53,4 +53,4 @@ def build_driver(folder, *flags, **options):
 
 def build_limiter(output, *flags):
     """With the machine's own compiler, which has the sanitizers."""
-    return compile_c(output, *SHARED, "-fvisibility=hidden", *sorted(ROOT.glob("limiter/*.c")), *flags, "-ldl")
+    return compile_c(output, *SHARED, "-fvisibility=hidden", *sorted(ROOT.glob("limiter/*/*.c")), *flags, "-ldl")

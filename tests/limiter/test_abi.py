@@ -19,13 +19,14 @@ from tests.needs import cannot_run
 from vendors.nvidia.limits.folders import built_library
 
 LIMITER = ROOT / "limiter"
+BASE = LIMITER / "base"
 MACHINES = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 @pytest.fixture(scope="module")
 def hooks():
     program = '#include "entries.h"\n#define X(symbol, name, since, ...) @symbol name since@\nCUDA_HOOKS(X)'
-    expanded = run(["cc", "-E", "-P", f"-I{LIMITER}", "-"], stdin=program)
+    expanded = run(["cc", "-E", "-P", f"-I{BASE}", "-"], stdin=program)
     return {(symbol, name, int(since)) for symbol, name, since in re.findall(r"@(\w+) (\w+) (\d+)@", expanded)}
 
 
@@ -33,12 +34,12 @@ def test_the_library_compiles_with_nvidia_s_declarations_in_place_of_ours(tmp_pa
     types = {symbol: f"PFN_{name}_v{since}{'_ptsz' * ('_ptsz' in symbol)}" for symbol, name, since in hooks}
     checks = [f'_Static_assert(_Generic(&{symbol}, {kind}: 1, default: 0), "");' for symbol, kind in types.items()]
     (tmp_path / "check.c").write_text("\n".join(['#include "entries.h"', "#include <cudaTypedefs.h>", *checks]))
-    sources = [tmp_path / "check.c", *LIMITER.glob("*.c")]
-    assert compile_c(tmp_path / "none", "-fsyntax-only", "-DWITH_NVIDIA_HEADERS", f"-I{LIMITER}", *sources)
+    sources = [tmp_path / "check.c", *LIMITER.glob("*/*.c")]
+    assert compile_c(tmp_path / "none", "-fsyntax-only", "-DWITH_NVIDIA_HEADERS", f"-I{BASE}", *sources)
 
 
 def test_our_constants_and_layouts_are_nvidia_s(tmp_path):
-    text = (LIMITER / "abi.h").read_text()
+    text = (BASE / "abi.h").read_text()
     facts = [*re.findall(r"^ +([A-Z]\w+) = ", text, re.MULTILINE), "CU_STREAM_PER_THREAD", "sizeof(nvmlProcessInfo_t)"]
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
         for field in re.findall(r"(\w+)(?:\[\d+\])?;", body):
@@ -51,7 +52,7 @@ def test_our_constants_and_layouts_are_nvidia_s(tmp_path):
     lines = "".join(f'printf("{fact} %ld\\n", (long){fact});\n' for fact in facts)
     (tmp_path / "facts.c").write_text(f'#include <stdio.h>\n#include "abi.h"\nint main(void) {{\n{lines}}}')
     ours, nvidias = (
-        run([compile_c(tmp_path / "facts", f"-I{LIMITER}", *flags, tmp_path / "facts.c")]).splitlines()
+        run([compile_c(tmp_path / "facts", f"-I{BASE}", *flags, tmp_path / "facts.c")]).splitlines()
         for flags in ([], ["-DWITH_NVIDIA_HEADERS"])
     )
     assert (ours, len(ours) > 100) == (nvidias, True)
@@ -63,7 +64,7 @@ def test_every_variant_of_a_function_that_we_replace_is_replaced(hooks):
     assert hooks <= theirs
     # These have 32-bit sizes and pointers, and no current context accepts them.
     assert {since for _, _, since in theirs - hooks} == {2000}
-    newest = re.search(r"#define NEWEST_KNOWN_CUDA (\d+)", (LIMITER / "entries.h").read_text())[1]
+    newest = re.search(r"#define NEWEST_KNOWN_CUDA (\d+)", (BASE / "entries.h").read_text())[1]
     assert f"#define CUDA_VERSION {newest}\n" in (HEADERS / "cuda.h").read_text()
 
 

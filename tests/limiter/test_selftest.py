@@ -58,7 +58,7 @@ def failures_with(driver_env, nvml_machine, monkeypatch, tmp_path):
         text = (sources / file).read_text()
         assert right in text
         (sources / file).write_text(text.replace(right, wrong))
-        library = fake_cuda.compile_c(tmp_path / "broken.so", *fake_cuda.SHARED, "-w", *sources.glob("*.c"))
+        library = fake_cuda.compile_c(tmp_path / "broken.so", *fake_cuda.SHARED, "-w", *sources.glob("*/*.c"))
         monkeypatch.setattr(folders, "built_library", lambda: library)
         for name, value in driver_env.items():
             monkeypatch.setenv(name, value)
@@ -71,12 +71,13 @@ def failures_with(driver_env, nvml_machine, monkeypatch, tmp_path):
 
 
 def test_a_limiter_that_does_nothing_fails_every_check_of_a_limit(failures_with):
-    failed = failures_with("share.c", "if (!has_libdl()) return SHARE_NONE;", "return SHARE_NONE;")
+    failed = failures_with("base/share.c", "if (!has_libdl()) return SHARE_NONE;", "return SHARE_NONE;")
     assert (len(failed), {"size", "memory: graph", "memory: processes", "cores"} - failed) == (14, set())
 
 
 def test_a_limiter_that_misses_contexts_is_found_out_by_the_driver_s_figures(failures_with):
-    assert failures_with("census.c", "return ours ?: smallest;", "return 0;") - {"cores"} == {"memory: the card's view"}
+    failed = failures_with("memory/census.c", "return ours ?: smallest;", "return 0;")
+    assert failed - {"cores"} == {"memory: the card's view"}
 
 
 def test_a_machine_that_cannot_be_tested_fails_with_the_cause(shipped, driver_env, nvml_machine, fake_nvml_root):

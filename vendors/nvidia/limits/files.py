@@ -1,6 +1,6 @@
 """The files `limits` and `usage`.
 
-limiter/formats.h is the library's side of them, and docs/reference/stored-formats.md the format.
+limiter/base/formats.h is the library's side of them, and docs/reference/stored-formats.md the format.
 """
 
 import fcntl

@@ -1,8 +1,8 @@
 /* Programs that look functions up at run time get ours: through dlsym, and through cuGetProcAddress. */
 #include <string.h>
 
-#include "driver.h"
-#include "log.h"
+#include "../base/driver.h"
+#include "../base/log.h"
 
 #define NO_HOOK (-1)
 

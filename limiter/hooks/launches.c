@@ -1,6 +1,6 @@
 /* Where work is held back, and where the program waits for it. */
+#include "../compute/meter.h"
 #include "graphs.h"
-#include "meter.h"
 
 #define WHILE_RUNNING_NS (1 * MS)
 #define WHILE_IDLE_NS (10 * MS)

@@ -1,5 +1,5 @@
 /* Allocations whose size is known beforehand: linear, managed, arrays and physical handles. */
-#include "records.h"
+#include "../memory/records.h"
 
 /* What dies with the current context. Without one, the driver will refuse the call. */
 static struct record in_context(enum kind kind, uint64_t bytes) {

@@ -8,7 +8,7 @@
 
 #include <time.h>
 
-#include "share.h"
+#include "../base/share.h"
 
 #define MS INT64_C(1000000)
 

@@ -1,7 +1,7 @@
 /* The size of a new context, from NVML's list of a card's processes before and after it is made. */
 #pragma once
 
-#include "share.h"
+#include "../base/share.h"
 
 struct census {
     bool nvml_is_open;

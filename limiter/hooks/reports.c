@@ -1,5 +1,5 @@
 /* Programs size themselves by what a card has, so they are shown the share. Neighbours do not move the figures. */
-#include "caches.h"
+#include "../memory/caches.h"
 
 struct view {
     uint64_t total, free;

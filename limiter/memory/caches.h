@@ -34,3 +34,6 @@ extern _Atomic bool graphs_allocate;
 /* Credits what the driver has given back. */
 void caches_refresh(void);
 void caches_trim(void);
+
+/* In a forked child. */
+void caches_start_over(void);

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "log.h"
+#include "../base/log.h"
 
 #define NO_SLOT (-1)
 #define MIB (UINT64_C(1) << 20)

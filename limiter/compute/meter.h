@@ -23,3 +23,6 @@ void meter_end(struct span *span, CUstream stream);
 
 /* The driver has destroyed the context, and its events with it. */
 void meter_forget(CUcontext context);
+
+/* In a forked child. */
+void meters_start_over(void);

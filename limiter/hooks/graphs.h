@@ -1,7 +1,7 @@
 /* Memory of graphs' allocation nodes, which the driver finds when a graph is uploaded or launched. */
 #pragma once
 
-#include "caches.h"
+#include "../memory/caches.h"
 
 /* Call it before such a node is made. It refuses only what could never fit. */
 CUresult expect_graph_memory(CUdevice device, uint64_t bytes);

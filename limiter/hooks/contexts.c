@@ -1,7 +1,8 @@
-/* Each live context is charged once, and its end frees what was allocated in it. */
-#include "census.h"
-#include "meter.h"
-#include "records.h"
+#include "contexts.h"
+
+#include "../compute/meter.h"
+#include "../memory/census.h"
+#include "../memory/records.h"
 
 /* The lock is held across the driver's calls, which for one device wait for each other anyway. */
 static struct primary {

@@ -52,11 +52,7 @@ static void *map_file(int file, const char *magic, size_t head_size, size_t card
 
 static void start_over(void) {
     for (int device = 0; device < MAX_CARDS; device++) share.cards_by_device[device] = 0;
-    budget_start_over();
-    records_start_over();
-    caches_start_over();
-    contexts_start_over();
-    meters_start_over();
+    if (share.in_forked_child) share.in_forked_child();
 }
 
 static enum share_state read_files(void) {

@@ -30,3 +30,6 @@ void records_end_context(CUcontext context, uint64_t as_of);
 void records_retain_handle(uint64_t handle);
 void records_map(uint64_t address, uint64_t size, uint64_t handle);
 void records_unmap(uint64_t address, uint64_t size, uint64_t as_of);
+
+/* In a forked child. */
+void records_start_over(void);

@@ -1,6 +1,6 @@
 /* Stream-ordered allocation. */
+#include "../memory/records.h"
 #include "graphs.h"
-#include "records.h"
 
 static CUdevice device_of_kind(unsigned allocation_type, const CUmemLocation *location) {
     CUdevice device = device_of_location(location);

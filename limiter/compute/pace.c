@@ -1,6 +1,6 @@
 #include "pace.h"
 
-#include "budget.h"
+#include "../base/numbers.h"
 
 #define PERIOD (100 * MS)
 

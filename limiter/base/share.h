@@ -22,6 +22,8 @@ extern struct share {
     struct usage *usage;
     /* Ordinals depend on each process's CUDA_VISIBLE_DEVICES. 0 is "not asked yet", and the rest is the card plus 2. */
     _Atomic unsigned char cards_by_device[MAX_CARDS];
+    /* For the parts that keep state of their own. Null until the library's constructor has run. */
+    void (*_Atomic in_forked_child)(void);
 } share;
 
 enum share_state share_open(void);
@@ -52,12 +54,5 @@ static inline CUdevice current_device(void) {
 
 CUdevice device_of_stream(CUstream stream);
 CUdevice device_of_location(const CUmemLocation *location);
-
-/* A forked child has none of its parent's memory, threads or locks. It calls these. */
-void budget_start_over(void);
-void records_start_over(void);
-void caches_start_over(void);
-void contexts_start_over(void);
-void meters_start_over(void);
 
 #define UNLOCKED ((pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER)

@@ -5,15 +5,11 @@
  */
 #pragma once
 
-#include "share.h"
+#include "../base/numbers.h"
+#include "../base/share.h"
 
 /* More than any card has, and small enough that sums cannot wrap. */
 #define ABSURD_BYTES (UINT64_C(1) << 50)
-
-static inline uint64_t at_most(uint64_t value, uint64_t ceiling) { return value < ceiling ? value : ceiling; }
-static inline uint64_t excess(uint64_t value, uint64_t floor) { return value > floor ? value - floor : 0; }
-
-static inline uint64_t product(uint64_t a, uint64_t b) { return __builtin_mul_overflow(a, b, &a) ? UINT64_MAX : a; }
 
 /* Charges `bytes` if they fit. */
 bool budget_try(int card, uint64_t bytes);
@@ -35,3 +31,6 @@ static inline uint64_t memory_limit(int card) {
     uint64_t bytes = PEEK(limits_of(card)->memory_bytes);
     return bytes ? at_most(bytes, ABSURD_BYTES - 1) : ABSURD_BYTES - 1;
 }
+
+/* In a forked child. */
+void budget_start_over(void);
