@@ -54,6 +54,10 @@ class _RenewedError(ApiError):
     """The request had no effect, and there are newer credentials or a newer CA to send it with."""
 
 
+class _CutOffError(ApiError):
+    """kubectl has a new client certificate, and has closed its connections under the requests that were on them."""
+
+
 class _Status(msgspec.Struct):
     message: str = ""
     code: int = 0
@@ -251,7 +255,8 @@ class Api:
         is_from_kubectl = self._connection.is_kubectl and response.content_type == "text/plain"
         if is_from_kubectl and response.status == 500:
             cause = " ".join((await response.text(errors="replace")).split())
-            failure = ApiError(f"kubectl cannot reach the API server at {self._connection.server}: {cause}")
+            kind = _CutOffError if "use of closed network connection" in cause else ApiError
+            failure = kind(f"kubectl cannot reach the API server at {self._connection.server}: {cause}")
         else:
             failure = status_error(await response.read(), action=action, status=response.status)
         failure.retry_after_s = _retry_after_s(response)
@@ -274,6 +279,8 @@ def _wait_before_retry_s(error: ApiError, method: str) -> float | None:
     """None if the request should not be sent again."""
     if method != "GET":  # A disruption budget refuses an eviction with a 429 that has no Retry-After.
         return error.retry_after_s if error.status == 429 else None
+    if isinstance(error, _CutOffError):
+        return 0.0
     if error.status == 429 and error.retry_after_s is None:
         return _UNSAID_RETRY_AFTER_S
     return error.retry_after_s if error.status in (429, 500, 502, 503) else None

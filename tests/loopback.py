@@ -79,6 +79,8 @@ class Loopback(InThread):
         self.ca = Certificate(folder, "ca", is_ca=True)
         self.visits = []
         self.accepts = lambda visit: True
+        self.crowd = None
+        """A barrier at which refused requests wait for each other."""
         self._proxied = {}
         self._runners = []
         self._listeners = []
@@ -101,6 +103,8 @@ class Loopback(InThread):
             visit = self._describe(name, request)
             self.visits.append(visit)
             if not self.accepts(visit):
+                if self.crowd:
+                    await self.crowd.wait()
                 return web.json_response({"kind": "Status", "code": 401, "message": "Unauthorized"}, status=401)
             response = web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
             response.force_close()

@@ -118,6 +118,7 @@ def desk(servers, kubectl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     servers.loopback.visits.clear()
     servers.loopback.accepts = lambda visit: True
+    servers.loopback.crowd = None
     return Desk(servers, tmp_path, monkeypatch)
 
 
@@ -516,6 +517,7 @@ def test_five_refusals_at_once_lead_to_one_login_with_its_new_certificate(desk, 
     if not has_kubectl:
         desk.hide_kubectl()
     desk.loopback.accepts = lambda visit: visit.certificate == "bob"
+    desk.loopback.crowd = asyncio.Barrier(5)
     connected(lambda api: asyncio.gather(*(ask(api) for _ in range(5))), timings=LoginTimings(quiet_login_s=0))
     assert len(desk.runs()) == 2
     assert sorted(visit.certificate for visit in desk.loopback.visits) == ["alice"] * 5 + ["bob"] * 5
