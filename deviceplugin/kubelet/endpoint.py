@@ -21,9 +21,15 @@ log = logging.getLogger(__name__)
 _TAG_LENGTH = 5
 
 
+class _KubeletId(NamedTuple):
+    """Of its socket, which each run of the kubelet makes anew."""
+
+    inode: int
+    changed_at_ns: int
+
+
 class _Registration(NamedTuple):
-    kubelet: tuple[int, int]
-    """The inode and change time of its socket."""
+    kubelet: _KubeletId
     at_s: float
     streams_before: int
 
@@ -46,7 +52,7 @@ class Endpoint:
         self._server: grpc.aio.Server | None = None
         self._is_name_used = False
         self._registration: _Registration | None = None
-        self._last_tried: tuple[int, int] | None = None
+        self._last_tried: _KubeletId | None = None
         self._problem = ""
 
     async def maintain(self) -> None:
@@ -54,8 +60,8 @@ class Endpoint:
         try:
             if self._server is None or not self._socket.exists():
                 await self._serve_anew()
-            status = self._kubelet.registration_socket.stat()
-            if self._is_registered(kubelet := (status.st_ino, status.st_ctime_ns)):
+            kubelet = self._running_kubelet()
+            if self._is_registered(kubelet):
                 return
             self._last_tried = kubelet
             if self._is_name_used:
@@ -73,13 +79,13 @@ class Endpoint:
     def has_new_kubelet(self) -> bool:
         """Whether one has made its socket since we last tried to register. It is cheap to ask."""
         try:
-            status = self._kubelet.registration_socket.stat()
+            return not self.is_connected and self._running_kubelet() != self._last_tried
         except OSError:
             return False
-        return not self.is_connected and (status.st_ino, status.st_ctime_ns) != self._last_tried
 
     @property
     def is_connected(self) -> bool:
+        """The kubelet keeps a stream open for as long as it counts on us."""
         return self._service.open_streams > 0
 
     async def stop(self) -> None:
@@ -91,11 +97,17 @@ class Endpoint:
             await server.stop(self._timings.finish_calls_s)
             self._socket.unlink(missing_ok=True)
 
-    def _is_registered(self, kubelet: tuple[int, int]) -> bool:
-        """The kubelet keeps a stream open for as long as it counts on us. It opens that just after its answer."""
-        if (registration := self._registration) is None:
+    def _running_kubelet(self) -> _KubeletId:
+        """Raises OSError."""
+        status = self._kubelet.registration_socket.stat()
+        return _KubeletId(status.st_ino, status.st_ctime_ns)
+
+    def _is_registered(self, kubelet: _KubeletId) -> bool:
+        """Connected, or about to be: the kubelet opens its stream just after its answer."""
+        registration = self._registration
+        if registration is None:
             return False
-        if self._service.open_streams:
+        if self.is_connected:
             return True
         awaits_stream = self._service.streams_so_far == registration.streams_before
         is_recent = self._timings.clock() - registration.at_s < self._timings.first_stream_s
@@ -117,7 +129,7 @@ class Endpoint:
         tag = "".join(random.choices(string.ascii_lowercase + string.digits, k=_TAG_LENGTH))
         return self._kubelet.plugins / f"{self._stem}-{tag}.sock"
 
-    async def _register(self, kubelet: tuple[int, int]) -> None:
+    async def _register(self, kubelet: _KubeletId) -> None:
         request = pb.RegisterRequest(
             version=rpc.API_VERSION,
             endpoint=self._socket.name,
