@@ -5,7 +5,7 @@ import sys
 import time
 from ctypes import byref, c_int64, c_size_t, c_void_p, pointer
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from vendors.nvidia._selftest.allocations import KINDS, MIB, Release
@@ -34,6 +34,11 @@ again:
 _QUEUE_DEPTH = 10
 
 
+class _Memory(NamedTuple):
+    free_mib: float
+    total_mib: float
+
+
 class Workload:
     """Each public method is a command."""
 
@@ -58,19 +63,15 @@ class Workload:
         return {"uuid": f"GPU-{UUID(bytes=self._cuda.uuid())}", "version": self._cuda.version}
 
     def free_mib(self) -> float:
-        free, total = c_size_t(), c_size_t()
-        self._cuda.call("cuMemGetInfo", byref(free), byref(total))
-        return free.value / MIB
+        return self._memory().free_mib
 
     def sizes_mib(self, uuid: str) -> dict[str, float]:
         """The card's size, by each way of asking for it."""
         import pynvml
 
-        free, total = c_size_t(), c_size_t()
-        self._cuda.call("cuMemGetInfo", byref(free), byref(total))
         pynvml.nvmlInit()
         return {
-            "cuMemGetInfo": total.value / MIB,
+            "cuMemGetInfo": self._memory().total_mib,
             "cuDeviceTotalMem": self._cuda.make("cuDeviceTotalMem", 0).value / MIB,
             "NVML": pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(uuid)).total / MIB,
         }
@@ -104,6 +105,11 @@ class Workload:
         """Keeps the card as busy as it may. Returns the kernels a second after the warm-up."""
         self._kernels_a_second(count, warm_up_s)
         return self._kernels_a_second(count, length_s)
+
+    def _memory(self) -> _Memory:
+        free, total = c_size_t(), c_size_t()
+        self._cuda.call("cuMemGetInfo", byref(free), byref(total))
+        return _Memory(free.value / MIB, total.value / MIB)
 
     def _kernels_a_second(self, count: int, length_s: float) -> float:
         kernels, spent_s = 0, 0.0
