@@ -14,11 +14,10 @@ from protocol.errors import InputError
 from protocol.objects import Pod
 from protocol.text import decode_json
 from vendors.common.atomic import replace_file
+from vendors.common.boot import read_boot_id
 from vendors.common.driver import Driver, DriverError, OccupiedError, Partitioner, Tenant
 
 log = logging.getLogger(__name__)
-
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Claim(msgspec.Struct):
@@ -260,4 +259,4 @@ def instances_of(driver: Driver, state_dir: Path) -> Instances | None:
     if driver.partitioner is None:
         return None
     path = state_dir / f"instances-{driver.names.family.lower()}.json"
-    return Instances(driver.partitioner, path, boot_id=_BOOT_ID.read_text().strip())
+    return Instances(driver.partitioner, path, boot_id=read_boot_id())

@@ -11,13 +11,13 @@ import msgspec
 import pynvml
 
 from vendors.common.atomic import replace_file
+from vendors.common.boot import read_boot_id
 from vendors.nvidia.hardware.health import Quarantine, XidRules
 
 log = logging.getLogger(__name__)
 
 InstanceIds = tuple[int, int | None]
 
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _NO_INSTANCE = 0xFFFFFFFF
 _RECOVERY_ACTION_XID = 154
 _RESET_XIDS = frozenset({46, 62, 64, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158})
@@ -58,7 +58,7 @@ class _ResetMarks:
             return
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            replace_file(self._folder / uuid, msgspec.json.encode(_Mark(1, xid, _BOOT_ID.read_text().strip())))
+            replace_file(self._folder / uuid, msgspec.json.encode(_Mark(1, xid, read_boot_id())))
         except OSError as error:
             log.warning("a restart will forget that %s needs a reset: %s", uuid, error)
             self._unsaved[uuid] = xid
@@ -71,7 +71,7 @@ class _ResetMarks:
         path = self._folder / uuid
         with suppress(OSError, msgspec.MsgspecError):
             mark = msgspec.json.decode(path.read_bytes(), type=_Mark)
-            if mark.boot_id == _BOOT_ID.read_text().strip():
+            if mark.boot_id == read_boot_id():
                 return f"critical error Xid {mark.xid} calls for a reset; reboot, or reset the card and delete {path}"
         return ""
 
