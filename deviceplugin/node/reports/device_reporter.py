@@ -20,6 +20,7 @@ from protocol.objects import Node, Pod, Role
 from protocol.resources import asks_for_devices
 from protocol.topology import Place, Topology
 from vendors.common.driver import DeviceUse
+from vendors.common.units import MIB
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class DeviceReporter:
         for device, use in uses:
             if use.memory_bytes is None:
                 continue
-            used_mib = measured_mib[device.id] = use.memory_bytes // 2**20
+            used_mib = measured_mib[device.id] = use.memory_bytes // MIB
             if device.id not in self._used_mib:
                 has_new_device = True
             elif abs(used_mib - self._used_mib[device.id]) > _USE_STEP * device.kind.capacity.memory_mib:

@@ -15,10 +15,9 @@ from protocol.devices import NOTHING, Device
 from protocol.errors import InputError
 from protocol.objects import Pod
 from vendors.common.driver import Driver, DriverError, ShareUse
+from vendors.common.units import MIB
 
 log = logging.getLogger(__name__)
-
-_MIB = 2**20
 
 
 class Resizes:
@@ -49,7 +48,7 @@ class Resizes:
             return
 
         wanted = resized(served, target)
-        target_bytes = target.memory_mib * _MIB
+        target_bytes = target.memory_mib * MIB
         has_new_limit = wanted == served and all(use.is_limited and use.limit_bytes == target_bytes for use in uses)
         if not has_new_limit:
             try:

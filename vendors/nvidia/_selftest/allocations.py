@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from ctypes import byref, c_size_t, c_uint64
 from functools import partial
 
+from vendors.common.units import MIB
 from vendors.nvidia._selftest.cuda import (
     ON_DEVICE,
     PINNED,
@@ -15,8 +16,6 @@ from vendors.nvidia._selftest.cuda import (
     MemoryProperties,
     VolumeShape,
 )
-
-MIB = 2**20
 
 Release = Callable[[], None]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from statistics import median
 
-from vendors.nvidia._selftest.allocations import MIB
+from vendors.common.units import MIB
 from vendors.nvidia._selftest.stage import Program, Stage
 
 SHARE_MIB = 3000

@@ -8,7 +8,8 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from vendors.nvidia._selftest.allocations import KINDS, MIB, Release
+from vendors.common.units import MIB
+from vendors.nvidia._selftest.allocations import KINDS, Release
 from vendors.nvidia._selftest.cuda import OUT_OF_MEMORY, Cuda, CudaError
 
 # It counts rather than watch a clock, so it does the same work however often it is interrupted.

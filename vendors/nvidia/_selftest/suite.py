@@ -11,8 +11,9 @@ from tempfile import TemporaryDirectory
 
 from protocol.errors import InputError, quoted
 from vendors.common.driver import DriverError
+from vendors.common.units import MIB
 from vendors.nvidia._selftest import checks
-from vendors.nvidia._selftest.allocations import KINDS, MIB
+from vendors.nvidia._selftest.allocations import KINDS
 from vendors.nvidia._selftest.checks import Outcome, Verdict
 from vendors.nvidia._selftest.stage import ProgramError, Stage
 from vendors.nvidia.hardware.cards import Card, CardSource

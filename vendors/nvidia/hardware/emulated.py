@@ -10,6 +10,7 @@ from protocol.errors import InputError
 from protocol.topology import NUMA, ONE_LINK, Place, distance
 from vendors.common.driver import DeviceUse, DriverError, Process
 from vendors.common.layout import CardGroup, emulated_place, one_by_one, read_layout
+from vendors.common.units import MIB
 from vendors.nvidia.hardware.cards import Card
 
 MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
@@ -60,7 +61,7 @@ class EmulatedCards:
                 numa=int(places[index][NUMA]),
                 fault=group.fault,
                 processes=(Process(None, group.foreign_mib),) if group.foreign_mib else (),
-                use=DeviceUse(memory_bytes=group.foreign_mib * 2**20, busy_percent=0, memory_busy_percent=0),
+                use=DeviceUse(memory_bytes=group.foreign_mib * MIB, busy_percent=0, memory_busy_percent=0),
                 place=places[index],
                 links={each: _strength(groups, places, index, other) for other, each in enumerate(ids)},
             )

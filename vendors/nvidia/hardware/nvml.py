@@ -17,6 +17,7 @@ import pynvml
 from protocol.topology import NUMA, Place
 from vendors.common.driver import DeviceUse, DriverError, Process
 from vendors.common.pci import pci_folder, pci_place
+from vendors.common.units import MIB
 from vendors.nvidia.hardware.cards import LIBRARY_FOLDERS, Card
 from vendors.nvidia.hardware.health import XidRules
 from vendors.nvidia.hardware.links import read_links
@@ -31,7 +32,6 @@ _REOPEN_INTERVAL_S = 10.0
 _SURVEY_INTERVAL_S = 30.0
 _UNREADABLE = "NVML cannot read it"
 _EVENTS_PER_READ = 1000
-_MIB = 2**20
 _NO_LIMIT = 2**64 - 1
 
 
@@ -241,9 +241,9 @@ def _memory(handle: Any) -> _Memory:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
     except (pynvml.NVMLError_FunctionNotFound, pynvml.NVMLError_NotSupported, pynvml.NVMLError_ArgumentVersionMismatch):
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)  # An old driver does not tell what it keeps.
-        return _Memory(memory.total // _MIB, used_bytes=memory.used)
-    physical_mib = memory.total // _MIB
-    usable_mib = (memory.total - memory.reserved) // _MIB
+        return _Memory(memory.total // MIB, used_bytes=memory.used)
+    physical_mib = memory.total // MIB
+    usable_mib = (memory.total - memory.reserved) // MIB
     return _Memory(physical_mib, physical_mib - usable_mib, memory.used)
 
 
@@ -252,7 +252,7 @@ def _processes(handle: Any) -> tuple[Process, ...]:
     memory_mib: dict[int, int] = {}
     for ask in (pynvml.nvmlDeviceGetComputeRunningProcesses_v3, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3):
         with suppress(pynvml.NVMLError):
-            memory_mib |= {process.pid: (process.usedGpuMemory or 0) // _MIB for process in ask(handle)}
+            memory_mib |= {process.pid: (process.usedGpuMemory or 0) // MIB for process in ask(handle)}
     return tuple(map(Process._make, memory_mib.items()))
 
 

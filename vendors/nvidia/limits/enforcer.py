@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from protocol.text import is_true
 from vendors.common.driver import DriverError, Mount, Occupancy, ShareUse, Tenant
+from vendors.common.units import MIB
 from vendors.nvidia.family import CORE_POLICY_VARIABLE, PRIORITY_VARIABLE
 from vendors.nvidia.hardware.cards import Card, CardSource
 from vendors.nvidia.limits.arbiter import Calibration, Contender, arbitrate
@@ -31,7 +32,6 @@ log = logging.getLogger(__name__)
 COMMANDS_LAST_S = 5
 ACTIVE_FOR_S = 2
 
-_MIB = 2**20
 _NS = 10**9
 _OPT_OUT_VARIABLE = "CUDA_DISABLE_CONTROL"
 _DEFAULT_PRIORITY = 1
@@ -79,7 +79,7 @@ class Enforcer:
         """Raises DriverError."""
         if is_true(tenant.variable(_OPT_OUT_VARIABLE)):
             log.warning("%s sets %s, but its namespace may not opt out", tenant, _OPT_OUT_VARIABLE)
-        cards = [CardLimits(g.device_id, g.cost.memory_mib * _MIB, g.cost.cores * throttled) for g in tenant.grants]
+        cards = [CardLimits(g.device_id, g.cost.memory_mib * MIB, g.cost.cores * throttled) for g in tenant.grants]
         return self._folders.create(tenant, self._limits(tenant, cards))
 
     def resize(self, tenant: Tenant) -> None:
@@ -89,7 +89,7 @@ class Enforcer:
             raise DriverError("it runs without our limiter, as on a whole card; create the pod again")
         try:
             cards = [
-                CardLimits(each.uuid, costs[each.uuid].memory_mib * _MIB, costs[each.uuid].cores, *each[3:])
+                CardLimits(each.uuid, costs[each.uuid].memory_mib * MIB, costs[each.uuid].cores, *each[3:])
                 for each in read_limits(path).cards
             ]
             rewrite_limits(path, self._limits(tenant, cards))
@@ -173,7 +173,7 @@ class Enforcer:
     ) -> dict[tuple[str, str], int | None]:
         return {
             (tenant.runtime_id, each.uuid): (
-                None if self._settings.observe_only else min(each.memory_bytes, cards[each.uuid].memory_mib * _MIB)
+                None if self._settings.observe_only else min(each.memory_bytes, cards[each.uuid].memory_mib * MIB)
             )
             for tenant, limits, _, _ in readings
             if limits and tenant.runtime_id
@@ -209,11 +209,11 @@ def _use(reading: _Reading, card: Card, now_ns: int) -> ShareUse:
     counted = usage[card.uuid]
     enforced = _limits_on(card, limits) if limits else None
     booked_mib = sum(each.cost.memory_mib for each in tenant.grants if each.device_id == card.uuid)
-    by_driver = sum(process.memory_mib for process in card.processes if process.pid in pids) * _MIB
+    by_driver = sum(process.memory_mib for process in card.processes if process.pid in pids) * MIB
     return ShareUse(
         tenant=tenant,
         position=position,
-        limit_bytes=enforced.memory_bytes if enforced else booked_mib * _MIB,
+        limit_bytes=enforced.memory_bytes if enforced else booked_mib * MIB,
         limit_cores=grant.cost.cores,
         used_bytes=counted.held_bytes if enforced else by_driver,
         context_bytes=counted.context_bytes,

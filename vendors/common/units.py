@@ -1,0 +1,3 @@
+"""Drivers count in bytes, and bookings in MiB."""
+
+MIB = 2**20
