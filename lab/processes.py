@@ -46,7 +46,7 @@ def run(
     return done.stdout
 
 
-def _without_proxies() -> dict[str, str]:
+def without_proxies() -> dict[str, str]:
     """The cluster's parts talk only to each other."""
     return {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
 
@@ -79,7 +79,7 @@ class Processes:
                 stdout=log,
                 stderr=log,
                 cwd=self._log_dir,
-                env={**_without_proxies(), **(env or {})},
+                env={**without_proxies(), **(env or {})},
                 start_new_session=True,
                 preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )

@@ -14,36 +14,38 @@ BY_HAND = "by-hand"
 
 
 def eventually(probe, *, within_s=30):
-    """Return the probe's first true result."""
-    deadline = time.monotonic() + within_s
+    """Return the probe's first true result. It asks less often as time passes, to leave the cores to the cluster."""
+    started = time.monotonic()
     while True:
+        is_last_try = time.monotonic() - started > within_s
         try:
             result = probe()
         except (LabError, AssertionError, KeyError):
-            if time.monotonic() > deadline:
+            if is_last_try:
                 raise
         else:
-            assert result or time.monotonic() <= deadline, f"still {result!r} after {within_s} s"
             if result:
                 return result
-        time.sleep(0.05)
+            assert not is_last_try, f"still {result!r} after {within_s} s"
+        waited_s = time.monotonic() - started
+        time.sleep(min(0.04 + waited_s / 10, 0.5))
 
 
-def series(metrics):
-    return [sample for family in text_string_to_metric_families(metrics.get("/metrics")) for sample in family.samples]
+def series(metrics, *, prefix=""):
+    """Parsing is slow, so a probe names what it looks for."""
+    lines = [line for line in metrics.get("/metrics").splitlines(keepends=True) if line.startswith(prefix)]
+    return [sample for family in text_string_to_metric_families("".join(lines)) for sample in family.samples]
 
 
 def samples(metrics, name, **labels):
-    return [each.value for each in series(metrics) if each.name == name and labels.items() <= each.labels.items()]
+    named = (sample for sample in series(metrics, prefix=name) if sample.name == name)
+    return [sample.value for sample in named if labels.items() <= sample.labels.items()]
 
 
 def booked_mib(metrics, node_name):
     """Per card, from the scheduler's metrics."""
-    return {
-        each.labels["device_uuid"]: each.value / 2**20
-        for each in series(metrics)
-        if each.name == "hami_gpu_memory_allocated_bytes" and each.labels["node"] == node_name
-    }
+    cards = series(metrics, prefix="hami_gpu_memory_allocated_bytes{")
+    return {card.labels["device_uuid"]: card.value / 2**20 for card in cards if card.labels["node"] == node_name}
 
 
 def assigned(pod):

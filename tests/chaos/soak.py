@@ -9,12 +9,12 @@ from pathlib import Path
 
 from lab.controlplane import ControlPlane
 from lab.errors import LabError
-from lab.processes import Processes
 from lab.release import NAME, NAMESPACE, Release
 from lab.tools import kubernetes_tools
 from tests.builders import container, init, pod, slices
 from tests.chaos.checker import Checker
 from tests.cluster import Space, eventually
+from tests.forks import ForkingProcesses
 from tests.proxy import FaultyProxy
 
 CARDS_PER_NODE = 4
@@ -31,7 +31,7 @@ RESIZE_RATE = URGENT_RATE = 0.15
 @contextmanager
 def soak_cluster(*, seed, nodes):
     tools = kubernetes_tools()
-    with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, Processes(Path(folder)) as processes:
+    with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, ForkingProcesses(Path(folder)) as processes:
         plane = ControlPlane(Path(folder), tools, processes)
         plane.start()
         with FaultyProxy(plane) as proxy:

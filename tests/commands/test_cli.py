@@ -8,14 +8,14 @@ import pytest
 
 from slicewise.cli.entry import build_parser
 from tests.builders import ROOT
+from tests.forks import run_slicewise
 
 PLUGIN = "device-plugin --node-name n1"
 
 
 def slicewise(*args, **env):
     clean = {name: value for name, value in os.environ.items() if not name.startswith(("KUBE", "NODE_NAME"))}
-    command = [sys.executable, "-m", "slicewise", *args]
-    return subprocess.run(command, capture_output=True, text=True, env={**clean, **env}, timeout=60)
+    return run_slicewise(*args, env={**clean, **env})
 
 
 @pytest.fixture
@@ -100,7 +100,8 @@ def test_flags_are_taken_as_go_spells_them():
 
 
 def test_help_imports_no_heavy_library():
-    imports = slicewise("scheduler", "--help", PYTHONPROFILEIMPORTTIME="1").stderr
+    command = [sys.executable, "-X", "importtime", "-m", "slicewise", "scheduler", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "argparse" in imports
     assert [name for name in ("fastapi", "grpc", "kubernetes", "numpy", "pynvml") if name in imports] == []
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 
 from lab.controlplane import ControlPlane
-from lab.processes import Processes
 from lab.release import Release
 from lab.tools import kubernetes_tools
 from tests.cluster import Space
+from tests.forks import ForkingProcesses
 from tests.integration.rig import Rig
 
 
 @pytest.fixture(scope="package")
 def plane():
     tools = kubernetes_tools()
-    with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, Processes(Path(folder)) as processes:
+    with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, ForkingProcesses(Path(folder)) as processes:
         started = ControlPlane(Path(folder), tools, processes)
         started.start()
         yield started

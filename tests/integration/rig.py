@@ -5,17 +5,10 @@ import sys
 from contextlib import ExitStack
 
 from lab.client import Client
-from lab.processes import free_ports, run
+from lab.processes import free_ports
 from tests.builders import ALLOCATED, card, node, unique
 from tests.cluster import BY_HAND, booked_mib, eventually
-
-_WITH_TIMERS = """
-import json, sys, unittest.mock
-from slicewise.cli.entry import main
-for constant, seconds in json.loads(sys.argv[1]).items():
-    unittest.mock.patch(constant, seconds).start()
-sys.exit(main(sys.argv[2:]))
-"""
+from tests.forks import output_of
 
 
 class Rig:
@@ -55,17 +48,17 @@ class Rig:
     def wait_for_cards(self, name):
         eventually(lambda: self.space.allocatable(name) not in (None, "0") and booked_mib(self.release.metrics, name))
 
-    def start_plugin(self, node_name, *flags, env=None, kubeconfig=None, timers=None):
+    def start_plugin(self, node_name, *flags, env=None, kubeconfig=None, timings=None):
         """Return the name under which `plane.processes` knows it."""
         arguments = [f"--node-name={node_name}", f"--kubelet-dir={self.plane.folder / node_name}"]
         arguments += ["--metrics-bind-address=127.0.0.1:0", *flags]
-        return self._start("device-plugin", kubeconfig or self.release.plugin_kubeconfig, arguments, env, timers)
+        return self._start("device-plugin", kubeconfig or self.release.plugin_kubeconfig, arguments, env, timings)
 
-    def start_scheduler(self, *flags, kubeconfig=None, ready=True, env=None, timers=None):
+    def start_scheduler(self, *flags, kubeconfig=None, ready=True, env=None, timings=None):
         """A second extender, without the chart's flags. From here on, this rig's calls go to it."""
         ports = free_ports(2)
         arguments = [f"--http_bind=127.0.0.1:{ports[0]}", f"--metrics-bind-address=127.0.0.1:{ports[1]}", *flags]
-        name = self._start("scheduler", kubeconfig or self.release.scheduler_kubeconfig, arguments, env, timers)
+        name = self._start("scheduler", kubeconfig or self.release.scheduler_kubeconfig, arguments, env, timings)
         self.extender, self.metrics = (Client(f"http://127.0.0.1:{port}") for port in ports)
         self.plane.processes.wait_for(name, lambda: self.metrics.get("/readyz" if ready else "/healthz"))
         return name
@@ -104,7 +97,7 @@ class Rig:
 
     def tool(self, command, *arguments):
         flags = f"--kubeconfig={self.plane.kubeconfig}", f"--namespace={self.space.name}"
-        return run([sys.executable, "-m", "slicewise", command, *flags, *arguments])
+        return output_of(command, *flags, *arguments)
 
     def used_mib(self, name):
         return sum(booked_mib(self.metrics, name).values())
@@ -112,12 +105,12 @@ class Rig:
     def assignment(self, pod_name):
         return self.space.bound(pod_name)["metadata"]["annotations"][ALLOCATED]
 
-    def _start(self, command, kubeconfig, arguments, env, timers):
-        """`timers` shortens waits that no flag sets, as {"MODULE.CONSTANT": SECONDS}."""
-        name, program = unique(command), ["-c", _WITH_TIMERS, json.dumps(timers)] if timers else ["-m", "slicewise"]
-        self.plane.processes.start(
-            name, [sys.executable, *program, command, f"--kubeconfig={kubeconfig}", *arguments], env=env
-        )
+    def _start(self, command, kubeconfig, arguments, env, timings):
+        """`timings` shortens waits that no flag sets, as {FIELD: SECONDS} of the service's `Timings`."""
+        name = unique(command)
+        program = ["tests.integration.timed", json.dumps(timings)] if timings else ["slicewise"]
+        words = [sys.executable, "-m", *program, command, f"--kubeconfig={kubeconfig}", *arguments]
+        self.plane.processes.start(name, words, env=env)
         self._undo.callback(self._stop, name)
         return name
 

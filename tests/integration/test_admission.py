@@ -183,8 +183,8 @@ def test_the_webhook_s_listener_has_no_extender_and_caps_its_requests(plane, rel
 def test_certificate_files_are_followed_and_a_bundle_that_does_not_match_is_named(rig, plane, tmp_path):
     with injecting_webhook(plane, rig.space.name, container(), tmp_path) as path:
         flags = f"--cert_file={tmp_path}/crt --key_file={tmp_path}/key --webhook-configuration={rig.space.name}"
-        timers = {"slicewise.serving.listeners._FILE_CHECK_S": 0.5, "webhook.bundlecheck._INTERVAL_S": 0.5}
-        rig.start_scheduler(*flags.split(), kubeconfig=plane.kubeconfig, timers=timers)
+        timings = {"certificate_check_s": 0.5, "bundle_check_s": 0.5}
+        rig.start_scheduler(*flags.split(), kubeconfig=plane.kubeconfig, timings=timings)
 
         bundle = write_certificate(tmp_path)
         secure = Client(rig.extender.url.replace("http:", "https:"), ca=tmp_path / "ca")

@@ -140,10 +140,10 @@ def test_a_nodes_pods_are_listed_anew_after_their_watch_has_expired(rig, space, 
 
 
 def test_a_ledger_that_has_long_been_cut_off_is_not_ready_but_admits_pods(rig, space, plane, proxy):
-    node, timers = rig.add_node(), {"scheduler.service.service._STALE_AFTER_S": 2}
+    node, timings = rig.add_node(), {"stale_after_s": 2}
     quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "1000"}}}
     plane.client.post(f"/api/v1/namespaces/{space.name}/resourcequotas", quota)
-    rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timers=timers)
+    rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timings=timings)
     request = {"uid": "u", "namespace": space.name, "object": share(2000)}
     request["object"]["metadata"]["namespace"] = space.name
 

@@ -1,18 +1,17 @@
 import asyncio
 import json
 import signal
-import sys
 
 import pytest
 
 from kube.api import Api
 from lab.errors import LabError
-from lab.processes import run
 from slicewise.cli.commands.cleanup import _remove_annotations
 from slicewise.cli.entry import build_parser
 from slicewise.cluster.view import empty_cluster
 from tests.builders import LOCK, REGISTER, share, slices
 from tests.cluster import eventually
+from tests.forks import output_of
 
 
 def test_cleanup_removes_what_is_ours_and_nothing_that_a_live_pod_uses(rig, space, plane, tmp_path):
@@ -28,8 +27,8 @@ def test_cleanup_removes_what_is_ours_and_nothing_that_a_live_pod_uses(rig, spac
 
     def cleanup(*more):
         own = [f"--node-name={node}", f"--kubelet-dir={state.parent}", *flags] if "everywhere" not in more else []
-        command = [sys.executable, "-m", "slicewise", "cleanup", f"--kubeconfig={plane.kubeconfig}"]
-        return run([*command, *own, *(each for each in more if each != "everywhere")])
+        more_flags = (flag for flag in more if flag != "everywhere")
+        return output_of("cleanup", f"--kubeconfig={plane.kubeconfig}", *own, *more_flags)
 
     def annotated(name):
         return {key for key in space.node(name)["metadata"]["annotations"] if "kubernetes.io/" not in key}

@@ -11,11 +11,11 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from lab.processes import run
 from lab.release import NAME, NAMESPACE
 from slicewise.cli.entry import main
 from tests.builders import ALLOCATED, ASSIGNED_NODE, HANDSHAKE, LOCK, card, container, pod, share
 from tests.cluster import BY_HAND, eventually
+from tests.forks import output_of
 from webhook.certificates import make_ca
 
 WEBHOOK = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}-webhook"
@@ -137,15 +137,15 @@ def test_explain_top_and_simulate_on_a_live_cluster(rig, space, plane, tmp_path)
         True,
     )
 
-    command = [sys.executable, "-m", "slicewise", f"--kubeconfig={plane.kubeconfig}"]
+    kubeconfig = f"--kubeconfig={plane.kubeconfig}"
     (tmp_path / "more.csv").write_text("sn,cpu_milli,memory_mib,gpu,model\nnew,8000,9000,1,NVIDIA A30\n")
-    what_if = [*command[:3], "simulate", command[3], "--from-cluster", "--policy=binpack"]
-    assert ("0 of 1" in run(what_if), "1 of 1" in run([*what_if, f"--nodes={tmp_path}/more.csv"])) == (True, True)
+    what_if = "simulate", kubeconfig, "--from-cluster", "--policy=binpack"
+    assert "0 of 1" in output_of(*what_if)
+    assert "1 of 1" in output_of(*what_if, f"--nodes={tmp_path}/more.csv")
 
     terminal, its_end = pty.openpty()
-    with subprocess.Popen(
-        [*command[:3], "top", command[3], "--watch"], stdout=its_end, env={**os.environ, "PYTHONUTF8": "1"}
-    ) as top:
+    watch = [sys.executable, "-m", "slicewise", "top", kubeconfig, "--watch"]
+    with subprocess.Popen(watch, stdout=its_end, env={**os.environ, "PYTHONUTF8": "1"}) as top:
         try:
             shown = b""
             for bar in ("▒" * 12 + "·" * 4, "▒" * 5 + "·" * 11):

@@ -110,8 +110,8 @@ def test_a_pod_that_cannot_be_fenced_closes_only_its_own_node(rig, space, plane)
 
 def test_a_leader_that_is_cut_off_has_its_kube_scheduler_stopped_and_stays_alive(rig, space, plane, lease):
     with FaultyProxy(plane) as proxy:
-        timers = {"scheduler.service.service._STALE_AFTER_S": 0.5}
-        lease.start_replica(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timers=timers)
+        timings = {"stale_after_s": 0.5}
+        lease.start_replica(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token), timings=timings)
         lease.give_to("pod-a_1", seconds=3)
         lease.wait_for(leading=True)
         proxy.down = True

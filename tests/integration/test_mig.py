@@ -1,13 +1,13 @@
 """Slices from the webhook to the card, with the plugin as a process."""
 
 import json
-import sys
 
 from lab.client import Client
 from lab.kubelet import ENV_ANNOTATION
-from lab.processes import free_ports, run
+from lab.processes import free_ports
 from tests.builders import SLICES, container, init, pod, share, slices
 from tests.cluster import eventually, samples, series
+from tests.forks import output_of
 from tests.unit.placement.test_mig_placement import mig_cards
 
 EXISTING = "slicewise.io/node-nvidia-slices"
@@ -91,7 +91,7 @@ def test_a_slice_is_staged_by_the_filter_and_created_by_the_bind(rig, space):
     assert json.loads(space.get("p")["metadata"]["annotations"][SLICES]) == [
         {**place, "containerIndex": 0, "deviceIndex": 0, "state": "created"}
     ]
-    top = json.loads(run([sys.executable, "-m", "slicewise", "top", "--json", f"--kubeconfig={rig.plane.kubeconfig}"]))
+    top = json.loads(output_of("top", "--json", f"--kubeconfig={rig.plane.kubeconfig}"))
     [shown] = next(each["devices"] for each in top["nodes"] if each["name"] == node)
     assert shown["slices"] == [{"profile": "2g.12gb", "start": 0, "state": "created", "pod": f"{space.name}/p"}]
 

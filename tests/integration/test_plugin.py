@@ -332,7 +332,7 @@ def test_the_agent_follows_its_own_node_s_config_and_outlives_a_broken_one(rig, 
 
     configure({"devicesplitcount": 3, "filterdevices": {"index": [1]}})
     flags = f"--node-config-file={config} --metrics-bind-address=127.0.0.1:{port} --emulate=2xT4"
-    plugin = Plugin(rig, *flags.split(), node=node, timers={"slicewise.cli.node_config._ROUND_S": 0.1})
+    plugin = Plugin(rig, *flags.split(), node=node, timings={"node_config_round_s": 0.1})
     assert slots() == [3]
 
     configure({"devicesplitcount": "many"})
@@ -352,7 +352,7 @@ def test_settings_that_the_hardware_does_not_allow_give_way_to_the_earlier_ones(
     config.write_text('{"nodeconfig": []}')
     flags = f"--node-config-file={config}", "--emulate=1xMLU290"
     (rig.plane.folder / node / "device-plugins").mkdir(parents=True)
-    rig.start_plugin(node, *flags, timers={"slicewise.cli.node_config._ROUND_S": 0.1})
+    rig.start_plugin(node, *flags, timings={"node_config_round_s": 0.1})
     first = plugin_socket(folder := rig.plane.folder / node / "device-plugins", "cambricon")
 
     config.write_text(json.dumps({"nodeconfig": [{"name": node, "operatingmode": "sriov", "virtualizationnum": 400}]}))
@@ -364,7 +364,7 @@ def test_a_driver_that_hangs_fails_the_probe(rig, nvml_machine):
     nvml_machine.install("A30")
     [port] = free_ports(1)
     flags = *nvml_machine.flags, f"--metrics-bind-address=127.0.0.1:{port}"
-    Plugin(rig, *flags, env=nvml_machine.env, timers={"deviceplugin.agent._HUNG_S": 2})
+    Plugin(rig, *flags, env=nvml_machine.env, timings={"hung_s": 2})
     probe = Client(f"http://127.0.0.1:{port}")
     eventually(lambda: probe.get("/healthz") == "ok")
     os.mkfifo(stuck := nvml_machine.folder / "stuck")

@@ -95,7 +95,7 @@ def other_plugin():
 def test_the_node_reports_its_state_and_keeps_it_through_a_corrupt_checkpoint(rig, space, plane, other_plugin):
     [node] = rig.start_nodes("")
     flags, folder = ["--emulate=4xT4", "--checkpoint-labels=team", "--enable-numa-topology"], plane.folder / node
-    start = partial(rig.start_plugin, node, *flags, timers={"deviceplugin.node.surveyor._ROUND_S": 0.3})
+    start = partial(rig.start_plugin, node, *flags, timings={"device_report_round_s": 0.3})
     plugin = start()
     rig.wait_for_cards(node)
     other_plugin(folder)

@@ -2,20 +2,19 @@
 
 import json
 import os
-import sys
 
 import pytest
 
 from lab.errors import LabError
-from lab.processes import run
 from tests.builders import card, container, pod, share
 from tests.cluster import eventually, samples, series
+from tests.forks import output_of
 
 MIB = 2**20
 
 
 def top(kubeconfig, *flags):
-    return run([sys.executable, "-m", "slicewise", "top", f"--kubeconfig={kubeconfig}", *flags])
+    return output_of("top", f"--kubeconfig={kubeconfig}", *flags)
 
 
 def devices_in_top(kubeconfig, name, *flags):
@@ -158,9 +157,7 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
 def test_foreign_memory_is_shown_and_subtracted_on_request(rig, space, plane, machine):
     machine.install("A30")
     [name] = rig.start_nodes("")
-    rig.start_plugin(
-        name, *machine.flags, env=machine.env, timers={"deviceplugin.node.publisher._FOREIGN_SPACING_S": 1}
-    )
+    rig.start_plugin(name, *machine.flags, env=machine.env, timings={"foreign_report_spacing_s": 1})
     rig.wait_for_cards(name)
     machine.hold_memory(12000, pid=os.getpid())
     eventually(lambda: samples(rig.metrics, "slicewise_gpu_foreign_memory_bytes", node=name) == [12000 * MIB])
