@@ -13,8 +13,9 @@ from protocol.errors import InputError, quoted
 from protocol.topology import NUMA, PCIE, SOCKET
 from vendors.common.userfile import read_user_file
 
-_SHORTHAND = re.compile(r"([0-9]{1,6})\s*x\s*([\w-]+)", re.IGNORECASE)
-_SWITCHES = 4
+_SHORTHAND = re.compile(r"(?P<count>[0-9]{1,6})\s*x\s*(?P<model>[\w-]+)", re.IGNORECASE)
+_SOCKETS = 2
+_SWITCHES_PER_SOCKET = 2
 
 _Number = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -38,28 +39,37 @@ class _Layout(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_layout(text: str, *, models: Collection[str], other_models: Collection[str] = ()) -> list[CardGroup]:
     """The groups of `models`, spelled as there, which must be in upper case. Raises InputError."""
-    matches = [_SHORTHAND.fullmatch(part.strip()) for part in text.split(",")]
-    if all(matches):
-        source = f"--emulate {quoted(text)}"
-        groups = [CardGroup(match[2], int(match[1])) for match in matches if match]
-    elif os.access(text, os.F_OK):
-        source = text
-        groups = read_user_file(Path(text), _Layout).cards
-    else:
-        raise InputError(f"--emulate {quoted(text)} is neither a layout file nor COUNTxMODEL, such as 2xA100-40GB")
-
+    source, groups = _read_groups(text)
     known = dict.fromkeys([*other_models, *models])
     for group in groups:
-        if (model := group.model.strip().upper()) not in known:
+        model = group.model.strip().upper()
+        if model not in known:
             raise InputError(f"{source}: unknown model {quoted(group.model)}; use one of {', '.join(known)}")
         group.model = model
-    if not all(group.count for group in groups) or sum(group.count for group in groups) > MAX_DEVICES:
+    counts = [group.count for group in groups]
+    if 0 in counts or sum(counts) > MAX_DEVICES:
         raise InputError(f"{source}: a node has from 1 to {MAX_DEVICES} cards")
     own = [group for group in groups if group.model in models]
-    for dimension in ("link_group", "pcie_switch", "socket"):
-        if 0 < len(lacking := [group for group in own if getattr(group, dimension) is None]) < len(own):
-            raise InputError(f"{source}: {dimension} has a gap at {lacking[0].model}; give it for all cards or none")
+    _check_no_gaps(own, source)
     return own
+
+
+def _read_groups(text: str) -> tuple[str, list[CardGroup]]:
+    """With the name that errors give for where they came from."""
+    matches = [_SHORTHAND.fullmatch(part.strip()) for part in text.split(",")]
+    if all(matches):
+        groups = [CardGroup(match["model"], int(match["count"])) for match in matches if match]
+        return f"--emulate {quoted(text)}", groups
+    if os.access(text, os.F_OK):
+        return text, read_user_file(Path(text), _Layout).cards
+    raise InputError(f"--emulate {quoted(text)} is neither a layout file nor COUNTxMODEL, such as 2xA100-40GB")
+
+
+def _check_no_gaps(groups: Sequence[CardGroup], source: str) -> None:
+    for dimension in ("link_group", "pcie_switch", "socket"):
+        lacking = [group for group in groups if getattr(group, dimension) is None]
+        if 0 < len(lacking) < len(groups):
+            raise InputError(f"{source}: {dimension} has a gap at {lacking[0].model}; give it for all cards or none")
 
 
 def one_by_one(groups: Sequence[CardGroup]) -> list[CardGroup]:
@@ -68,11 +78,13 @@ def one_by_one(groups: Sequence[CardGroup]) -> list[CardGroup]:
 
 def emulated_place(cards: Sequence[CardGroup], index: int, *, split_from: int = 4) -> dict[str, str]:
     """A server with so many cards or more spreads them over two sockets, each with two PCIe switches."""
-    card, is_split = cards[index], len(cards) >= split_from
-    numa = 2 * index // len(cards) * is_split if card.numa is None else card.numa
-    usual_switch = f"{numa}.{_SWITCHES * index // len(cards) % 2 * is_split}"
+    card = cards[index]
+    is_split = len(cards) >= split_from
+    switch_in_server = _SOCKETS * _SWITCHES_PER_SOCKET * index // len(cards) if is_split else 0
+    usual_numa, switch_in_socket = divmod(switch_in_server, _SWITCHES_PER_SOCKET)
+    numa = usual_numa if card.numa is None else card.numa
     return {
-        PCIE: usual_switch if card.pcie_switch is None else str(card.pcie_switch),
+        PCIE: f"{numa}.{switch_in_socket}" if card.pcie_switch is None else str(card.pcie_switch),
         NUMA: str(numa),
         SOCKET: str(numa if card.socket is None else card.socket),
     }

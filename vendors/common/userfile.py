@@ -1,28 +1,28 @@
 """YAML or JSON files that people write, as their editors save them."""
 
-import codecs
 import json
 import re
-from collections import Counter
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import yaml
+from charset_normalizer import from_bytes
 
-from protocol.errors import InputError, quoted
+from protocol.errors import InputError
+from vendors.common._documents import section_of
 
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MAX_DEPTH = 16
 _JSON_COMMENT = re.compile(r"^[ \t]*//.*$", re.MULTILINE)
 _WHOLE_WITH_POINT = re.compile(r"([0-9]+)\.0+")
 
 
 def read_text(path: Path, *, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """UTF-8 or UTF-16, with or without a BOM, or else Windows' code page. Lines come back ending in LF."""
+    """UTF-8, UTF-16 with a BOM, or else Windows' code page. Lines come back ending in LF. Raises InputError."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -30,10 +30,9 @@ def read_text(path: Path, *, max_bytes: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
-    try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeError:
-        text = data.decode("cp1252", errors="replace")
+    # With no chunk to sample, it takes the first encoding that fits. Its statistics are for prose, and misjudge data.
+    match = from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best()
+    text = str(match) if match else data.decode("cp1252", errors="replace")  # Such as a comment in Shift JIS.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
 
 
@@ -42,60 +41,41 @@ def read_user_file(path: Path, record: type[T]) -> T:
 
     Raises InputError, naming the file and the place.
     """
-    text = read_text(path)
+    return parse_user_text(read_text(path), record, source=str(path))
+
+
+def parse_user_text(text: str, record: type[T], *, source: str) -> T:
+    """The same, for text that `source` names."""
     try:
-        if (document := _parse(text)) is None:
+        document = _parse(text)
+        if document is None:
             raise ValueError("it is empty")
         return msgspec.convert(_tidied(document, _MAX_DEPTH), record, strict=False)
-    except (yaml.YAMLError, msgspec.ValidationError, ValueError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+    except (msgspec.ValidationError, ValueError) as error:
+        raise InputError(f"{source}: {' '.join(str(error).split())}") from None
     except RecursionError:
-        raise InputError(f"{path} is nested more than {_MAX_DEPTH} levels deep") from None
-
-
-class _Pairs(tuple[tuple[object, object], ...]):
-    """A mapping as it was written, so that a key given twice can be told."""
-
-
-class _Loader(yaml.SafeLoader):
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        if self.check_event(yaml.AliasEvent):  # They can make a small file stand for a huge one.
-            raise yaml.YAMLError("aliases (*name) are not supported; write the value out")
-        return super().compose_node(parent, index)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
-        if isinstance(node, yaml.MappingNode):
-            return _Pairs((self.construct_object(key), self.construct_object(value)) for key, value in node.value)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.construct_object(item) for item in node.value]
-        if node.tag.endswith(":null"):
-            return None
-        if node.tag.endswith(":bool"):
-            return self.bool_values.get(node.value.lower(), node.value)
-        return str(node.value)  # YAML's own numbers surprise: it reads 010 as 8.
+        raise InputError(f"{source} is nested more than {_MAX_DEPTH} levels deep") from None
 
 
 def _parse(text: str) -> object:
+    """The agent reads its node config every second, and JSON's own parser is a hundred times faster."""
     try:
-        return json.loads(_JSON_COMMENT.sub("", text), object_pairs_hook=_Pairs, parse_float=str, parse_int=str)
+        return json.loads(_JSON_COMMENT.sub("", text), object_pairs_hook=section_of, parse_float=str, parse_int=str)
     except json.JSONDecodeError:
-        return yaml.load(text.expandtabs(2), Loader=_Loader)
+        from vendors.common._yaml import load_yaml
+
+        return load_yaml(text.expandtabs(2), max_depth=_MAX_DEPTH + 2)  # It counts the root, and keys with no value.
 
 
 def _tidied(value: object, depth_left: int) -> object:
     if depth_left < 0:
         raise RecursionError
-    if isinstance(value, _Pairs):
-        names = [str(key).strip().lower() for key, _ in value]
-        if repeated := [name for name, times in Counter(names).items() if times > 1]:
-            raise ValueError(f"key {quoted(repeated[0])} is given twice")
-        return {
-            name: _tidied(item, depth_left - 1)
-            for name, (_, item) in zip(names, value, strict=True)
-            if item is not None
-        }
+    if isinstance(value, dict):
+        return {key: _tidied(item, depth_left - 1) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_tidied(item, depth_left - 1) for item in value]
     if isinstance(value, str):
-        return whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(value.strip())) else value.strip()
+        text = value.strip()
+        whole_number = _WHOLE_WITH_POINT.fullmatch(text)
+        return whole_number[1] if whole_number else text
     return value
