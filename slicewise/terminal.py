@@ -5,7 +5,11 @@ from collections.abc import Sequence
 
 def printable(value: object) -> str:
     text = str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else ascii(character).strip("'")
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
@@ -15,4 +19,4 @@ def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,27 +1,24 @@
-from slicewise.config.flags import (
+from slicewise.config.flags import aliases, namespaced_name, part, verbosity
+from vendors.common.flags import (
     Address,
     Flags,
     Option,
     T,
     address,
-    aliases,
     between,
     choices_by_key,
     container_folder,
     host_file_or_blank,
     inert,
     labels,
-    namespaced_name,
     namespaces,
     object_name,
     one_of,
     option,
-    part,
     resource_name,
     resource_name_or_blank,
     scaling,
     some_of,
-    verbosity,
 )
 
 __all__ = [

@@ -5,48 +5,106 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 from protocol.errors import InputError
-from slicewise.cli import service_flags as commands
-from slicewise.cli import tool_flags as tools
+from slicewise.cli import service_flags, tool_flags
+from vendors.nvidia.flags import mps_daemon_flags
+
+
+class _Command(NamedTuple):
+    """Its `run(args)` is in the module of its name, in `slicewise.cli.commands`."""
+
+    name: str
+    add_flags: Callable[[argparse.ArgumentParser], None]
+    summary: str
+    examples: list[str]
+    """The flags of each."""
+
+    @property
+    def example_lines(self) -> list[str]:
+        return [f"  slicewise {self.name} {flags}".rstrip() for flags in self.examples]
+
 
 _COMMANDS = (
-    (
+    _Command(
         "demo",
-        tools.demo,
+        tool_flags.demo,
         "run a local cluster with emulated cards, and place some pods on it",
-        "",
-        "--keep -f pods.yaml",
+        examples=["", "--keep -f pods.yaml"],
     ),
-    ("top", tools.top, "show what is booked, used and free on each card, and who holds it", "", "--watch", "--json"),
-    ("explain", tools.explain, "say why a pod waits, and what would make it fit", "train-0 -n ml", "-f job.yaml"),
-    ("doctor", tools.doctor, "check the installation, and name the cure for what is wrong", "", "--try-node gpu-1"),
-    ("dashboard", tools.dashboard, "serve a read-only live page on loopback", "", "--port 9000"),
-    ("resize", tools.resize, "change a running pod's share", "web-0 --gpumem 6000", "web-0 --gpucores 50 -c model"),
-    (
+    _Command(
+        "top",
+        tool_flags.top,
+        "show what is booked, used and free on each card, and who holds it",
+        examples=["", "--watch", "--json"],
+    ),
+    _Command(
+        "explain",
+        tool_flags.explain,
+        "say why a pod waits, and what would make it fit",
+        examples=["train-0 -n ml", "-f job.yaml"],
+    ),
+    _Command(
+        "doctor",
+        tool_flags.doctor,
+        "check the installation, and name the cure for what is wrong",
+        examples=["", "--try-node gpu-1"],
+    ),
+    _Command(
+        "dashboard",
+        tool_flags.dashboard,
+        "serve a read-only live page on loopback",
+        examples=["", "--port 9000"],
+    ),
+    _Command(
+        "resize",
+        tool_flags.resize,
+        "change a running pod's share",
+        examples=["web-0 --gpumem 6000", "web-0 --gpucores 50 -c model"],
+    ),
+    _Command(
         "simulate",
-        tools.simulate,
+        tool_flags.simulate,
         "replay a trace of pods under several policies, and compare them",
-        "--nodes nodes.csv --pods pods.csv --seed 1 --demand 130% --plot plot.svg",
-        "--from-cluster --nodes more-nodes.csv",
+        examples=[
+            "--nodes nodes.csv --pods pods.csv --seed 1 --demand 130% --plot plot.svg",
+            "--from-cluster --nodes more-nodes.csv",
+        ],
     ),
-    ("selftest", tools.selftest, "try discovery and the limiter on this machine's GPU", "", "--card 1 --json"),
-    ("cleanup", tools.cleanup, "remove what an uninstalled Slicewise has left", "--dry-run", "--node-name THIS_NODE"),
-    (
+    _Command(
+        "selftest",
+        tool_flags.selftest,
+        "try discovery and the limiter on this machine's GPU",
+        examples=["", "--card 1 --json"],
+    ),
+    _Command(
+        "cleanup",
+        tool_flags.cleanup,
+        "remove what an uninstalled Slicewise has left",
+        examples=["--dry-run", "--node-name THIS_NODE"],
+    ),
+    _Command(
         "scheduler",
-        commands.scheduler,
+        service_flags.scheduler,
         "serve the kube-scheduler extender and the webhook",
-        "--http_bind 127.0.0.1:8080",
+        examples=["--http_bind 127.0.0.1:8080"],
     ),
-    ("device-plugin", commands.device_plugin, "run the node agent", "--node-name n1 --emulate 2xA100-40GB"),
-    ("mps-daemon", commands.mps_daemon, "keep NVIDIA's MPS daemon running for the cards in mode mps", ""),
+    _Command(
+        "device-plugin",
+        service_flags.device_plugin,
+        "run the node agent",
+        examples=["--node-name n1 --emulate 2xA100-40GB"],
+    ),
+    _Command(
+        "mps-daemon",
+        mps_daemon_flags,
+        "keep NVIDIA's MPS daemon running for the cards in mode mps",
+        examples=[""],
+    ),
 )
-
-
-def _examples(*commands_and_flags: tuple[str, str]) -> str:
-    return "\n".join(["examples:", *(f"  slicewise {name} {flags}".rstrip() for name, flags in commands_and_flags)])
+_EVERYDAY_COMMANDS = _COMMANDS[:6]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,8 +123,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names can have what the terminal's encoding lacks.
     args = build_parser().parse_args(argv)
+    module_name = args.command.replace("-", "_")
     try:
-        status: int = importlib.import_module(f"slicewise.cli.commands.{args.command.replace('-', '_')}").run(args)
+        status: int = importlib.import_module(f"slicewise.cli.commands.{module_name}").run(args)
     except InputError as error:
         print(f"slicewise {args.command}: {error}", file=sys.stderr)
         return 1
@@ -81,20 +140,24 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="slicewise",
         description="Lets many pods share the accelerators of a Kubernetes cluster.",
-        epilog=_examples(*((name, example) for name, _, _, example, *_ in _COMMANDS[:6])),
+        epilog=_epilog([command.example_lines[0] for command in _EVERYDAY_COMMANDS]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, add_flags, text, *examples in _COMMANDS:
+    for command in _COMMANDS:
         subparser = subparsers.add_parser(
-            name,
-            help=text,
-            description=text,
-            epilog=_examples(*((name, example) for example in examples)),
+            command.name,
+            help=command.summary,
+            description=command.summary,
+            epilog=_epilog(command.example_lines),
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
         subparser.set_defaults(options={}, given=frozenset())
-        add_flags(subparser)
+        command.add_flags(subparser)
     return parser
+
+
+def _epilog(example_lines: list[str]) -> str:
+    return "\n".join(["examples:", *example_lines])

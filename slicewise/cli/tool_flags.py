@@ -1,15 +1,14 @@
 """The flags of the commands that people run."""
 
 from argparse import ArgumentParser
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from protocol.policy import CardRule, NodePolicy
 from protocol.text import parse_bool, parse_count, parse_duration_s
 from slicewise.cli.service_flags import accounting_flags, cluster_flags, connection_flags, device_plugin, requests_flags
-from slicewise.config import flags
-from slicewise.config.flags import Flags, between, one_of, option, some_of
+from slicewise.config.flags import part
+from vendors.common import flags
+from vendors.common.flags import Flags, between, defaults_of, one_of, option, some_of
 
 
 def demo(parser: ArgumentParser) -> None:
@@ -28,7 +27,7 @@ def simulate(parser: ArgumentParser) -> None:
     option(parser, "--plot", Path, None, "write allocation against demand, as SVG")
     option(parser, "--seed", parse_count, None, "shuffle the nodes and the pods", shape="N")
     text = "copy or drop pods until they ask for this much of the GPUs, such as 130%%"
-    option(parser, "--demand", flags.part, None, text, shape="PERCENT")
+    option(parser, "--demand", part, None, text, shape="PERCENT")
     option(parser, "--departures", parse_bool, "false", "pods come and go at their creation_time and deletion_time")
     text = "who places pods without GPUs: policy, or default for the default scheduler"
     option(parser, "--cpu-pods", one_of("policy", "default"), "policy", text)
@@ -42,8 +41,6 @@ def _onlooker(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("as the scheduler has them")
     accounting_flags(group)
     requests_flags(group)
-    parser.set_defaults(overwrite_env=False, gpu_core_policy="default", runtime_class_name="")
-    parser.set_defaults(device_split_count=10, device_memory_scaling=1.0, device_cores_scaling=1.0)
 
 
 def top(parser: ArgumentParser) -> None:
@@ -99,16 +96,7 @@ def cleanup(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
     parser.add_argument("--then-wait", action="store_true", help="stay up afterwards, as a DaemonSet's pod must")
     device_plugin(parser)  # With --node-name, it cleans this host too, and must find it as the agent did.
-    scheduler_only = _defaults_of(requests_flags, accounting_flags)
-    parser.set_defaults(overwrite_env=False, runtime_class_name="", **scheduler_only)
-
-
-def _defaults_of(*add_flags: Callable[[Flags], None]) -> dict[str, Any]:
-    parser = ArgumentParser()
-    parser.set_defaults(options={})
-    for add in add_flags:
-        add(parser)
-    return {name: value for name, value in vars(parser.parse_args([])).items() if name != "options"}
+    parser.set_defaults(**defaults_of(requests_flags), **defaults_of(accounting_flags))
 
 
 def _pod_name(text: str) -> str:

@@ -1,61 +1,17 @@
 """HAMi's device config and node config. Each key stands for a flag, and its value is checked as that flag's is."""
 
+import os
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from protocol.errors import InputError, quoted
-from slicewise.config.flags import Option
+from slicewise.config.families import config_sections, node_config_keys, zero_is_unset
+from vendors.common.flags import Option
 from vendors.common.userfile import read_user_file
-
-_PER_NODE_KEYS = {
-    "deviceSplitCount": "device_split_count",
-    "deviceMemoryScaling": "device_memory_scaling",
-    "deviceCoreScaling": "device_cores_scaling",
-    "preConfiguredDeviceMemory": "preconfigured_device_memory",
-    "enableNumaTopology": "enable_numa_topology",
-    "libCudaLogLevel": "libcuda_log_level",
-    "observeOnly": "observe_only",
-    "vgpu": "vgpu",
-    "rdma": "rdma",
-    "numaAlignment": "numa_alignment",
-}
-_DEVICE_KEYS = {
-    **_PER_NODE_KEYS,
-    "resourceCountName": "resource_name",
-    "resourceMemoryName": "resource_mem",
-    "resourceMemoryPercentageName": "resource_mem_percentage",
-    "resourceCoreName": "resource_cores",
-    "resourcePriorityName": "resource_priority",
-    "optOutNamespaces": "opt_out_namespaces",
-    "overwriteEnv": "overwrite_env",
-    "defaultMemory": "default_mem",
-    "defaultCores": "default_cores",
-    "defaultGPUNum": "default_gpu",
-    "memoryFactor": "memory_factor",
-    "gpuCorePolicy": "gpu_core_policy",
-    "disableCoreLimit": "disable_core_limit",
-    "runtimeClassName": "runtime_class_name",
-}
-_NODE_KEYS = {
-    **_PER_NODE_KEYS,
-    "operatingMode": "operating_mode",
-    "cardModes": "card_modes",
-    "mlulinkPolicy": "mlulink_policy",
-    "virtualizationNum": "virtualization_num",
-    "migStrategy": "mig_strategy",
-    "enableGetPreferredAllocation": "enable_get_preferred_allocation",
-}
-_MLU_KEYS = {
-    "resourceCountName": "cambricon_mlu_name",
-    "resourceMemoryName": "cambricon_mlu_memory",
-    "resourceCoreName": "cambricon_mlu_cores",
-}
-_SECTIONS = {"nvidia": _DEVICE_KEYS, "cambricon": _MLU_KEYS}
-_ZERO_IS_UNSET = frozenset({"device_split_count", "device_memory_scaling", "device_cores_scaling", "memory_factor"})
 
 _Section = dict[str, Any]
 
@@ -69,61 +25,92 @@ class _NodeConfig(msgspec.Struct, forbid_unknown_fields=True):
     nodeconfig: list[_Section] = msgspec.field(default_factory=list)
 
 
+class _Reading(NamedTuple):
+    values: dict[str, object]
+    """By the attribute of each one's flag."""
+    warnings: list[str]
+
+
 def apply_device_config(path: Path, args: Namespace, options: Mapping[str, Option]) -> list[str]:
     """A flag that was given wins over the file. Returns warnings, and raises InputError."""
     sections = read_user_file(path, _Section)
-    known = {name: sections.pop(name) for name in _SECTIONS if isinstance(sections.get(name), dict)}
+    keys_by_section = config_sections()
+    known = [name for name in keys_by_section if isinstance(sections.get(name), dict)]
     if not known:
-        raise InputError(f"{path} has no section `nvidia:` with keys under it, nor `cambricon:`")
+        first, *others = (f"`{name}:`" for name in keys_by_section)
+        raise InputError(f"{path} has no section {first} with keys under it, nor {', '.join(others)}")
+
     warnings = []
-    for name, section in known.items():
-        values, more_warnings = _read_section(section, _SECTIONS[name], options, f"{path}: {name}")
-        vars(args).update({dest: value for dest, value in values.items() if dest not in args.given})
-        warnings += more_warnings
-    if sections:
-        warnings.append(f"{path}: sections {quoted(', '.join(sections))} have no effect")
+    for name in known:
+        reading = _read_section(sections[name], keys_by_section[name], options, place=f"{path}: {name}")
+        for attribute, value in reading.values.items():
+            if attribute not in args.given:
+                setattr(args, attribute, value)
+        warnings += reading.warnings
+    unknown = [name for name in sections if name not in known]
+    if unknown:
+        warnings.append(f"{path}: sections {quoted(', '.join(unknown))} have no effect")
     return warnings
+
+
+def apply_node_config_if_any(args: Namespace) -> list[str]:
+    """The default file may be missing, and some commands have none. Returns warnings, and raises InputError."""
+    path = getattr(args, "node_config_file", None)
+    if path and ("node_config_file" in args.given or os.access(path, os.F_OK)):
+        return apply_node_config(path, args, args.options)
+    return []
 
 
 def apply_node_config(path: Path, args: Namespace, options: Mapping[str, Option]) -> list[str]:
     """This node's entry wins over flags. Other nodes' entries are not checked, so that one mistake stops one node."""
     warnings = []
     for entry in read_user_file(path, _NodeConfig).nodeconfig:
-        if "name" not in entry:
+        name = entry.pop("name", None)
+        if name is None:
             warnings.append(f"{path}: an entry without `name` has no effect")
-        elif entry["name"] == "*":
+        elif name == "*":
             warnings.append(f"{path}: the entry for `*` has no effect; put what all nodes share in the device config")
-        if str(entry.pop("name", "")).strip().lower() != args.node_name:
-            continue
-        place = f"{path}: node {args.node_name}"
-        try:
-            hidden = msgspec.convert(entry.pop("filterdevices", {}), _Filter, strict=False)
-        except msgspec.ValidationError as error:
-            raise InputError(f"{place}: filterdevices takes lists `uuid` and `index`: {error}") from None
-        values, more_warnings = _read_section(entry, _NODE_KEYS, options, place)
-        vars(args).update(values)
-        args.filter_devices = (*args.filter_devices, *hidden.uuid, *map(str, hidden.index))
-        warnings += more_warnings
+        elif str(name).lower() == args.node_name:
+            warnings += _apply_entry(entry, args, options, place=f"{path}: node {args.node_name}")
     return warnings
 
 
+def _apply_entry(entry: _Section, args: Namespace, options: Mapping[str, Option], *, place: str) -> list[str]:
+    try:
+        hidden = msgspec.convert(entry.pop("filterdevices", {}), _Filter, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{place}: filterdevices takes lists `uuid` and `index`: {error}") from None
+    reading = _read_section(entry, node_config_keys(), options, place=place)
+    vars(args).update(reading.values)
+    args.filter_devices = (*args.filter_devices, *hidden.uuid, *map(str, hidden.index))
+    return reading.warnings
+
+
 def _read_section(
-    section: _Section, keys: Mapping[str, str], options: Mapping[str, Option], place: str
-) -> tuple[dict[str, object], list[str]]:
-    spellings = {key.lower(): key for key in keys}
-    values, warnings = {}, []
+    section: _Section, attributes_by_key: Mapping[str, str], options: Mapping[str, Option], *, place: str
+) -> _Reading:
+    spellings = {key.lower(): key for key in attributes_by_key}
+    reading = _Reading(values={}, warnings=[])
     for lowered, value in section.items():
-        if (key := spellings.get(lowered)) is None:
-            warnings.append(f"{place}: key {quoted(lowered)} has no effect")
-        elif (dest := keys[key]) in options and value != "" and not (dest in _ZERO_IS_UNSET and value == "0"):
-            try:
-                values[dest] = options[dest].parse(_as_flag(value))
-            except InputError as error:
-                raise InputError(f"{place}: {key}: {error}") from None
-    return values, warnings
+        key = spellings.get(lowered)
+        if key is None:
+            reading.warnings.append(f"{place}: key {quoted(lowered)} has no effect")
+            continue
+        attribute = attributes_by_key[key]
+        is_for_another_command = attribute not in options
+        is_unset = value == "" or (value == "0" and attribute in zero_is_unset())
+        if is_for_another_command or is_unset:
+            continue
+        try:
+            reading.values[attribute] = options[attribute].parse(_as_flag(value))
+        except InputError as error:
+            raise InputError(f"{place}: {key}: {error}") from None
+    return reading
 
 
 def _as_flag(value: object) -> str:
     if isinstance(value, dict):
         return ",".join(f"{key}={item}" for key, item in value.items())
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value)

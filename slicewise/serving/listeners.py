@@ -14,8 +14,8 @@ from fastapi.responses import PlainTextResponse
 
 from kube.inbound import quick_first
 from protocol.errors import InputError
-from slicewise.config.flags import Address
 from slicewise.serving.sockets import listen
+from vendors.common.flags import Address
 from webhook.certificates import KeyPair
 
 log = logging.getLogger(__name__)

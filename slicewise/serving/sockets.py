@@ -3,7 +3,7 @@
 import socket
 
 from protocol.errors import InputError
-from slicewise.config.flags import Address
+from vendors.common.flags import Address
 
 
 def listen(address: Address, *, flag: str) -> socket.socket:

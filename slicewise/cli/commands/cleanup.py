@@ -4,9 +4,10 @@ import asyncio
 import signal
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
 from deviceplugin.node.leftovers import Leftover, file_leftover, idle_instances
 from kube.api import Api, ApiError
@@ -17,91 +18,118 @@ from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.quantity import whole_quantity
 from slicewise.cli.drivers import drivers_for
-from slicewise.cluster.view import Cluster, empty_cluster, with_api
+from slicewise.cluster.view import Cluster, empty_cluster
+from slicewise.config.connection import Connection, run_with_api
+from slicewise.config.records import settings_from
 from slicewise.diagnosis.nodes import why_stale
 from slicewise.serving.startup import start_up
 from slicewise.terminal import printable
-from vendors.common.driver import DriverError
+from vendors.common.driver import Driver, DriverError
 from vendors.nvidia.delivery.listing import CDI_FILE
 from vendors.nvidia.limits.files import is_in_use
 
-_STATE_FILES = ("checkpoint.*", "instances-*", "emulated-mig.json", "emulated-mlu", "mps")
+_STATE_FILES = ("checkpoint.*", "mps")
+_INSTANCE_FILES = ("instances-*", "emulated-mig.json", "emulated-mlu")
 _KUBELET_REPORT_S = 60.0
 _TRIES = 10
+
+_MakeDrivers = Callable[[], list[Driver]]
+"""Called only on a host that has our state: elsewhere no driver is needed."""
+
+
+class _Flags(Connection, frozen=True):
+    dry_run: bool
+    then_wait: bool
+    node_name: str | None
+    state_dir: Path
+    limiter_dir: Path | None
+    cdi_dir: Path
+
+
+class _Report:
+    def __init__(self, *, dry_run: bool) -> None:
+        self._verb = "would remove" if dry_run else "removed"
+        self.has_removed = False
+        self.has_failed = False
+
+    def removed(self, what: str) -> None:
+        self.has_removed = True
+        print(f"{self._verb} {printable(what)}", flush=True)
+
+    def failed(self, message: str) -> None:
+        self.has_failed = True
+        print(printable(message), flush=True)
 
 
 def run(args: Namespace) -> int:
     start_up(args)
     args.state_dir = args.state_dir or args.kubelet_dir / "slicewise"
-    status = with_api(args, partial(_clean, args))
-    if args.then_wait:
+    flags = settings_from(args, _Flags)
+    status = run_with_api(flags, partial(_clean, flags, empty_cluster(args), partial(drivers_for, args)))
+    if flags.then_wait:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         signal.pause()
     return status
 
 
-async def _clean(args: Namespace, api: Api) -> int:
-    cluster, failed, done = await _load(args, api), False, 0
-    if args.node_name and args.node_name not in cluster.nodes:
-        raise InputError(f"there is no node {args.node_name}")
-    verb = "would remove" if args.dry_run else "removed"
+async def _clean(flags: _Flags, empty: Cluster, make_drivers: _MakeDrivers, api: Api) -> int:
+    cluster = await _load(flags, api, empty)
+    if flags.node_name and flags.node_name not in cluster.nodes:
+        raise InputError(f"there is no node {flags.node_name}")
     # One node's pods do not tell whether a lock is for a pod that is not bound yet.
-    pods = None if args.node_name else {Owner.of(pod): pod for pod in cluster.pods.values()}
+    pods = None if flags.node_name else {Owner.of(pod): pod for pod in cluster.pods.values()}
+    report = _Report(dry_run=flags.dry_run)
     for name, node in sorted(cluster.nodes.items()):
         if _is_served(cluster, node):
-            print(
-                f"kept everything on node {name}: our plugin still runs there; uninstall it, and wait 15 s", flush=True
-            )
-            failed = True
+            report.failed(f"kept everything on node {name}: our plugin still runs there; uninstall it, and wait 15 s")
             continue
-        for leftover in _on_host(args, cluster) if args.node_name else ():
-            try:
-                if not args.dry_run:
-                    leftover.remove()
-                print(f"{verb} {printable(leftover.what)}", flush=True)
-                done += 1
-            except (OSError, DriverError) as error:
-                print(f"cannot remove {printable(leftover.what)}: {printable(error)}", flush=True)
-                failed = True
-        if stale := await _remove_annotations(args, api, cluster, name, pods):
-            print(f"{verb} from node {name}: {', '.join(stale)}", flush=True)
-            done += 1
-    if not done and not failed:
+        if flags.node_name:
+            _remove_from_host(_on_host(flags, cluster, name, make_drivers), report, dry_run=flags.dry_run)
+        if removed_keys := await _remove_annotations(flags, api, cluster, name, pods):
+            report.removed(f"from node {name}: {', '.join(removed_keys)}")
+    if not report.has_removed and not report.has_failed:
         print("nothing to remove", flush=True)
-    return int(failed)
+    return 1 if report.has_failed else 0
+
+
+async def _load(flags: _Flags, api: Api, empty: Cluster) -> Cluster:
+    """An uninstalled agent has lost its right to sign off, and the kubelet takes a while to report that it is gone."""
+    deadline = time.monotonic() + (_KUBELET_REPORT_S if flags.then_wait else 0)
+    while True:
+        cluster = await _read_again(empty, api, flags.node_name)
+        is_any_served = any(_is_served(cluster, node) for node in cluster.nodes.values())
+        if not is_any_served or time.monotonic() >= deadline:
+            return cluster
+        await asyncio.sleep(1)
+
+
+async def _read_again(earlier: Cluster, api: Api, only_node: str | None) -> Cluster:
+    cluster = Cluster(earlier.settings)
+    await cluster.load(api, only_node)
+    return cluster
 
 
 async def _remove_annotations(
-    args: Namespace, api: Api, cluster: Cluster, name: str, pods: dict[Owner, Pod] | None
+    flags: _Flags, api: Api, cluster: Cluster, name: str, pods: dict[Owner, Pod] | None
 ) -> list[str]:
     """Returns their keys. A node that changes meanwhile, as when another plugin starts there, is judged anew."""
     first_lock = cluster.nodes[name].metadata.annotations.get(keys.NODE_LOCK)
     for _ in range(_TRIES):
-        if (node := cluster.nodes.get(name)) is None or _is_served(cluster, node):
+        node = cluster.nodes.get(name)
+        if node is None or _is_served(cluster, node):
             return []
-        is_same_lock = (
-            node.metadata.annotations.get(keys.NODE_LOCK) == first_lock
-        )  # A newer one's pod is not in `pods`.
+        # A newer lock's pod is not in `pods`.
+        is_same_lock = node.metadata.annotations.get(keys.NODE_LOCK) == first_lock
         stale = _annotations(cluster, node, pods if is_same_lock else None)
         try:
-            if stale and not args.dry_run:
+            if stale and not flags.dry_run:
                 await api.annotate_node(name, dict.fromkeys(stale), if_version=node.metadata.resource_version)
             return stale
         except ApiError as error:
             if error.status != 409:
                 raise
-        await (cluster := empty_cluster(args)).load(api, name)
+        cluster = await _read_again(cluster, api, name)
     raise InputError(f"node {name} keeps changing; run this again")
-
-
-async def _load(args: Namespace, api: Api) -> Cluster:
-    """An uninstalled agent has lost its right to sign off, and the kubelet takes a while to report that it is gone."""
-    deadline = time.monotonic() + _KUBELET_REPORT_S * args.then_wait
-    while True:
-        await (cluster := empty_cluster(args)).load(api, args.node_name)
-        if time.monotonic() >= deadline or not any(_is_served(cluster, node) for node in cluster.nodes.values()):
-            return cluster
-        await asyncio.sleep(1)
 
 
 def _is_served(cluster: Cluster, node: Node) -> bool:
@@ -119,41 +147,61 @@ def _is_served(cluster: Cluster, node: Node) -> bool:
 
 def _annotations(cluster: Cluster, node: Node, pods: dict[Owner, Pod] | None) -> list[str]:
     """Those under HAMi's names go only if it was our plugin that wrote them last."""
-    annotations, state = node.metadata.annotations, cluster.ledger.nodes.get(node.metadata.name)
+    annotations = node.metadata.annotations
     stale = {key for key in annotations if key.startswith("slicewise.io/node-")}
+    state = cluster.ledger.nodes.get(node.metadata.name)
     if state and state.inventory.has_agent:
-        for names in (family.names for family in cluster.settings.families.values()):
+        for family in cluster.settings.families.values():
+            names = family.names
             stale |= annotations.keys() & {names.register, names.handshake, names.link_scores}
         stale |= annotations.keys() & {"cambricon.com/mlu-count", "mluLinkPolicyUnsatisfied"}
-    if pods is not None and (lock := annotations.get(keys.NODE_LOCK)) and why_stale(lock, pods, node.metadata.name):
+    lock = annotations.get(keys.NODE_LOCK)
+    if lock and pods is not None and why_stale(lock, pods, node.metadata.name):
         stale.add(keys.NODE_LOCK)
     return sorted(stale)
 
 
-def _on_host(args: Namespace, cluster: Cluster) -> Iterator[Leftover]:
-    live = {uid for uid, pod in cluster.pods.items() if pod.spec.node_name == args.node_name}
-    containers = args.limiter_dir or args.state_dir / "containers"
-    if not args.state_dir.is_dir():
+def _remove_from_host(leftovers: Iterator[Leftover], report: _Report, *, dry_run: bool) -> None:
+    for leftover in leftovers:
+        try:
+            if not dry_run:
+                leftover.remove()
+        except (OSError, DriverError) as error:
+            report.failed(f"cannot remove {leftover.what}: {error}")
+        else:
+            report.removed(leftover.what)
+
+
+def _on_host(flags: _Flags, cluster: Cluster, node_name: str, make_drivers: _MakeDrivers) -> Iterator[Leftover]:
+    """Each is to be removed before the next is asked for: the state files stay while an instance does."""
+    state_dir = flags.state_dir
+    if not state_dir.is_dir():
         return
-    if any(args.state_dir.glob("instances-*.json")):
-        yield from idle_instances(drivers_for(args), args.state_dir, live)
-    for folder in sorted(containers.glob("*_*")):
-        if (
-            folder.name.partition("_")[0] not in live
-            and (folder / "limits").exists()
-            and not is_in_use(folder / "usage")
-        ):
-            yield file_leftover(folder)
-    state = cluster.ledger.nodes.get(args.node_name)
+    live_uids = {uid for uid, pod in cluster.pods.items() if pod.spec.node_name == node_name}
+    if any(state_dir.glob("instances-*.json")):
+        yield from idle_instances(make_drivers(), state_dir, live_uids)
+    yield from _ended_containers(flags.limiter_dir or state_dir / "containers", live_uids)
+
+    state = cluster.ledger.nodes.get(node_name)
     if state and any(booking.loads for booking in state.bookings.values()):
         print("kept the checkpoint, the CDI spec and live pods' files; run this again once those pods have ended")
         return
-    is_pending = not args.dry_run and any(idle_instances(drivers_for(args), args.state_dir, live))
-    patterns = [each for each in _STATE_FILES if not (is_pending and each.startswith(("instances", "emulated")))]
-    yield from map(file_leftover, sorted(chain.from_iterable(map(args.state_dir.glob, patterns))))
-    if (
-        (spec := args.cdi_dir / CDI_FILE).exists()
-        and '"NVIDIA_VISIBLE_DEVICES=void"' in spec.read_text()
-        and (state is None or not state.inventory.devices or state.inventory.has_agent)
-    ):
-        yield file_leftover(spec)
+    has_instances_left = not flags.dry_run and any(idle_instances(make_drivers(), state_dir, live_uids))
+    patterns = _STATE_FILES if has_instances_left else _STATE_FILES + _INSTANCE_FILES
+    yield from map(file_leftover, sorted(chain.from_iterable(map(state_dir.glob, patterns))))
+
+    has_another_plugin = state is not None and bool(state.inventory.devices) and not state.inventory.has_agent
+    cdi_spec = flags.cdi_dir / CDI_FILE
+    if not has_another_plugin and _could_be_ours(cdi_spec):
+        yield file_leftover(cdi_spec)
+
+
+def _ended_containers(containers_dir: Path, live_uids: set[str]) -> Iterator[Leftover]:
+    for folder in sorted(containers_dir.glob("*_*")):
+        pod_uid, _, _ = folder.name.partition("_")
+        if pod_uid not in live_uids and (folder / "limits").exists() and not is_in_use(folder / "usage"):
+            yield file_leftover(folder)
+
+
+def _could_be_ours(cdi_spec: Path) -> bool:
+    return cdi_spec.exists() and '"NVIDIA_VISIBLE_DEVICES=void"' in cdi_spec.read_text()

@@ -8,9 +8,13 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 
+from msgspec import Struct
+
+from slicewise.config.records import settings_from
 from slicewise.terminal import printable
-from vendors.nvidia._selftest.checks import Outcome, Verdict
+from vendors.nvidia._selftest.checks import Verdict
 from vendors.nvidia._selftest.suite import Plan, Suite
 from vendors.nvidia.hardware.cards import Card
 from vendors.nvidia.hardware.health import XidRules
@@ -23,35 +27,55 @@ _CARD_LINE = (
 )
 
 
-def run(args: Namespace) -> int:
-    started = time.monotonic()
-    machine = _machine()
-    if not args.json:
-        print(printable(", ".join(f"{name} {value}" for name, value in machine.items())))
-    outcomes: dict[str, Outcome] = {}
-    with closing(NvmlCards(rules=XidRules())) as source:
-        suite = Suite(source, Plan(args.card or "", args.limiter_dir, args.seconds, args.tolerance))
-        for name, outcome in suite.run():
-            if not args.json:
-                for card in suite.cards if not outcomes else ():
-                    print(printable(_card_line(card)))
-                print(f"{_LABELS[outcome.verdict]:9}{name}: {printable(outcome.detail)}", flush=True)
-            outcomes[name] = outcome
+class _Flags(Struct, frozen=True):
+    json: bool
+    card: str | None
+    seconds: int
+    tolerance: int
+    limiter_dir: Path | None
 
-    counts = Counter(outcome.verdict for outcome in outcomes.values())
-    seconds = round(time.monotonic() - started, 1)
-    if args.json:
-        report = {
-            "passed": not counts[Verdict.FAILED],
-            "seconds": seconds,
-            "machine": machine,
-            "cards": [_card_facts(card) for card in suite.cards],
-            "checks": [{"name": name, **asdict(outcome)} for name, outcome in outcomes.items()],
-        }
-        print(json.dumps(report, indent=2))
-    else:
-        print(", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict), f"in {seconds:.0f} s")
-    return 1 if counts[Verdict.FAILED] else 0
+
+def run(args: Namespace) -> int:
+    flags = settings_from(args, _Flags)
+    plan = Plan(flags.card or "", flags.limiter_dir, flags.seconds, flags.tolerance)
+    has_passed = _report_as_json(plan) if flags.json else _report_as_lines(plan)
+    return 0 if has_passed else 1
+
+
+def _report_as_lines(plan: Plan) -> bool:
+    """Each line is printed as soon as it is known. Returns whether no check failed."""
+    started = time.monotonic()
+    print(printable(", ".join(f"{name} {value}" for name, value in _machine().items())))
+    counts: Counter[Verdict] = Counter()
+    with closing(NvmlCards(rules=XidRules())) as source:
+        suite = Suite(source, plan)
+        for number, (name, outcome) in enumerate(suite.run()):
+            if number == 0:  # The first check finds the cards.
+                for card in suite.cards:
+                    print(printable(_card_line(card)))
+            print(f"{_LABELS[outcome.verdict]:9}{name}: {printable(outcome.detail)}", flush=True)
+            counts[outcome.verdict] += 1
+    totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict)
+    print(f"{totals} in {time.monotonic() - started:.0f} s")
+    return not counts[Verdict.FAILED]
+
+
+def _report_as_json(plan: Plan) -> bool:
+    """Returns whether no check failed."""
+    started = time.monotonic()
+    with closing(NvmlCards(rules=XidRules())) as source:
+        suite = Suite(source, plan)
+        outcomes = dict(suite.run())
+    has_passed = all(outcome.verdict is not Verdict.FAILED for outcome in outcomes.values())
+    report = {
+        "passed": has_passed,
+        "seconds": round(time.monotonic() - started, 1),
+        "machine": _machine(),
+        "cards": [_card_facts(card) for card in suite.cards],
+        "checks": [{"name": name, **asdict(outcome)} for name, outcome in outcomes.items()],
+    }
+    print(json.dumps(report, indent=2))
+    return has_passed
 
 
 def _machine() -> dict[str, str]:

@@ -4,9 +4,12 @@ import csv
 import io
 import random
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -14,92 +17,156 @@ from rich.table import Table
 
 from protocol.errors import InputError, quoted
 from protocol.policy import CardRule, NodePolicy, Policy
+from slicewise.config.records import settings_from
+from slicewise.simulator.live import nodes_of, pods_of, sized
 from slicewise.simulator.plot import plot
 from slicewise.simulator.replay import Outcome, replay
 from slicewise.simulator.traces import WHOLE_CARD, TraceNode, TracePod, read_nodes, read_pods
 from slicewise.simulator.workload import crowded, scaled
 from slicewise.terminal import counted
 
+if TYPE_CHECKING:
+    from slicewise.cluster.view import Cluster
+
+_PIPE_WIDTH = 160
+
+
+class _Flags(Struct, frozen=True):
+    nodes: Path | None
+    pods: Path | None
+    from_cluster: bool
+    policy: tuple[NodePolicy, ...]
+    gpu_scheduler_policy: tuple[CardRule, ...]
+    cpu_pods: str
+    seed: int | None
+    demand: float | None
+    departures: bool
+    placements: Path | None
+    plot: Path | None
+
 
 def run(args: Namespace) -> int:
-    policies = list(dict.fromkeys(args.policy))
-    if not args.from_cluster and not (args.nodes and args.pods):
+    flags = settings_from(args, _Flags)
+    policies = list(dict.fromkeys(flags.policy))
+    if not flags.from_cluster and not (flags.nodes and flags.pods):
         raise InputError("give --nodes and --pods, or --from-cluster")
-    if args.placements and len(policies) > 1:
+    if flags.placements and len(policies) > 1:
         raise InputError("--placements holds one run; give one --policy")
-    nodes, pods = prepare(args)
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-        task = progress.add_task("Placing pods", total=len(pods) * len(policies))
-        outcomes = {
-            name: replay(
-                nodes,
-                pods,
-                Policy(NodePolicy(name), tuple(map(CardRule, args.gpu_scheduler_policy))),
-                departures=args.departures,
-                places_cpu_pods=args.cpu_pods == "policy",
-                advance=lambda count: progress.advance(task, count),
-            )
-            for name in policies
-        }
-    console = Console(highlight=False, width=None if Console().is_terminal else 160)
+
+    nodes, pods = _workload(flags, partial(_read_cluster, args))
+    outcomes = _replay_all(flags, policies, nodes, pods)
+
+    console = Console(highlight=False, width=None if Console().is_terminal else _PIPE_WIDTH)
     cards = sum(node.cards for node in nodes)
     console.print(f"{counted(len(nodes), 'node')} with {counted(cards, 'GPU')}, and {counted(len(pods), 'pod')}")
-    console.print(_table(outcomes, departures=args.departures))
-    if args.placements:
-        _write(args.placements, _as_csv(outcomes[policies[0]]))
-    if args.plot:
-        _write(args.plot, plot({name: outcome.curve for name, outcome in outcomes.items()}))
+    console.print(_table(outcomes, departures=flags.departures))
+    if flags.placements:
+        _write(flags.placements, _as_csv(outcomes[policies[0]]))
+    if flags.plot:
+        _write(flags.plot, plot({name: outcome.curve for name, outcome in outcomes.items()}))
     return 0
 
 
 def prepare(args: Namespace) -> tuple[list[TraceNode], list[TracePod]]:
-    """Raises InputError."""
-    nodes = read_nodes(args.nodes) if args.nodes else []
-    pods = read_pods(args.pods) if args.pods else []
-    pool: Sequence[TracePod] = ()
-    if args.from_cluster:
-        from slicewise.cluster.view import read_cluster  # Only this needs the Kubernetes client, which is slow to load.
-        from slicewise.simulator.live import nodes_of, pods_of, sized
+    """The nodes and the pods of a run with these flags. Raises InputError."""
+    return _workload(settings_from(args, _Flags), partial(_read_cluster, args))
 
-        cluster = read_cluster(args)
-        if twice := [node.name for node in nodes if node.name in cluster.nodes]:
-            raise InputError(f"{args.nodes} adds node {quoted(twice[0])}, which the cluster has already")
-        live = nodes_of(cluster)
-        nodes = live + (nodes if args.pods else [sized(node, live) for node in nodes])
-        if not args.pods:
+
+def _read_cluster(args: Namespace) -> "Cluster":
+    from slicewise.cluster.view import read_cluster  # Only this needs the Kubernetes client, which is slow to load.
+
+    return read_cluster(args)
+
+
+def _workload(flags: _Flags, read_cluster: Callable[[], "Cluster"]) -> tuple[list[TraceNode], list[TracePod]]:
+    nodes = read_nodes(flags.nodes) if flags.nodes else []
+    pods = read_pods(flags.pods) if flags.pods else []
+    pool: Sequence[TracePod] = ()
+    if flags.from_cluster:
+        cluster = read_cluster()
+        nodes = _with_live_nodes(flags, nodes, cluster)
+        if not flags.pods:
             pods = pods_of(cluster, nodes, waiting=True)
             pool = pods + pods_of(cluster, nodes, waiting=False)
-    if args.pods:
+    if flags.pods:
         nodes = [node.in_thousandths() for node in nodes]
-    if args.departures and (untimed := next((pod for pod in pods if pod.arrives is None), None)):
-        raise InputError(f"--departures needs the column creation_time, and pod {quoted(untimed.name)} has none")
-    rng = random.Random(args.seed or 0)
-    if args.seed is not None:
+    if flags.departures:
+        _check_timed(pods)
+
+    rng = random.Random(flags.seed or 0)
+    if flags.seed is not None:
         rng.shuffle(nodes)
         rng.shuffle(pods)
-    if args.demand:
-        wanted = args.demand * WHOLE_CARD * sum(node.cards for node in nodes) - sum(node.held_milli for node in nodes)
-        pods = crowded(pods, wanted, rng) if args.departures else scaled(pods, wanted, rng, pool)
+    if flags.demand:
+        held_milli = sum(node.held_milli for node in nodes)
+        wanted_milli = flags.demand * WHOLE_CARD * sum(node.cards for node in nodes) - held_milli
+        pods = crowded(pods, wanted_milli, rng) if flags.departures else scaled(pods, wanted_milli, rng, pool)
     return nodes, pods
+
+
+def _with_live_nodes(flags: _Flags, added: list[TraceNode], cluster: "Cluster") -> list[TraceNode]:
+    for node in added:
+        if node.name in cluster.nodes:
+            raise InputError(f"{flags.nodes} adds node {quoted(node.name)}, which the cluster has already")
+    live = nodes_of(cluster)
+    if flags.pods:  # A trace's pods ask for thousandths, so the size of a card does not matter.
+        return live + added
+    return live + [sized(node, live) for node in added]
+
+
+def _check_timed(pods: Sequence[TracePod]) -> None:
+    for pod in pods:
+        if pod.arrives is None:
+            raise InputError(f"--departures needs the column creation_time, and pod {quoted(pod.name)} has none")
+
+
+def _replay_all(
+    flags: _Flags, policies: Sequence[NodePolicy], nodes: Sequence[TraceNode], pods: Sequence[TracePod]
+) -> dict[str, Outcome]:
+    errors = Console(stderr=True)
+    outcomes = {}
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task = progress.add_task("Placing pods", total=len(pods) * len(policies))
+        for policy in policies:
+            outcomes[policy.value] = replay(
+                nodes,
+                pods,
+                Policy(policy, flags.gpu_scheduler_policy),
+                departures=flags.departures,
+                places_cpu_pods=flags.cpu_pods == "policy",
+                advance=partial(progress.advance, task),
+            )
+    return outcomes
 
 
 def _table(outcomes: dict[str, Outcome], *, departures: bool) -> Table:
     table = Table("Policy", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    allocated = "Allocated at most" if departures else "Allocated at 100% demand"
-    for heading in (allocated, "At the end", "Of the GPU asked for", "Pods placed", "Seconds"):
+    first_heading = "Allocated at most" if departures else "Allocated at 100% demand"
+    for heading in (first_heading, "At the end", "Of the GPU asked for", "Pods placed", "Seconds"):
         table.add_column(heading, justify="right")
-    for name, each in outcomes.items():
-        first = max((percent for _, percent in each.curve), default=None) if departures else each.at_full_demand
-        percents = first, each.curve[-1][1] if each.curve else None, 100 * each.granted_milli / (each.asked_milli or 1)
-        shown = ("-" if percent is None else f"{percent:.2f}%" for percent in percents)
-        table.add_row(name, *shown, f"{len(each.placements)} of {each.pods}", f"{each.seconds:.1f}")
+    for name, outcome in outcomes.items():
+        allocated = [percent for _, percent in outcome.curve]
+        table.add_row(
+            name,
+            _percent(max(allocated, default=None) if departures else outcome.at_full_demand),
+            _percent(allocated[-1] if allocated else None),
+            _percent(100 * outcome.granted_milli / (outcome.asked_milli or 1)),
+            f"{len(outcome.placements)} of {outcome.pods}",
+            f"{outcome.seconds:.1f}",
+        )
     return table
 
 
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}%"
+
+
 def _as_csv(outcome: Outcome) -> str:
-    rows = ((pod, node, "|".join(map(str, cards))) for pod, node, cards in outcome.placements)
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows((("pod", "node", "gpus"), *rows))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("pod", "node", "gpus"))
+    for pod, node, cards in outcome.placements:
+        writer.writerow((pod, node, "|".join(map(str, cards))))
     return text.getvalue()
 
 
