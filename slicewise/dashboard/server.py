@@ -5,12 +5,13 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
 from kube.api import Api, ApiError, pod_path
-from placement.search.constraints import Particulars
+from placement.search.constraints import PodConstraints
 from protocol.errors import InputError
 from protocol.objects import Pod
 from slicewise.cluster.report import Json, describe_cluster
@@ -33,49 +34,67 @@ _FRESH_S = 1.5
 _EXPLAINING_S = 0.5
 
 
+class _Reason(NamedTuple):
+    found_at_s: float
+    shown: Json
+
+
+_NOT_LOOKED_AT = _Reason(0.0, {"causes": ["not looked at yet"], "change": ""})
+
+
 class _State:
     def __init__(self, cluster: Cluster, api: Api, problem: Callable[[], str]) -> None:
         self._cluster = cluster
         self._api = api
         self._problem = problem
         self._lock = asyncio.Lock()
-        self._body, self._stale_at = b"", 0.0
-        self._explained: dict[str, tuple[float, Json]] = {}
+        self._body = b""
+        self._stale_at = 0.0
+        self._reasons: dict[str, _Reason] = {}
+        """By UID."""
 
     async def body(self) -> bytes:
         async with self._lock:
             if time.monotonic() >= self._stale_at:
-                waiting = [pod for pod in self._cluster.pods.values() if self._waits_for_devices(pod)]
-                extra = {"waiting": await self._reasons(waiting[:MAX_WAITING]), "waiting_count": len(waiting)}
-                self._body = msgspec.json.encode(
-                    {**describe_cluster(self._cluster), **extra, "problem": self._problem()}
-                )
+                self._body = msgspec.json.encode(await self._describe())
                 self._stale_at = time.monotonic() + _FRESH_S
             return self._body
+
+    async def _describe(self) -> Json:
+        waiting = [pod for pod in self._cluster.pods.values() if self._waits_for_devices(pod)]
+        reasons = await self._explain_some(waiting[:MAX_WAITING])
+        return {
+            **describe_cluster(self._cluster),
+            "waiting": reasons,
+            "waiting_count": len(waiting),
+            "problem": self._problem(),
+        }
 
     def _waits_for_devices(self, pod: Pod) -> bool:
         return not pod.spec.node_name and bool(self._cluster.settings.ask_of(pod).counts)
 
-    async def _reasons(self, pods: list[Pod]) -> list[Json]:
+    async def _explain_some(self, pods: list[Pod]) -> list[Json]:
         """In a large cluster there is not time for all, so those explained longest ago go first."""
-        unknown: Json = {"causes": ["not looked at yet"], "change": ""}
-        known = self._explained = {p.metadata.uid: self._explained.get(p.metadata.uid, (0.0, unknown)) for p in pods}
+        reasons = {pod.metadata.uid: self._reasons.get(pod.metadata.uid, _NOT_LOOKED_AT) for pod in pods}
+        self._reasons = reasons
         deadline = time.monotonic() + _EXPLAINING_S
-        for pod in sorted(pods, key=lambda each: known[each.metadata.uid][0]):
-            if time.monotonic() < deadline:
-                known[pod.metadata.uid] = time.monotonic(), await self._reason(pod)
-        return [{"pod": pod.full_name, **known[pod.metadata.uid][1]} for pod in pods]
+        for pod in sorted(pods, key=lambda pod: reasons[pod.metadata.uid].found_at_s):
+            now_s = time.monotonic()
+            if now_s >= deadline:
+                break
+            reasons[pod.metadata.uid] = _Reason(now_s, await self._explain(pod))
+        return [{"pod": pod.full_name, **reasons[pod.metadata.uid].shown} for pod in pods]
 
-    async def _reason(self, pod: Pod) -> Json:
+    async def _explain(self, pod: Pod) -> Json:
         try:
-            more = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), Particulars)
-            fits_on, causes, change = explain_waiting(self._cluster, pod, more)
+            constraints = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), PodConstraints)
+            explanation = explain_waiting(self._cluster, pod, constraints)
         except (ApiError, InputError) as error:
             return {"causes": [str(error)], "change": ""}
-        return {
-            "causes": [f"its cards fit now on {fits_on}. {more.last_word}"] if fits_on else causes,
-            "change": change,
-        }
+        causes = explanation.causes
+        if explanation.fits_on:
+            causes = [f"its cards fit now on {explanation.fits_on}. {constraints.last_word}"]
+        return {"causes": causes, "change": explanation.change}
 
 
 def application(cluster: Cluster, api: Api, problem: Callable[[], str]) -> web.Application:
@@ -86,15 +105,15 @@ def application(cluster: Cluster, api: Api, problem: Callable[[], str]) -> web.A
         request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         """A page from elsewhere could otherwise point its own name at loopback, and read the cluster."""
-        if request.host.rpartition(":")[0] not in ("127.0.0.1", "localhost"):
+        host, _, _ = request.host.rpartition(":")
+        if host not in ("127.0.0.1", "localhost"):
             raise web.HTTPForbidden(text="open this page as 127.0.0.1 or localhost")
         return await handler(request)
 
     async def file(request: web.Request) -> web.Response:
-        name, kind = _FILES[request.path]
-        return web.Response(
-            text=files(__package__).joinpath(name).read_text("utf-8"), content_type=kind, headers=_HEADERS
-        )
+        name, content_type = _FILES[request.path]
+        text = files(__package__).joinpath(name).read_text("utf-8")
+        return web.Response(text=text, content_type=content_type, headers=_HEADERS)
 
     async def current(request: web.Request) -> web.Response:
         body = await state.body()

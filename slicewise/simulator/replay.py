@@ -4,7 +4,7 @@ import heapq
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from slicewise.simulator.traces import WHOLE_CARD, TraceNode, TracePod
 from vendors.catalog import all_families
 from vendors.nvidia.sharing import FAMILY, SHARED_MODE
 
-_STEP = 256
+_PROGRESS_STEP = 256
 
 
 @dataclass
@@ -45,17 +45,98 @@ class _Hosts:
 
     def __init__(self, nodes: Sequence[TraceNode]) -> None:
         self._names = [node.name for node in nodes]
-        self._places = {name: place for place, name in enumerate(self._names)}
+        self._rows = {name: row for row, name in enumerate(self._names)}
         self._free = np.array([node.host for node in nodes], dtype=np.float64)
         self._sizes = np.maximum(self._free, 1)
 
-    def change(self, name: str, host: Host, sign: int) -> None:
-        self._free[self._places[name]] -= sign * np.array(host)
+    def take(self, name: str, host: Host) -> None:
+        self._free[self._rows[name]] -= host
+
+    def give_back(self, name: str, host: Host) -> None:
+        self._free[self._rows[name]] += host
 
     def least_allocated(self, host: Host) -> str | None:
         left = self._free - host
-        scores = np.where((left >= 0).all(axis=1), (left / self._sizes).sum(axis=1), -1)
-        return self._names[best] if scores[best := int(scores.argmax())] >= 0 else None
+        has_room = (left >= 0).all(axis=1)
+        scores = np.where(has_room, (left / self._sizes).sum(axis=1), -1)
+        best = int(scores.argmax())
+        return self._names[best] if has_room[best] else None
+
+
+class _Place(NamedTuple):
+    node: str
+    cards: list[int]
+    granted_milli: int
+
+
+class _Departure(NamedTuple):
+    at_s: float
+    uid: str
+    node: str
+    pod: TracePod
+
+
+class _SimulatedCluster:
+    def __init__(self, nodes: Sequence[TraceNode], policy: Policy, *, places_cpu_pods: bool) -> None:
+        self.allocated_milli = sum(node.held_milli for node in nodes)
+        self._nodes = {node.name: node for node in nodes}
+        self._policy = policy
+        self._families = all_families()
+        self._ledger = _ledger_of(nodes)
+        self._hosts = None if places_cpu_pods else _Hosts(nodes)
+        self._fitters: dict[object, Fitter] = {}
+        self._departures: list[_Departure] = []
+        """A heap."""
+
+    def place(self, uid: str, pod: TracePod) -> _Place | None:
+        fitter = self._fitter_for(pod)
+        self._ledger.waste.observe(fitter.shape)
+        if self._hosts and not pod.cards:
+            place = self._place_by_default(uid, pod, self._hosts)
+        else:
+            place = self._place_by_policy(uid, pod, fitter)
+        if place:
+            self.allocated_milli += place.granted_milli
+            if self._hosts:
+                self._hosts.take(place.node, pod.host)
+        return place
+
+    def expect(self, departure: _Departure) -> None:
+        heapq.heappush(self._departures, departure)
+
+    def release_until(self, now_s: float) -> None:
+        while self._departures and self._departures[0].at_s <= now_s:
+            departure = heapq.heappop(self._departures)
+            self._ledger.release(departure.uid)
+            self.allocated_milli -= departure.pod.asked_milli
+            if self._hosts:
+                self._hosts.give_back(departure.node, departure.pod.host)
+
+    def _place_by_default(self, uid: str, pod: TracePod, hosts: _Hosts) -> _Place | None:
+        node = hosts.least_allocated(pod.host)
+        if node is None:
+            return None
+        self._ledger.charge_host(uid, node, pod.host)
+        return _Place(node, cards=[], granted_milli=0)
+
+    def _place_by_policy(self, uid: str, pod: TracePod, fitter: Fitter) -> _Place | None:
+        plan = self._ledger.reserve(Pod(Metadata(pod.name, uid=uid)), fitter, None)
+        if plan is None:
+            return None
+        grants = [grant for container_grants in plan.assignment for grant in container_grants]
+        granted_milli = pod.asked_milli
+        if pod.request:  # A live pod asks in MiB, so what part it gets depends on the card.
+            node = self._nodes[plan.node]
+            granted_milli = sum(node.milli(grant.cost.memory_mib, grant.cost.compute_milli) for grant in grants)
+        return _Place(plan.node, sorted(int(grant.device_id) for grant in grants), granted_milli)
+
+    def _fitter_for(self, pod: TracePod) -> Fitter:
+        """Pods that ask for the same share one."""
+        key = pod.host, pod.cards, pod.milli, pod.models, pod.request
+        if key not in self._fitters:
+            claims = (Claim("main", Role.APP, _request_of(pod)),) if pod.cards else ()
+            self._fitters[key] = Fitter(Demand(claims, (), pod.host), self._policy, self._families, Account())
+        return self._fitters[key]
 
 
 def replay(
@@ -67,53 +148,37 @@ def replay(
     places_cpu_pods: bool = True,
     advance: Callable[[int], object] = lambda pods: None,
 ) -> Outcome:
-    started, families = time.perf_counter(), all_families()
-    ledger, hosts = _ledger_of(nodes), None if places_cpu_pods else _Hosts(nodes)
+    started = time.perf_counter()
+    cluster = _SimulatedCluster(nodes, policy, places_cpu_pods=places_cpu_pods)
+    held_at_start_milli = cluster.allocated_milli
     outcome = Outcome(WHOLE_CARD * sum(node.cards for node in nodes), pods=len(pods))
-    allocated = at_start = sum(node.held_milli for node in nodes)
-    by_name = {node.name: node for node in nodes}
-    leaving: list[tuple[float, str, str, TracePod]] = []
+    capacity_milli = outcome.capacity_milli or 1
+    if departures:
+        pods = sorted(pods, key=lambda pod: pod.arrives or 0)
 
-    @cache
-    def fitter_for(host: Host, cards: int, milli: int, models: tuple[str, ...], live: Request | None) -> Fitter:
-        request = live or Request(FAMILY, cards, milli, 0, milli, Selector(models=tuple(map(_whole_word, models))))
-        return Fitter(Demand((Claim("main", Role.APP, request),) * bool(cards), (), host), policy, families, Account())
-
-    for number, pod in enumerate(sorted(pods, key=lambda each: each.arrives or 0) if departures else pods):
-        while leaving and leaving[0][0] <= (pod.arrives or 0):
-            _, uid, name, gone = heapq.heappop(leaving)
-            ledger.release(uid)
-            allocated -= gone.asked_milli
-            if hosts:
-                hosts.change(name, gone.host, -1)
-
-        uid, fitter = str(number), fitter_for(*pod[1:5], pod.request)
-        ledger.waste.observe(fitter.shape)
-        node, cards, granted = None, [], pod.asked_milli
-        if hosts and not pod.cards:
-            if node := hosts.least_allocated(pod.host):
-                ledger.charge_host(uid, node, pod.host)
-        elif plan := ledger.reserve(Pod(Metadata(pod.name, uid=uid)), fitter, None):
-            node, cards = plan.node, sorted(int(grant.device_id) for grants in plan.assignment for grant in grants)
-            if pod.request:
-                granted = sum(by_name[node].milli(*grant.cost[1:3]) for grant in plan.assignment[0])
-
+    for number, pod in enumerate(pods):
+        uid = str(number)
+        cluster.release_until(pod.arrives or 0)
         outcome.asked_milli += pod.asked_milli
-        if node:
-            allocated += granted
+        if place := cluster.place(uid, pod):
             outcome.granted_milli += pod.asked_milli
-            outcome.placements.append((pod.name, node, cards))
-            if hosts:
-                hosts.change(node, pod.host, 1)
+            outcome.placements.append((pod.name, place.node, place.cards))
             if departures and pod.leaves is not None:
-                heapq.heappush(leaving, (pod.leaves, uid, node, pod))
-        capacity = outcome.capacity_milli or 1
-        outcome.curve.append((100 * (at_start + outcome.asked_milli) / capacity, 100 * allocated / capacity))
-        if number % _STEP == _STEP - 1:
-            advance(_STEP)
-    advance(len(pods) % _STEP)
+                cluster.expect(_Departure(pod.leaves, uid, place.node, pod))
+        asked_percent = 100 * (held_at_start_milli + outcome.asked_milli) / capacity_milli
+        outcome.curve.append((asked_percent, 100 * cluster.allocated_milli / capacity_milli))
+        if (number + 1) % _PROGRESS_STEP == 0:
+            advance(_PROGRESS_STEP)
+    advance(len(pods) % _PROGRESS_STEP)
     outcome.seconds = time.perf_counter() - started
     return outcome
+
+
+def _request_of(pod: TracePod) -> Request:
+    if pod.request:
+        return pod.request
+    selector = Selector(models=tuple(map(_whole_word, pod.models)))
+    return Request(FAMILY, pod.cards, pod.milli, 0, pod.milli, selector)
 
 
 def _ledger_of(nodes: Sequence[TraceNode]) -> Ledger:
@@ -123,7 +188,8 @@ def _ledger_of(nodes: Sequence[TraceNode]) -> Ledger:
         kind = Kind(FAMILY, f"{FAMILY} {_whole_word(node.model)}", SHARED_MODE, capacity)
         devices = tuple(Device(str(index), kind, index) for index in range(node.cards))
         ledger.set_inventory(node.name, Inventory(devices, host=node.host))
-        if loads := {str(index): Amount(1, *held) for index, held in enumerate(node.held) if any(held)}:
+        loads = {str(index): Amount(1, *held) for index, held in enumerate(node.held) if any(held)}
+        if loads:
             ledger.charge(f"held on {node.name}", Booking(node.name, "", loads, (), Account(), {}))
     return ledger
 
