@@ -1,6 +1,6 @@
 """The objects of a release, ours or HAMi's, as the doctor reads them. The functions raise ApiError."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import field
 
@@ -14,6 +14,7 @@ COMPONENT_LABEL = "app.kubernetes.io/component"
 INSTANCE_LABEL = "app.kubernetes.io/instance"
 OURS = f"{NAME_LABEL}=slicewise"
 
+PODS = "/api/v1/pods"
 CONFIG_MAPS = "/api/v1/configmaps"
 DEPLOYMENTS = "/apis/apps/v1/deployments"
 DAEMON_SETS = "/apis/apps/v1/daemonsets"
@@ -54,6 +55,8 @@ class PodSpec(Record):
     runtime_class_name: str = ""
     containers: list[_Container] = field(default_factory=list)
     volumes: list[_Volume] = field(default_factory=list)
+    tolerations: list[dict[str, Any]] = field(default_factory=list)
+    image_pull_secrets: list[_Reference] = field(default_factory=list)
 
     def flag(self, name: str) -> str | None:
         """The last value that the first container is given, as in `--name=value`. A bare flag is `true`."""
@@ -93,7 +96,8 @@ class _Reason(Record):
     exit_code: int = 0
 
 
-class _State(Record):
+class ContainerState(Record):
+    running: Record | None = None
     waiting: _Reason | None = None
     terminated: _Reason | None = None
 
@@ -101,12 +105,14 @@ class _State(Record):
 class ContainerStatus(Record):
     name: str = ""
     image: str = ""
-    state: _State = field(default_factory=_State)
-    last_state: _State = field(default_factory=_State)
+    state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
 
 
 class _PodStatus(Record):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
     conditions: list[Condition] = field(default_factory=list)
     init_container_statuses: list[ContainerStatus] = field(default_factory=list)
     container_statuses: list[ContainerStatus] = field(default_factory=list)
@@ -128,6 +134,15 @@ def full_name(item: Object) -> str:
 def our_component(component: str) -> str:
     """A label selector."""
     return f"{OURS},{COMPONENT_LABEL}={component}"
+
+
+def restricted_pod_spec(container: dict[str, Any]) -> dict[str, Any]:
+    """Of a pod with only this container, which passes Pod Security `restricted`."""
+    no_privileges = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    return {
+        "containers": [{**container, "securityContext": no_privileges}],
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    }
 
 
 async def list_of(api: Api, path: str, record: type[Item], *, labels: str = "", fields: str = "") -> list[Item]:

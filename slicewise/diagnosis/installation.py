@@ -11,7 +11,16 @@ from cryptography import x509
 
 from kube.api import Api, ApiError, namespaced_path
 from protocol.objects import Pod
-from slicewise.diagnosis._objects import DEPLOYMENTS, LEASES, OURS, ReleasePod, Workload, list_of, our_component
+from slicewise.diagnosis._objects import (
+    DEPLOYMENTS,
+    LEASES,
+    OURS,
+    ReleasePod,
+    Workload,
+    list_of,
+    our_component,
+    restricted_pod_spec,
+)
 from slicewise.diagnosis.nodes import Finding
 from webhook.configuration import CONFIGURATIONS, Configuration
 
@@ -55,19 +64,8 @@ async def check_webhook(api: Api, *, namespace: str, resource: str, scheduler_na
 
 
 def _probe(resource: str) -> Json:
-    """A GPU pod that passes Pod Security `restricted`."""
-    container = {
-        "name": "probe",
-        "image": "none",
-        "resources": {"limits": {resource: 1}},
-        "securityContext": {
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-    }
-    return {"metadata": {"generateName": "slicewise-doctor-"}, "spec": {"containers": [container]}}
+    container = {"name": "probe", "image": "none", "resources": {"limits": {resource: 1}}}
+    return {"metadata": {"generateName": "slicewise-doctor-"}, "spec": restricted_pod_spec(container)}
 
 
 async def _cure_for_failed_call(api: Api, said: str) -> str:
