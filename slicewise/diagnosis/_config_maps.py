@@ -1,12 +1,10 @@
 """Reading a device config or a node config out of its ConfigMap."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from protocol.errors import InputError
 from slicewise.diagnosis._objects import ConfigMap
-from vendors.common.userfile import read_user_file
+from vendors.common.userfile import parse_user_text
 
 DEVICE_CONFIG, NODE_CONFIG = "device-config.yaml", "config.json"
 
@@ -30,10 +28,7 @@ def node_entries(config_map: ConfigMap) -> dict[str, Section]:
 
 def _read(config_map: ConfigMap, key: str) -> Section:
     """As the agent reads the mounted file, with keys in lower case. One that no plugin could read sets nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, key)
-        path.write_text(config_map.data.get(key, ""), encoding="utf-8")
-        try:
-            return read_user_file(path, Section)
-        except InputError:
-            return {}
+    try:
+        return parse_user_text(config_map.data.get(key, "").removeprefix("\N{BYTE ORDER MARK}"), Section, source=key)
+    except InputError:
+        return {}

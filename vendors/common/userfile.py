@@ -33,6 +33,10 @@ def read_text(path: Path, *, max_bytes: int = MAX_FILE_BYTES) -> str:
     # With no chunk to sample, it takes the first encoding that fits. Its statistics are for prose, and misjudge data.
     match = from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best()
     text = str(match) if match else data.decode("cp1252", errors="replace")  # Such as a comment in Shift JIS.
+    return _plain_lines(text)
+
+
+def _plain_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
 
 
@@ -47,7 +51,7 @@ def read_user_file(path: Path, record: type[T]) -> T:
 def parse_user_text(text: str, record: type[T], *, source: str) -> T:
     """The same, for text that `source` names."""
     try:
-        document = _parse(text)
+        document = _parse(_plain_lines(text))
         if document is None:
             raise ValueError("it is empty")
         return msgspec.convert(_tidied(document, _MAX_DEPTH), record, strict=False)
