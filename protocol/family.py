@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # Reading a booking takes the families.
 
 
 class Names(NamedTuple):
-    """A family's resources and annotation keys."""
+    """A family's resources and annotation keys. One that the family lacks is empty."""
 
     family: str
     count_resource: str
@@ -54,8 +54,8 @@ class Names(NamedTuple):
 
     def is_served(self, resource: str) -> bool:
         """Whether a plugin of this family may offer it to the kubelet."""
-        named = resource in (self.count_resource, self.fraction_resource) or resource in self.mode_resources
-        return named or (resource.startswith(self.model_prefixes) and resource not in self.aliases)
+        is_named = resource in (self.count_resource, self.fraction_resource) or resource in self.mode_resources
+        return is_named or (resource.startswith(self.model_prefixes) and resource not in self.aliases)
 
     @property
     def resources(self) -> frozenset[str]:
@@ -123,11 +123,17 @@ class Family(ABC):
         return _NO_CHANGE
 
     def may_share(self, request: Request, tenants: Sequence["Booking"]) -> bool:
-        """Whether the request may join the pods that are on a device, once the amounts fit."""
+        """Whether the request may join the pods on a device where its amounts fit. Not asked of an idle device.
+
+        A tenant's `loads` has that device alone. The pod's own earlier containers are one more tenant, with no name.
+        """
         return True
 
     def rank(self, request: Request, devices: Sequence[Device]) -> int | Refusal:
-        """How well this set of one node's devices serves the request. Lower is better."""
+        """How well this set of devices serves the request, among one node's sets. Lower is better.
+
+        Ties go to the card policy. For partitions, only a refusal counts.
+        """
         return 0
 
     def read_devices(self, node: Node) -> Register | None:
@@ -135,14 +141,14 @@ class Family(ABC):
         value = node.metadata.annotations.get(self.names.register)
         if value is None:
             return None
-        return decode_register(value, family=self.names.family)
+        return decode_register(value, family=self.names.family, with_custom_info=True)
 
     def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
         """What a node with these labels will register once it exists, or nothing if they do not tell."""
         return ()
 
     def devices_from_capacity(self, node: Node) -> Sequence[Device]:
-        """Of a node whose plugin writes no register annotation."""
+        """Of a node whose plugin writes no register annotation. Raises InputError."""
         return ()
 
     def handoff(self, granted: Sequence[tuple[Device, Grant]]) -> Handoff:
@@ -171,7 +177,8 @@ def by_name(*families: Family) -> Families:
 
 def system_annotations(families: Families) -> frozenset[str]:
     """The pod annotations that only the scheduler and the plugins may write."""
-    names = [family.names for family in families.values()]
-    return keys.SYSTEM_POD_ANNOTATIONS.union(
-        *({each.allocated, each.to_allocate, *each.other_system_annotations} for each in names)
-    )
+    annotations = set(keys.SYSTEM_POD_ANNOTATIONS)
+    for family in families.values():
+        names = family.names
+        annotations |= {names.allocated, names.to_allocate, *names.other_system_annotations}
+    return frozenset(annotations - {""})

@@ -14,7 +14,7 @@ from protocol.objects import Container, Pod
 from protocol.policy import Policy, policy_warnings, read_policy
 from protocol.requests import Demand
 from webhook import patch
-from webhook.completion import Completed, complete_containers
+from webhook.completion import Completed, apply_to_pod, complete_containers
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _MIRROR_POD = "kubernetes.io/config.mirror"
@@ -69,28 +69,52 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
     _strip_forgeries(pod, settings, admission)
     if _MIRROR_POD in pod.metadata.annotations and pod.spec.node_name:
         return admission  # It only shows a pod that the kubelet runs from a file.
-    ours = ("", settings.scheduler_name, _DEFAULT_SCHEDULER if settings.take_over_default_scheduler else "")
-    if settings.scheduler_name and pod.spec.scheduler_name not in ours:
+    if not _is_ours_to_place(pod, settings):
         admission.note = "pod already has different scheduler assigned"
         return admission
 
+    completed = _complete(pod, settings, admission)
+    demand = settings.demand_of(pod)
+    if demand.claims:
+        _check_schedulable(pod, demand, settings, admission)
+    if completed.needs_scheduler:
+        _send_to_scheduler(pod, settings, admission)
+    return admission
+
+
+def _is_ours_to_place(pod: Pod, settings: WebhookSettings) -> bool:
+    named = pod.spec.scheduler_name
+    if not settings.scheduler_name or named in ("", settings.scheduler_name):
+        return True
+    return named == _DEFAULT_SCHEDULER and settings.take_over_default_scheduler
+
+
+def _complete(pod: Pod, settings: WebhookSettings, admission: Admission) -> Completed:
+    """Updates the pod too, since the checks that follow are of the completed pod."""
     completed = settings.completed(pod)
     admission.operations += completed.operations
     admission.warnings += completed.warnings
     for (container, _), limits in zip(pod.containers(), completed.limits, strict=True):
-        container.resources.limits |= limits  # The checks below are of the completed pod.
+        container.resources.limits |= limits
     if completed.runtime_class and not pod.spec.runtime_class_name:
         admission.operations.append(patch.add("/spec/runtimeClassName", completed.runtime_class))
-    if (demand := settings.demand_of(pod)).claims:
-        _check_schedulable(pod, demand, settings, admission)
-    if completed.needs_scheduler and settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
+    # The memo is keyed on the containers alone, and these may read any of the pod, so they stay out of it.
+    for name in completed.families:
+        completion = settings.families[name].complete_pod(pod)
+        admission.warnings += completion.warnings
+        if completion.annotations or completion.resources:
+            admission.operations += apply_to_pod(pod, completion)
+    return completed
+
+
+def _send_to_scheduler(pod: Pod, settings: WebhookSettings, admission: Admission) -> None:
+    if settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
         admission.operations.append(patch.add("/spec/schedulerName", settings.scheduler_name))
-    if completed.needs_scheduler and (pod.spec.scheduling_group is not None or pod.spec.workload_ref is not None):
+    if pod.spec.scheduling_group is not None or pod.spec.workload_ref is not None:
         admission.warnings.append(
             "this pod's group may not start all or nothing: that needs the same schedulerName on all its pods, "
             "and the feature gate GenericWorkload in scheduler.kubeScheduler.extraArgs"
         )
-    return admission
 
 
 def _strip_forgeries(pod: Pod, settings: WebhookSettings, admission: Admission) -> None:

@@ -1,8 +1,8 @@
-"""What the device families add to a pod's containers."""
+"""What the device families add to a pod."""
 
 from dataclasses import dataclass, field
 
-from protocol.family import Completion, Families, Names
+from protocol.family import Completion, Families, Family, Names, PodCompletion
 from protocol.objects import Container, Pod, Role
 from protocol.quantity import Quantity
 from protocol.resources import aliased_count, device_count, uncounted_profiles
@@ -17,6 +17,8 @@ class Completed:
     """Of each container, once patched."""
     needs_scheduler: bool = False
     runtime_class: str = ""
+    families: list[str] = field(default_factory=list)
+    """Those that a container asks for, each once."""
 
 
 def complete_containers(pod: Pod, families: Families, *, leave_profiles: bool = False) -> Completed:
@@ -25,27 +27,19 @@ def complete_containers(pod: Pod, families: Families, *, leave_profiles: bool = 
     With `leave_profiles`, a container that asks only for partitions by profile is left to another plugin.
     """
     completed = Completed()
-    completions: list[list[Completion]] = []
+    completions_by_path: dict[str, list[Completion]] = {}
     for (path, container), (_, role) in zip(patch.container_paths(pod), pod.containers(), strict=True):
-        completions.append([])
-        for family in families.values():
-            if leave_profiles and uncounted_profiles(container, family.names):
-                continue
-            _add_real_name(path, container, family.names, completed)
-            completion = family.complete(container)
-            completed.operations += patch.set_resources(path, container, completion.resources)
-            if completion.post_start and role is not Role.INIT:  # The API allows a plain init container no hook.
-                _add_post_start(path, container, completion, completed)
-            completed.warnings += [f"container {container.name}: {warning}" for warning in completion.warnings]
-            completed.needs_scheduler |= completion.needs_scheduler
-            completed.runtime_class = completed.runtime_class or completion.runtime_class
-            container.resources.limits |= completion.resources
-            completions[-1].append(completion)
+        completions_by_path[path] = [
+            _complete_container(path, container, role, family, completed)
+            for family in families.values()
+            if not (leave_profiles and uncounted_profiles(container, family.names))
+        ]
         completed.limits.append(dict(container.resources.limits))
 
-    for (path, container), own in zip(patch.container_paths(pod), completions, strict=True):
+    # Only now is it known whether any container brings the pod a runtime class.
+    for path, container in patch.container_paths(pod):
         env: dict[str, str | None] = {}
-        for completion in own:
+        for completion in completions_by_path[path]:
             if completed.runtime_class:
                 env |= completion.env_under_runtime_class
             env |= completion.env
@@ -53,9 +47,39 @@ def complete_containers(pod: Pod, families: Families, *, leave_profiles: bool = 
     return completed
 
 
+def apply_to_pod(pod: Pod, completion: PodCompletion) -> list[patch.Operation]:
+    """Updates the pod's annotations and limits, and returns the same changes as a patch."""
+    operations = patch.set_annotations(pod, completion.annotations)
+    pod.metadata.annotations.update(completion.annotations)
+    for path, container in patch.container_paths(pod):
+        resources = completion.resources.get(container.name, {})
+        operations += patch.set_resources(path, container, resources)
+        container.resources.limits.update(resources)
+    return operations
+
+
+def _complete_container(
+    path: str, container: Container, role: Role, family: Family, completed: Completed
+) -> Completion:
+    _add_real_name(path, container, family.names, completed)
+    completion = family.complete(container)
+    completed.operations += patch.set_resources(path, container, completion.resources)
+    container.resources.limits |= completion.resources
+    if completion.post_start and role is not Role.INIT:  # The API allows a plain init container no hook.
+        _add_post_start(path, container, completion, completed)
+    completed.warnings += [f"container {container.name}: {warning}" for warning in completion.warnings]
+    completed.runtime_class = completed.runtime_class or completion.runtime_class
+    if completion.needs_scheduler:
+        completed.needs_scheduler = True
+        if family.names.family not in completed.families:
+            completed.families.append(family.names.family)
+    return completion
+
+
 def _add_real_name(path: str, container: Container, names: Names, completed: Completed) -> None:
     """Beside an alias of the count resource. A count of 0 matters only where it keeps a share from getting a card."""
-    resource, count = names.count_resource, aliased_count(container, names)
+    resource = names.count_resource
+    count = aliased_count(container, names)
     if count is None or container.quantity(resource) is not None:
         return
     if count or any(device_count(container, share) for share in names.share_resources):

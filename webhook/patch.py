@@ -22,6 +22,14 @@ def remove_keys(path: str, names: Iterable[str]) -> list[Operation]:
     return [remove(f"{path}/{_escaped(name)}") for name in sorted(names)]
 
 
+def set_annotations(pod: Pod, values: Mapping[str, str]) -> list[Operation]:
+    present = pod.metadata.annotations
+    changes = {key: value for key, value in values.items() if present.get(key) != value}
+    if changes and not present:
+        return [add("/metadata/annotations", changes)]
+    return [add(f"/metadata/annotations/{_escaped(key)}", value) for key, value in changes.items()]
+
+
 def container_paths(pod: Pod) -> Iterator[tuple[str, Container]]:
     for member, containers in (("initContainers", pod.spec.init_containers), ("containers", pod.spec.containers)):
         for index, container in enumerate(containers or ()):
@@ -40,8 +48,7 @@ def set_resources(path: str, container: Container, values: Mapping[str, int]) ->
 
 def set_env(path: str, container: Container, values: Mapping[str, str | None]) -> Iterator[Operation]:
     """Leave each named variable once with its value, or not at all for None."""
-    present = {name: [variable.value for variable in container.env if variable.name == name] for name in values}
-    changes = {name: value for name, value in values.items() if present[name] != ([] if value is None else [value])}
+    changes = {name: value for name, value in values.items() if not _has_variable(container, name, value)}
     for index in reversed(range(len(container.env))):
         if container.env[index].name in changes:
             yield remove(f"{path}/env/{index}")
@@ -67,6 +74,12 @@ def require_node(pod: Pod, name: str) -> Iterator[Operation]:
         for index, term in enumerate(required.node_selector_terms):
             path = f"/spec/affinity/nodeAffinity/{_REQUIRED}/nodeSelectorTerms/{index}/matchFields"
             yield add(path, [*term.get("matchFields", ()), requirement])
+
+
+def _has_variable(container: Container, name: str, value: str | None) -> bool:
+    present = [variable.value for variable in container.env if variable.name == name]
+    wanted = [] if value is None else [value]
+    return present == wanted
 
 
 def _escaped(name: str) -> str:

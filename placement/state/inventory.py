@@ -8,7 +8,7 @@ from protocol import keys
 from protocol.booking import is_counted
 from protocol.codecs.lock import decode_lock
 from protocol.codecs.partitions import Partition, decode_existing
-from protocol.codecs.register import Register, decode_register
+from protocol.codecs.register import Register
 from protocol.codecs.reports import decode_associated, decode_links, decode_memory
 from protocol.devices import Device
 from protocol.errors import InputError
@@ -23,70 +23,121 @@ from protocol.topology import NUMA, Topology, build_topology, decode_topology
 
 IsAlive = Callable[[Node, Names, Register], bool]
 
+_CURE = "restart the node's device plugin"
+
 
 def read_inventory(
     node: Node, families: Families, *, is_alive: IsAlive = lambda *_: True, subtract_foreign: bool = False
 ) -> Inventory:
     """Never raises: what cannot be read closes this one node, with the reason."""
-    annotations = node.metadata.annotations
-    allocatable = {
-        resource: whole_quantity(value) or 0
-        for resource, value in node.status.allocatable.items()
-        if is_counted(resource, families)
-    }
-    devices: list[Device] = []
-    closed: dict[str, Refusal] = {}
-    topologies: dict[str, Topology] = {}
-    topology_problem, has_agent = "", False
-    foreign_mib: dict[str, int] = {}
-    instances: list[Partition] = []
+    reading = _Reading(node, families, is_alive)
     for family in families.values():
-        names = family.names
-        if names.register not in annotations:
-            if implied := family.devices_from_capacity(node):
-                devices += implied
-                closed |= _check_allocatable(names, implied, allocatable)
-            continue
-        key = names.register
-        try:
-            register = decode_register(annotations[key], family=names.family)
-            instances += decode_existing(annotations.get(key := names.existing_partitions))
-        except InputError as error:
-            detail = f"annotation {key} is corrupt: {error}; restart the node's device plugin"
-            closed[names.family] = Refusal(Reason.NODE_UNREADABLE, detail=detail)
-            continue
-        if not register.is_ours:
-            register = register._replace(devices=tuple(_as_usable(device, family) for device in register.devices))
-        devices += register.devices
-        has_agent |= register.is_ours
-        try:
-            if topology := _read_topology(annotations, names, register.devices):
-                topologies[names.family] = topology
-        except InputError as error:
-            topology_problem = f"annotation {names.topology} is corrupt: {error}; restart the node's device plugin"
-        foreign_mib |= decode_memory(annotations.get(names.foreign_memory))
-        if not is_alive(node, names, register):
-            detail = "the device plugin has stopped, or does not answer the handshake"
-            closed[names.family] = Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
-        elif down := _check_allocatable(names, register.devices, allocatable):
-            closed |= down
-        elif refusal := lock_refusal(node):
-            closed[names.family] = refusal
-    cordoned = frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, "")))
+        if refusal := reading.add(family):
+            reading.closed[family.names.family] = refusal
+    annotations = node.metadata.annotations
     return Inventory(
-        devices=tuple(devices),
-        allocatable=allocatable,
-        cordoned=cordoned,
-        closed=closed,
-        topologies=topologies,
-        foreign_mib=foreign_mib,
-        subtracts_foreign=subtract_foreign and bool(foreign_mib),
-        instances=tuple(instances),
+        devices=tuple(reading.devices),
+        allocatable=reading.allocatable,
+        cordoned=frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, ""))),
+        closed=reading.closed,
+        topologies=reading.topologies,
+        foreign_mib=reading.foreign_mib,
+        subtracts_foreign=subtract_foreign and bool(reading.foreign_mib),
+        instances=tuple(reading.instances),
         associated=decode_associated(annotations.get(keys.ASSOCIATED_DEVICES)),
-        topology_problem=topology_problem,
-        has_agent=has_agent,
-        host=host_of(node.status.allocatable) if devices else NO_HOST,
+        topology_problem=reading.topology_problem,
+        has_agent=reading.has_agent,
+        host=host_of(node.status.allocatable) if reading.devices else NO_HOST,
     )
+
+
+class _Reading:
+    """One node's inventory, while it is gathered family by family."""
+
+    def __init__(self, node: Node, families: Families, is_alive: IsAlive) -> None:
+        self._node = node
+        self._annotations = node.metadata.annotations
+        self._is_alive = is_alive
+        self.allocatable = {
+            resource: whole_quantity(value) or 0
+            for resource, value in node.status.allocatable.items()
+            if is_counted(resource, families)
+        }
+        self.devices: list[Device] = []
+        self.closed: dict[str, Refusal] = {}
+        self.topologies: dict[str, Topology] = {}
+        self.topology_problem = ""
+        self.has_agent = False
+        self.foreign_mib: dict[str, int] = {}
+        self.instances: list[Partition] = []
+
+    def add(self, family: Family) -> Refusal | None:
+        """Returns why the family takes no new pod here, if it takes none."""
+        try:
+            register = family.read_devices(self._node)
+        except InputError as error:
+            return _corrupt(family.names.register, error)
+        if register is None:
+            return self._add_from_capacity(family)
+        return self._add_registered(family, register)
+
+    def _add_from_capacity(self, family: Family) -> Refusal | None:
+        names = family.names
+        try:
+            devices = family.devices_from_capacity(self._node)
+        except InputError as error:
+            detail = f"the capacity of {names.count_resource} cannot be used: {error}; {_CURE}"
+            return Refusal(Reason.NODE_UNREADABLE, detail=detail)
+        if not devices:
+            return None
+        self.devices += devices
+        return self._check_allocatable(names, devices)
+
+    def _add_registered(self, family: Family, register: Register) -> Refusal | None:
+        names = family.names
+        try:
+            self.instances += decode_existing(self._annotations.get(names.existing_partitions))
+        except InputError as error:
+            return _corrupt(names.existing_partitions, error)
+        if register.is_ours:
+            self.has_agent = True
+        else:
+            register = register._replace(devices=tuple(_as_usable(device, family) for device in register.devices))
+        self.devices += register.devices
+        self._add_topology(names, register.devices)
+        self.foreign_mib |= decode_memory(self._annotations.get(names.foreign_memory))
+
+        if names.handshake and not self._is_alive(self._node, names, register):
+            detail = "the device plugin has stopped, or does not answer the handshake"
+            return Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
+        return self._check_allocatable(names, register.devices) or lock_refusal(self._node)
+
+    def _add_topology(self, names: Names, devices: Sequence[Device]) -> None:
+        try:
+            topology = _read_topology(self._annotations, names, devices)
+        except InputError as error:
+            self.topology_problem = _corrupt(names.topology, error).detail
+            return
+        if topology:
+            self.topologies[names.family] = topology
+
+    def _check_allocatable(self, names: Names, devices: Sequence[Device]) -> Refusal | None:
+        """Also adds the resources of the family's other modes: the kubelet ignores what it does not advertise."""
+        served: set[str] = set()
+        for device in devices:
+            if device.healthy:
+                served.update(device.kind.resources or [names.count_resource])
+        lacking = [resource for resource in served if not self.allocatable.get(resource)]
+        if lacking:
+            return Refusal(Reason.NODE_PLUGIN_DOWN, detail=f"the kubelet reports no allocatable {min(lacking)}")
+        if names.mode_resources:
+            for resource in (names.count_resource, *names.mode_resources):
+                self.allocatable.setdefault(resource, INT32_MAX)
+        return None
+
+
+def _corrupt(annotation: str, error: InputError) -> Refusal:
+    return Refusal(Reason.NODE_UNREADABLE, detail=f"annotation {annotation} is corrupt: {error}; {_CURE}")
 
 
 def _as_usable(device: Device, family: Family) -> Device:
@@ -96,21 +147,12 @@ def _as_usable(device: Device, family: Family) -> Device:
     return device
 
 
-def _check_allocatable(names: Names, devices: Sequence[Device], allocatable: dict[str, int]) -> dict[str, Refusal]:
-    """Also adds the resources of the family's other modes, since the kubelet ignores what it does not advertise."""
-    served = {name for device in devices if device.healthy for name in device.kind.resources or [names.count_resource]}
-    if lacking := sorted(resource for resource in served if not allocatable.get(resource)):
-        detail = f"the kubelet reports no allocatable {lacking[0]}"
-        return {names.family: Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)}
-    for resource in (names.count_resource, *names.mode_resources) if names.mode_resources else ():
-        allocatable.setdefault(resource, INT32_MAX)
-    return {}
-
-
 def _read_topology(annotations: Mapping[str, str], names: Names, devices: Sequence[Device]) -> Topology | None:
-    if devices and (value := annotations.get(names.topology)):
+    if not devices:
+        return None
+    if value := annotations.get(names.topology):
         return decode_topology(value, [device.id for device in devices])
-    if devices and (links := decode_links(annotations.get(names.link_scores))):
+    if links := decode_links(annotations.get(names.link_scores)):
         return build_topology({device.id: {NUMA: str(device.numa)} for device in devices}, links)
     return None
 

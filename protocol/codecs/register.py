@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -29,6 +29,9 @@ class _Extension(msgspec.Struct):
     withheld_mib: _Count | msgspec.UnsetType = msgspec.field(default=msgspec.UNSET, name="withheldMiB")
 
 
+_NO_EXTENSION = _Extension(FORMAT_VERSION)
+
+
 class _Profile(msgspec.Struct, rename="camel", omit_defaults=True):
     name: str
     memory_mib: _Count = msgspec.field(name="memoryMB")
@@ -36,6 +39,15 @@ class _Profile(msgspec.Struct, rename="camel", omit_defaults=True):
     slice_count: _Count
     placements: Annotated[list[Placement], msgspec.Meta(max_length=MAX_PLACES)]
     exclusive: bool = False
+
+    @classmethod
+    def of(cls, profile: Profile) -> "_Profile":
+        placements = [Placement(start, size) for start, size in profile.placements]
+        return cls(profile.name, profile.memory_mib, profile.cores, profile.slice_count, placements, profile.exclusive)
+
+    def decoded(self) -> Profile:
+        placements = tuple((placement.start, placement.size) for placement in self.placements)
+        return Profile(self.name, self.memory_mib, self.core, self.slice_count, placements, self.exclusive)
 
 
 class _Entry(msgspec.Struct):
@@ -52,6 +64,8 @@ class _Entry(msgspec.Struct):
     profiles: Annotated[list[_Profile], msgspec.Meta(max_length=64)] | msgspec.UnsetType | None = msgspec.field(
         default=msgspec.UNSET, name="migProfiles"
     )
+    custominfo: Any = msgspec.UNSET
+    """Whatever the vendor's plugin likes. Only an object is kept."""
 
 
 class Register(NamedTuple):
@@ -62,52 +76,86 @@ class Register(NamedTuple):
 
 
 def encode_register(devices: Iterable[Device]) -> str:
-    entries = [
-        _Entry(
-            id=device.id,
-            index=device.index,
-            count=device.kind.capacity.slots,
-            devmem=device.kind.capacity.memory_mib,
-            devcore=device.kind.capacity.cores,
-            type=device.kind.model,
-            numa=device.numa,
-            mode=device.kind.mode,
-            health=device.healthy,
-            slicewise=_Extension(
-                version=FORMAT_VERSION,
-                fault=device.fault,
-                parts=device.kind.parts or msgspec.UNSET,
-                resources=device.kind.resources or msgspec.UNSET,
-                withheld_mib=device.withheld_mib or msgspec.UNSET,
-            ),
-            profiles=[
-                _Profile(*each[:4], [Placement(*place) for place in each.placements], each.exclusive)
-                for each in device.kind.profiles
-            ]
-            or msgspec.UNSET,
-        )
-        for device in devices
-    ]
-    return msgspec.json.encode(entries).decode()
+    return msgspec.json.encode([_entry(device) for device in devices]).decode()
 
 
 def encode_text_register(devices: Iterable[Device]) -> str:
     """The seven fields that every release from v2.4 to v2.7 reads. They leave no room for modes or profiles."""
-    return "".join(
-        f"{each.id},{each.kind.capacity.slots},{each.kind.capacity.memory_mib},{each.kind.capacity.cores},"
-        f"{re.sub('[,:]', ' ', each.kind.model)},{each.numa},{str(each.healthy and not each.kind.profiles).lower()}:"
-        for each in devices
-    )
+    return "".join(map(_text_card, devices))
 
 
-def decode_register(value: str, *, family: str) -> Register:
+def decode_register(value: str, *, family: str, with_custom_info: bool = False) -> Register:
     """A device with no stated mode gets an empty one, which its family reads as its default."""
     value = value.strip()
     is_text = not value.startswith(("[", "{")) and value != "null"
-    if is_text:
-        entries = [_text_entry(card, position) for position, card in enumerate(filter(None, value.split(":")))]
-    else:
-        entries = [] if value == "null" else decode_json(value, list[_Entry], what="the JSON")
+    entries = _text_entries(value) if is_text else _json_entries(value)
+    _check_ids(entries)
+    if not entries:
+        return Register((), answers_handshake=False)
+    is_ours = entries[0].slicewise is not None
+    devices = tuple(_device(entry, family, with_custom_info) for entry in entries)
+    return Register(devices, answers_handshake=is_text or is_ours, is_ours=is_ours)
+
+
+def _entry(device: Device) -> _Entry:
+    kind = device.kind
+    return _Entry(
+        id=device.id,
+        index=device.index,
+        count=kind.capacity.slots,
+        devmem=kind.capacity.memory_mib,
+        devcore=kind.capacity.cores,
+        type=kind.model,
+        numa=device.numa,
+        mode=kind.mode,
+        health=device.healthy,
+        slicewise=_Extension(
+            version=FORMAT_VERSION,
+            fault=device.fault,
+            parts=kind.parts or msgspec.UNSET,
+            resources=kind.resources or msgspec.UNSET,
+            withheld_mib=device.withheld_mib or msgspec.UNSET,
+        ),
+        profiles=[_Profile.of(profile) for profile in kind.profiles] or msgspec.UNSET,
+        custominfo=dict(device.custom_info) or msgspec.UNSET,
+    )
+
+
+def _text_card(device: Device) -> str:
+    capacity = device.kind.capacity
+    model = re.sub("[,:]", " ", device.kind.model)
+    health = "true" if device.healthy and not device.kind.profiles else "false"
+    return f"{device.id},{capacity.slots},{capacity.memory_mib},{capacity.cores},{model},{device.numa},{health}:"
+
+
+def _json_entries(value: str) -> list[_Entry]:
+    return [] if value == "null" else decode_json(value, list[_Entry], what="the JSON")
+
+
+def _text_entries(value: str) -> list[_Entry]:
+    cards = [card for card in value.split(":") if card]
+    return [_text_entry(card, position) for position, card in enumerate(cards)]
+
+
+def _text_entry(card: str, position: int) -> _Entry:
+    fields = [field.strip() for field in card.split(",")]
+    if not 7 <= len(fields) <= 9:
+        raise InputError(f"card {quoted(card)} has {len(fields)} fields instead of 7 to 9")
+    device_id, count, devmem, devcore, model, numa, health = fields[:7]
+    return _Entry(
+        id=device_id,
+        count=parse_count(count),
+        devmem=parse_count(devmem),
+        devcore=parse_count(devcore),
+        type=model,
+        numa=-1 if numa == "-1" else parse_count(numa),
+        health=parse_bool(health),
+        index=parse_count(fields[7]) if len(fields) > 7 else position,
+        mode=fields[8] if len(fields) > 8 else "",
+    )
+
+
+def _check_ids(entries: list[_Entry]) -> None:
     if len(entries) > MAX_DEVICES:
         raise InputError(f"it lists {len(entries)} devices, and the limit is {MAX_DEVICES}")
     seen: set[str] = set()
@@ -117,51 +165,27 @@ def decode_register(value: str, *, family: str) -> Register:
         if not entry.id or any(mark in entry.id for mark in ",:;[") or entry.id != entry.id.strip():
             raise InputError(f"{quoted(entry.id)} is not a device id")
         seen.add(entry.id)
-    return Register(
-        tuple(_device(entry, family) for entry in entries),
-        answers_handshake=bool(entries) and (is_text or entries[0].slicewise is not None),
-        is_ours=bool(entries) and entries[0].slicewise is not None,
-    )
 
 
-def _text_entry(card: str, position: int) -> _Entry:
-    fields = [field.strip() for field in card.split(",")]
-    if not 7 <= len(fields) <= 9:
-        raise InputError(f"card {quoted(card)} has {len(fields)} fields instead of 7 to 9")
-    return _Entry(
-        id=fields[0],
-        count=parse_count(fields[1]),
-        devmem=parse_count(fields[2]),
-        devcore=parse_count(fields[3]),
-        type=fields[4],
-        numa=-1 if fields[5] == "-1" else parse_count(fields[5]),
-        health=parse_bool(fields[6]),
-        index=parse_count(fields[7]) if len(fields) > 7 else position,
-        mode=fields[8] if len(fields) > 8 else "",
-    )
-
-
-def _device(entry: _Entry, family: str) -> Device:
-    capacity = Amount(entry.count, entry.devmem, entry.devcore * MILLI_PER_CORE)
-    stated_fault = entry.slicewise.fault if entry.slicewise else ""
-    fault = "" if entry.health else stated_fault or "its plugin reports it as unhealthy"
-    parts = entry.slicewise.parts or 0 if entry.slicewise else 0
-    resources = entry.slicewise.resources or () if entry.slicewise else ()
-    withheld_mib = entry.slicewise.withheld_mib or 0 if entry.slicewise else 0
-    profiles = tuple(
-        Profile(
-            p.name, p.memory_mib, p.core, p.slice_count, tuple((e.start, e.size) for e in p.placements), p.exclusive
-        )
-        for p in entry.profiles or ()
-        if p.placements
+def _device(entry: _Entry, family: str, with_custom_info: bool) -> Device:
+    extension = entry.slicewise or _NO_EXTENSION
+    kind = Kind(
+        family=family,
+        model=entry.type,
+        mode=entry.mode,
+        capacity=Amount(entry.count, entry.devmem, entry.devcore * MILLI_PER_CORE),
+        parts=extension.parts or 0,
+        profiles=tuple(profile.decoded() for profile in entry.profiles or () if profile.placements),
+        resources=extension.resources or (),
     )
     return Device(
-        sys.intern(entry.id),
-        _shared(Kind(family, entry.type, entry.mode, capacity, parts, profiles, resources)),
-        entry.index,
-        entry.numa,
-        fault,
-        withheld_mib,
+        id=sys.intern(entry.id),
+        kind=_shared(kind),
+        index=entry.index,
+        numa=entry.numa,
+        fault="" if entry.health else extension.fault or "its plugin reports it as unhealthy",
+        withheld_mib=extension.withheld_mib or 0,
+        custom_info=entry.custominfo if with_custom_info and isinstance(entry.custominfo, dict) else {},
     )
 
 

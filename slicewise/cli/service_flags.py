@@ -9,7 +9,6 @@ from slicewise.config.flags import aliases, namespaced_name, verbosity
 from vendors.catalog import VENDORS
 from vendors.common import flags
 from vendors.common.flags import INERT_GROUP, Flags, Groups, inert, one_of, option, some_of
-from vendors.nvidia.flags import mps_daemon_flags as mps_daemon  # noqa: F401
 
 
 def scheduler(parser: ArgumentParser) -> None:

@@ -8,6 +8,8 @@ from vendors.nvidia.flags import SETTINGS
 from vendors.nvidia.settings import NvidiaSettings
 from vendors.nvidia.sharing import Sharing
 
+__all__ = ["VENDOR", "Nvidia", "NvidiaSettings"]
+
 
 def _family(args: Namespace) -> Nvidia:
     settings = NvidiaSettings(

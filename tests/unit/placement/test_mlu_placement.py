@@ -1,18 +1,21 @@
 import json
+from argparse import Namespace
 
 import jsonpatch
 import pytest
 
 from placement.state.quota import read_quota
 from protocol.errors import InputError
+from protocol.family import by_name
 from protocol.objects import Metadata
 from protocol.quota import QuotaSpec, ResourceQuota
 from scheduler.settings import SchedulerSettings
 from slicewise.cluster.view import Cluster
 from tests.builders import as_node, as_pod, container, mlu_pod, node, pod
 from tests.unit.ledgers import SETTINGS, emulated_node, fitter_for, ledger_of, placed
+from vendors.cambricon.family import Cambricon
 from vendors.cambricon.modes import MODES, SmluNames, least_rings, resource_of_model
-from vendors.catalog import all_families
+from vendors.cambricon.vendor import VENDOR
 from webhook.admission import WebhookSettings, admit
 
 
@@ -178,7 +181,7 @@ INVENTED = SmluNames("example.com/mlu-units", "example.com/mlu-percent")
 @pytest.mark.parametrize("count", [{}, {"cambricon.com/vmlu": "1"}, {"cambricon.com/mlu": "1"}], ids=str)
 @pytest.mark.parametrize("cores", [25, None])
 def test_an_instance_can_be_asked_for_by_other_names(configured, used, count, cores):
-    cluster = Cluster(SchedulerSettings(all_families(smlu=configured)))
+    cluster = Cluster(SchedulerSettings(by_name(Cambricon(smlu=configured))))
     usual = SmluNames()
     cluster.put_node(as_node(node(name="usual", allocatable={usual.memory: "96", usual.cores: "100"})))
     cluster.put_node(as_node(node(name="named", allocatable={used.memory: "96", used.cores: "100", usual.cores: "0"})))
@@ -196,4 +199,4 @@ def test_names_of_instances_that_clash_are_refused():
     with pytest.raises(InputError, match=r"mixes cambricon.com/mlu.smlu and cambricon.com/mlu370.smlu"):
         admitted(pod(container(limits={BY_MODEL.memory: "16", SmluNames().cores: "25"})))
     with pytest.raises(InputError, match="already has a meaning"):
-        all_families(smlu=SmluNames(memory="cambricon.com/mlumem"))
+        VENDOR.family(Namespace(cambricon_mlu_memory="cambricon.com/mlumem"))
