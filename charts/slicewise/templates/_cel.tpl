@@ -1,6 +1,6 @@
 {{/* A CEL list of the pod annotations that only we may write. */}}
 {{- define "slicewise.systemAnnotations" -}}
-{{ list "CAMBRICON_DSMLU_ASSIGHED" "CAMBRICON_DSMLU_ASSIGNED" "CAMBRICON_DSMLU_PROFILE" "CAMBRICON_DSMLU_PROFILE_INSTANCE" "CAMBRICON_MEM_ASSIGHED" "CAMBRICON_MEM_ASSUME_TIME" "CAMBRICON_SPLIT_VISIBLE_DEVICES" "hami.io/bind-phase" "hami.io/bind-time" "hami.io/cambricon-mlu-devices-allocated" "hami.io/cambricon-mlu-devices-to-allocate" "hami.io/vgpu-devices-allocated" "hami.io/vgpu-devices-to-allocate" "hami.io/vgpu-mig-allocations" "hami.io/vgpu-node" "hami.io/vgpu-time" "slicewise.io/mlu-instances" "slicewise.io/nomination" "slicewise.io/quota-scope" "slicewise.io/rdma-devices-allocated" "slicewise.io/rdma-devices-to-allocate" "slicewise.io/resize-status" "slicewise.io/retry" | toJson }}
+{{ (include "slicewise.vendors" . | fromJson).systemAnnotations | toJson }}
 {{- end }}
 
 {{/* CEL: all containers of the pod. */}}
@@ -20,9 +20,10 @@ c.?resources.?limits.orValue({}).exists(resource, ({{ . }}) && c.resources.limit
 
 {{/* CEL: the webhook may not be skipped. The pod carries an assignment, or it is ours to place and asks for devices. */}}
 {{- define "slicewise.concernsUs" -}}
-{{- $names := concat (list .Values.resourceName .Values.resourceVgpu "slicewise.io/rdma" "slicewise.io/rdma-proportional") (include "slicewise.unadvertised" . | fromJsonArray) | compact }}
+{{- $vendors := include "slicewise.vendors" . | fromJson }}
+{{- $names := concat (list .Values.resourceName .Values.resourceVgpu) $vendors.advertised (include "slicewise.unadvertised" . | fromJsonArray) | compact }}
 {{- $tests := list (printf "resource in %s" (toJson $names)) }}
-{{- range list "mig.das.com/" (and .Values.serveMigNames "nvidia.com/mig-") "cambricon.com/mlu" | compact }}
+{{- range .Values.serveMigNames | ternary $vendors.prefixes (without $vendors.prefixes "nvidia.com/mig-") }}
   {{- $tests = append $tests (printf "resource.startsWith(%q)" .) }}
 {{- end }}
 {{- $schedulers := list .Values.schedulerName (and .Values.scheduler.forceOverwriteDefaultScheduler "default-scheduler") | compact }}

@@ -54,6 +54,22 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- join "," $pairs }}
 {{- end }}
 
+{{/* The vendors' resources and annotations, as JSON. `python -m charts.write_vendors` writes the file. */}}
+{{- define "slicewise.vendors" -}}
+{{ .Files.Get "files/vendors.json" }}
+{{- end }}
+
+{{/* A YAML list of the resource groups in which the extender counts every resource. */}}
+{{- define "slicewise.countedGroups" -}}
+{{- /* NVIDIA's group is that of resourceName, unless MIG's names need the usual one too. */}}
+{{- $others := without (include "slicewise.vendors" . | fromJson).groups "nvidia.com" }}
+{{- $groups := prepend $others (splitList "/" .Values.resourceName | first) }}
+{{- if and .Values.serveMigNames (not (hasPrefix "nvidia.com/" .Values.resourceName)) }}
+  {{- $groups = append $groups "nvidia.com" }}
+{{- end }}
+{{- printf "[\"%s\"]" (join "\", \"" $groups) }}
+{{- end }}
+
 {{/* A JSON list of the resources that no node advertises. */}}
 {{- define "slicewise.unadvertised" -}}
 {{- $shares := list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority }}
@@ -64,7 +80,8 @@ namespace: {{ (first .).Release.Namespace | quote }}
   {{- $name := get $section $key }}
   {{- if and $name (not (hasPrefix "cambricon.com/mlu" $name)) }}{{ $mlus = append $mlus $name }}{{ end }}
 {{- end }}
-{{- concat $shares $mlus (list "resource.katalyst.kubewharf.io/gpu_memory") (keys .Values.resourceAliases | sortAlpha) | uniq | toJson }}
+{{- $fixed := (include "slicewise.vendors" . | fromJson).unadvertised }}
+{{- concat $shares $mlus $fixed (keys .Values.resourceAliases | sortAlpha) | uniq | toJson }}
 {{- end }}
 
 {{/* A mapping as JSON, with its keys in lower case: the config files take them in any. Anything else is {}. */}}

@@ -7,8 +7,8 @@
 {{- $writers = append $writers (printf "system:serviceaccount:%s:%s" $.Release.Namespace (include "slicewise.name" (list $ .))) }}
 {{- end }}
 {{- $shares := list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores "resource.katalyst.kubewharf.io/gpu_memory" }}
-{{- /* Cambricon's own plugin answers in these, under an account that we do not know. No booking depends on them. */}}
-{{- $answers := list "CAMBRICON_DSMLU_ASSIGHED" "CAMBRICON_DSMLU_ASSIGNED" "CAMBRICON_DSMLU_PROFILE_INSTANCE" }}
+{{- /* A vendor's own plugin answers in these, under an account that we do not know. No booking depends on them. */}}
+{{- $answers := (include "slicewise.vendors" . | fromJson).pluginAnswers }}
 # Unlike the webhook, this has no opt-out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

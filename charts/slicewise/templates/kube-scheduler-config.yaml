@@ -34,7 +34,7 @@ data:
           - name: NodeResourcesFit
             args:
               # The extender counts every other resource of this group against the node's allocatable.
-              ignoredResourceGroups: [{{ splitList "/" .Values.resourceName | first | quote }}, "cambricon.com", "mig.das.com", "slicewise.io"{{ if and .Values.serveMigNames (not (hasPrefix "nvidia.com/" .Values.resourceName)) }}, "nvidia.com"{{ end }}]
+              ignoredResourceGroups: {{ include "slicewise.countedGroups" . }}
               ignoredResources: {{ include "slicewise.unadvertised" . }}
           - name: PodTopologySpread
             args:
