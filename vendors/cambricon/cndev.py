@@ -16,6 +16,7 @@ from vendors.cambricon import structs
 from vendors.cambricon.hardware import Mlu, SmluInstance, SmluProfile, instance_handle
 from vendors.common.driver import DriverError
 from vendors.common.pci import pci_folder, pci_place
+from vendors.common.units import MIB
 
 S = TypeVar("S", bound=Structure)
 
@@ -25,7 +26,6 @@ _SPARE_BYTES = 4096  # Structs grow between releases.
 _INSUFFICIENT_SPACE = 9
 _PROHIBITED = 2
 _SURVEY_INTERVAL_S = 30.0
-_MIB = 2**20
 
 
 class _CndevError(DriverError):
@@ -59,9 +59,11 @@ class Cndev:
             except DriverError:
                 self.close()
                 raise
-            if is_due := self._clock() >= self._survey_at:
+            is_due = self._clock() >= self._survey_at
+            if is_due:
                 self._survey_at = self._clock() + _SURVEY_INTERVAL_S
-            return [card for slot in range(count) if (card := self._card(slot, survey=is_due))]
+            cards = [self._card(slot, survey=is_due) for slot in range(count)]
+            return [card for card in cards if card]
 
     def switch_smlu_on(self, slot: int) -> None:
         device = self._device(slot)
@@ -71,15 +73,17 @@ class Cndev:
             self._call("cndevSetSMLUMode", byref(structs.Number(self._api, 1)), device)
 
     def profiles(self, slot: int) -> Sequence[SmluProfile]:
-        listed = self._get("cndevGetSMluProfileIdInfo", structs.SmluProfileIds, device := self._device(slot))
-        found = (
-            self._get("cndevGetSMluProfileInfo", structs.SmluProfile, i, device) for i in listed.ids[: listed.count]
-        )
-        return [SmluProfile(each.id, each.cores[0], each.bytes[0] // _MIB, each.room) for each in found]
+        device = self._device(slot)
+        listed = self._get("cndevGetSMluProfileIdInfo", structs.SmluProfileIds, device)
+        profiles = []
+        for profile_id in listed.ids[: listed.count]:
+            raw = self._get("cndevGetSMluProfileInfo", structs.SmluProfile, profile_id, device)
+            profiles.append(SmluProfile(raw.id, raw.cores[0], raw.bytes[0] // MIB, raw.room))
+        return profiles
 
     def create_profile(self, slot: int, cores: int, memory_mib: int) -> int:
         device, made = self._device(slot), c_int32()
-        size = structs.SmluSet(self._api, cores, memory_mib * _MIB)
+        size = structs.SmluSet(self._api, cores, memory_mib * MIB)
         self._call("cndevCreateSMluProfileInfo", byref(size), byref(made), device)
         return made.value
 
@@ -97,10 +101,7 @@ class Cndev:
             except _CndevError as error:
                 if error.status != _INSUFFICIENT_SPACE or count.value <= len(found):
                     raise
-        return [
-            SmluInstance(e.id, e.profile_id, _text(e.name), e.cores[0], e.bytes[0] // _MIB, _text(e.device_node))
-            for e in found[: count.value]
-        ]
+        return [_instance(raw) for raw in found[: count.value]]
 
     def create_instance(self, slot: int, profile_id: int, name: str) -> None:
         text = ctypes.create_string_buffer(name.encode(), 100)
@@ -124,14 +125,14 @@ class Cndev:
                 known = self._surveyed[slot] = self._survey(slot, device)
             return replace(known, used_mib=self._memory(device).used, fault=self._fault(device))
         except DriverError as error:
-            return known and replace(known, fault=str(error) * self._check_health)
+            fault = str(error) if self._check_health else ""
+            return replace(known, fault=fault) if known else None
 
     def _survey(self, slot: int, device: int) -> Mlu:
         serials = self._get("cndevGetCardSN", structs.Serials, device)
         address, place = "", {}
         with suppress(DriverError):
-            old = self._api < 6
-            pci: Any = self._get(f"cndevGetPCIeInfo{'V2' * (not old)}", structs.Pcie5 if old else structs.Pcie6, device)
+            pci = self._pcie(device)
             address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.function:x}"
             place = pci_place(self._sysfs, pci_folder(self._sysfs, address))
         with suppress(DriverError):
@@ -147,6 +148,11 @@ class Cndev:
             peers=self._peers(device),
             pci_address=address,
         )
+
+    def _pcie(self, device: int) -> Any:
+        if self._api < 6:
+            return self._get("cndevGetPCIeInfo", structs.Pcie5, device)
+        return self._get("cndevGetPCIeInfoV2", structs.Pcie6, device)
 
     def _memory(self, device: int) -> Any:
         if self._api < 6:
@@ -165,22 +171,29 @@ class Cndev:
 
     def _peers(self, device: int) -> Counter[str]:
         peers: Counter[str] = Counter()
-        call, kind = (
-            ("cndevGetMLULinkStatus", structs.Link5) if self._api < 6 else ("cndevGetMLULinkStatusV2", structs.Link6)
-        )
         with suppress(DriverError):
             for port in range(self._function("cndevGetMLULinkPortNumber")(device)):
                 with suppress(DriverError):
-                    if self._get(call, kind, device, port).state:
-                        remote = structs.Remote5 if self._api < 6 else structs.Remote6
-                        peers[f"MLU-{_text(self._get('cndevGetMLULinkRemoteInfo', remote, device, port).uuid)}"] += 1
+                    if self._is_link_up(device, port):
+                        peers[self._peer_id(device, port)] += 1
         return peers
+
+    def _is_link_up(self, device: int, port: int) -> bool:
+        if self._api < 6:
+            return bool(self._get("cndevGetMLULinkStatus", structs.Link5, device, port).state)
+        return bool(self._get("cndevGetMLULinkStatusV2", structs.Link6, device, port).state)
+
+    def _peer_id(self, device: int, port: int) -> str:
+        kind = structs.Remote5 if self._api < 6 else structs.Remote6
+        remote = self._get("cndevGetMLULinkRemoteInfo", kind, device, port)
+        return f"MLU-{_text(remote.uuid)}"
 
     def _device(self, slot: int) -> int:
         self._open()
         if self._api < 6:
             return slot
-        self._call("cndevGetDeviceHandleByIndex", slot, byref(handle := c_int32()))
+        handle = c_int32()
+        self._call("cndevGetDeviceHandleByIndex", slot, byref(handle))
         return handle.value
 
     def _get(self, name: str, kind: type[S], *arguments: object) -> S:
@@ -216,8 +229,20 @@ class Cndev:
                     raise DriverError(f"cannot load {_LIBRARY}: {error}; {cure}") from None
                 if status:
                     raise DriverError(f"cndevInit failed with {status}; check that Cambricon's driver is loaded")
-                self._library, self._api = library, 6 if hasattr(library, "cndevGetDeviceHandleByIndex") else 5
+                self._library = library
+                self._api = 6 if hasattr(library, "cndevGetDeviceHandleByIndex") else 5
             return self._library
+
+
+def _instance(raw: Any) -> SmluInstance:
+    return SmluInstance(
+        id=raw.id,
+        profile_id=raw.profile_id,
+        name=_text(raw.name),
+        cores=raw.cores[0],
+        memory_mib=raw.bytes[0] // MIB,
+        device_node=_text(raw.device_node),
+    )
 
 
 def _text(raw: bytes) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from protocol.codecs.partitions import Partition
 from protocol.devices import Amount, Device, Grant, Kind
 from protocol.errors import InputError
 from protocol.objects import Pod
@@ -21,6 +22,7 @@ from vendors.cambricon.sriov import SETTLE_S, set_virtual_functions
 from vendors.cambricon.unassigned import best_ring, grants_by_annotation
 from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Tenant
 from vendors.common.pci import pci_folder
+from vendors.common.units import MIB
 
 _BOARD = "board"
 _FUNCTION = "--fake--"
@@ -59,7 +61,8 @@ class MluDriver(Driver):
 
     def poll(self) -> Sequence[Device]:
         """Raises InputError too, the first time, for settings that these cards cannot have."""
-        absence, hidden = "the driver no longer lists it", self._settings.hidden
+        absence = "the driver no longer lists it"
+        hidden = self._settings.hidden
         try:
             present = {card.id: card for card in self._hardware.read() if hidden.isdisjoint({card.id, str(card.slot)})}
         except DriverError as error:
@@ -75,7 +78,8 @@ class MluDriver(Driver):
     def topology(self) -> Topology:
         cards = {key: self._card_of(key) for key in self._devices}
         places = without_gaps({key: card.place for key, card in cards.items()})
-        if all((boards := {key: _board(card) for key, card in cards.items()}).values()):
+        boards = {key: _board(card) for key, card in cards.items()}
+        if all(boards.values()):
             places = {key: {_BOARD: boards[key], **place} for key, place in places.items()}
         links = {key: {peer: ONE_LINK * count for peer, count in card.peers.items()} for key, card in cards.items()}
         return build_topology(places, links, (_BOARD, *DIMENSIONS), by_rings=self.chooses_tokens)
@@ -90,7 +94,7 @@ class MluDriver(Driver):
         return [f"{device.id}-_-{number}" for number in range(1, count + 1)]
 
     def uses(self) -> Mapping[str, DeviceUse]:
-        return {key: DeviceUse(card.model, card.used_mib * 2**20) for key, card in self._cards.items()}
+        return {key: DeviceUse(card.model, card.used_mib * MIB) for key, card in self._cards.items()}
 
     def hand_over(self, tenant: Tenant) -> Handover:
         host, mode = self._settings.host, self._settings.mode
@@ -99,31 +103,32 @@ class MluDriver(Driver):
             numbers = (int(grant.device_id.rpartition(_FUNCTION)[2]) for grant in tenant.grants)
             return host.virtual_functions(list(zip(slots, numbers, strict=True)))
         if mode == modes.DYNAMIC_SMLU:
-            slot, made = slots[0], tenant.partitions[0]
-            handover, handle = host.instance(slot, made.uuid), instance_handle(slot, made.inner_id or 0)
-            record = f"{made.outer_id}_{handle}_{slot}_{made.inner_id}"
-            handover.pod_annotations = {modes.SMLU_INSTANCE: record, **dict.fromkeys(modes.SMLU_FLAGS, "true")}
-            handover.node_annotations = {modes.SMLU_LOCK: None}
-            return handover
+            return self._hand_over_instance(slots[0], tenant.partitions[0])
         cost = tenant.grants[0].cost
         if cost.compute_milli or not cost.memory_mib:
             return host.cards(slots)
         handover = host.split(slots, cost.memory_mib // GIB)
         if mode == modes.MLU_SHARE:
-            handover.pod_annotations, handover.node_annotations = {modes.SHARE_FLAG: "true"}, {modes.SHARE_LOCK: None}
+            handover.pod_annotations = {modes.SHARE_FLAG: "true"}
+            handover.node_annotations = {modes.SHARE_LOCK: None}
         return handover
 
     def unassigned_grants(self, pod: Pod, tokens: Sequence[str]) -> Sequence[Grant]:
         mode = self._settings.mode
         if mode in (modes.MLU_SHARE, modes.DYNAMIC_SMLU):
             return grants_by_annotation(mode, pod, list(self._devices.values()), len(tokens))
-        devices = (self._devices[key] for key in dict.fromkeys(token.partition("-_-")[0] for token in tokens))
-        return [Grant(each.id, Amount(1) if mode == modes.ENV_SHARE else each.kind.capacity) for each in devices]
+        device_ids = dict.fromkeys(token.partition("-_-")[0] for token in tokens)
+        devices = [self._devices[device_id] for device_id in device_ids]
+        if mode == modes.ENV_SHARE:
+            return [Grant(device.id, Amount(slots=1)) for device in devices]
+        return [Grant(device.id, device.kind.capacity) for device in devices]
 
     def choose_tokens(self, available: Sequence[str], included: Sequence[str], size: int) -> Sequence[str]:
-        policy, model = self._settings.link_policy, next(iter(self._cards.values())).model
+        policy = self._settings.link_policy
+        model = next(iter(self._cards.values())).model
         chosen, rings = best_ring(self.topology(), available, included, size)
-        if rings < (least := modes.least_rings(model, policy, size)):
+        least = modes.least_rings(model, policy, size)
+        if rings < least:
             self._notes[_UNSATISFIED] = f"{size}-{policy}-{int(time.time())}"
             raise DriverError(
                 f"--mlulink-policy {policy} needs {least} rings over {size} cards, and the best has {rings}"
@@ -136,6 +141,14 @@ class MluDriver(Driver):
 
     def close(self) -> None:
         self._hardware.close()
+
+    def _hand_over_instance(self, slot: int, instance: Partition) -> Handover:
+        handover = self._settings.host.instance(slot, instance.uuid)
+        handle = instance_handle(slot, instance.inner_id or 0)
+        record = f"{instance.outer_id}_{handle}_{slot}_{instance.inner_id}"
+        handover.pod_annotations = {modes.SMLU_INSTANCE: record, **dict.fromkeys(modes.SMLU_FLAGS, "true")}
+        handover.node_annotations = {modes.SMLU_LOCK: None}
+        return handover
 
     def _start(self, cards: Sequence[Mlu]) -> None:
         settings = self._settings
@@ -201,5 +214,9 @@ class MluDriver(Driver):
 
 
 def _board(card: Mlu) -> str:
-    serial = card.motherboard if modes.has_motherboards(card.model) else card.serial * modes.has_twin_boards(card.model)
+    serial = 0
+    if modes.has_motherboards(card.model):
+        serial = card.motherboard
+    elif modes.has_twin_boards(card.model):
+        serial = card.serial
     return f"{serial:x}" if serial else ""

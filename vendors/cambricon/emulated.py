@@ -60,14 +60,18 @@ class EmulatedMlus:
 
     def profiles(self, slot: int) -> Sequence[SmluProfile]:
         smlus = self._load().get(slot, _Smlus())
-        cores = 100 - sum(each.cores for each in smlus.instances)
-        mib = self.read()[slot].memory_mib - sum(each.memory_mib for each in smlus.instances)
-        return [SmluProfile(key, c, m, min(cores // c, mib // m)) for key, (c, m) in smlus.profiles.items()]
+        free_cores = 100 - sum(instance.cores for instance in smlus.instances)
+        free_mib = self.read()[slot].memory_mib - sum(instance.memory_mib for instance in smlus.instances)
+        return [
+            SmluProfile(profile_id, cores, memory_mib, room=min(free_cores // cores, free_mib // memory_mib))
+            for profile_id, (cores, memory_mib) in smlus.profiles.items()
+        ]
 
     def create_profile(self, slot: int, cores: int, memory_mib: int) -> int:
         with self._changing(slot) as smlus:
-            smlus.profiles[made := _lowest_free(smlus.profiles, 0)] = cores, memory_mib
-            return made
+            profile_id = _lowest_free(smlus.profiles, 0)
+            smlus.profiles[profile_id] = cores, memory_mib
+            return profile_id
 
     def destroy_profile(self, slot: int, profile_id: int) -> None:
         with self._changing(slot) as smlus:
@@ -78,13 +82,15 @@ class EmulatedMlus:
 
     def create_instance(self, slot: int, profile_id: int, name: str) -> None:
         with self._changing(slot) as smlus:
-            made = _lowest_free([each.id for each in smlus.instances], 1)
-            self._add_node(node := f"cambricon-caps/cap_dev{slot}_mi{made}")
-            smlus.instances.append(SmluInstance(made, profile_id, name, *smlus.profiles[profile_id], f"/dev/{node}"))
+            instance_id = _lowest_free([instance.id for instance in smlus.instances], 1)
+            node = f"cambricon-caps/cap_dev{slot}_mi{instance_id}"
+            self._add_node(node)
+            cores, memory_mib = smlus.profiles[profile_id]
+            smlus.instances.append(SmluInstance(instance_id, profile_id, name, cores, memory_mib, f"/dev/{node}"))
 
     def destroy_instance(self, slot: int, instance_id: int) -> None:
         with self._changing(slot) as smlus:
-            smlus.instances = [each for each in smlus.instances if each.id != instance_id]
+            smlus.instances = [instance for instance in smlus.instances if instance.id != instance_id]
 
     def close(self) -> None:
         pass
@@ -102,9 +108,9 @@ class EmulatedMlus:
                 serial=0x1000 + (slot // 2 if group.model == "MLU370-X8" else slot),
                 motherboard=0x2000 + slot // 4,
                 place=emulated_place(groups, slot),
-                peers=+Counter({each: _links(groups, slot, other) for other, each in enumerate(ids)}),
+                peers=+Counter({peer: _links(groups, slot, other) for other, peer in enumerate(ids)}),
                 pci_address=f"0000:{slot + 1:02x}:00.0",
-                fault=group.fault * self._check_health,
+                fault=group.fault if self._check_health else "",
             )
             for slot, group in enumerate(groups)
         ]
@@ -121,7 +127,8 @@ class EmulatedMlus:
         pci = f"sys/bus/pci/devices/{card.pci_address}"
         files = {f"{pci}/sriov_totalvfs": f"{_VIRTUAL_FUNCTIONS}\n", f"{pci}/sriov_numvfs": "0\n"}
         for name, text in (files | {SPLIT_PROGRAM[1:]: "#!/bin/sh\n"}).items():
-            if not (path := self._root / name).exists():
+            path = self._root / name
+            if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text)
                 path.chmod(0o755)
@@ -129,7 +136,8 @@ class EmulatedMlus:
 
     def _add_node(self, name: str) -> None:
         """Container runtimes follow the link, so a real container starts with it."""
-        (path := self._root / "dev" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = self._root / "dev" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             path.symlink_to("/dev/null")
 
@@ -162,6 +170,11 @@ def _links(cards: Sequence[CardGroup], one: int, other: int) -> int:
     if one // 8 != other // 8 or (first.model, first.link_group) != (second.model, second.link_group):
         return 0
     low, high = sorted((one % 8, other % 8))
+    apart = high - low
     if first.model == "MLU290":
-        return 2 * (high - low in (1, 3)) if low // 4 == high // 4 else int((high - low) % 4 in (0, 1))
-    return 2 * (low != high) if low // 2 == high // 2 else int(high - low in (2, 6))
+        if low // 4 == high // 4:
+            return 2 if apart in (1, 3) else 0
+        return 1 if apart % 4 in (0, 1) else 0
+    if low // 2 == high // 2:
+        return 2 if apart else 0
+    return 1 if apart in (2, 6) else 0

@@ -25,16 +25,20 @@ class Host:
     def cards(self, slots: Sequence[int]) -> Handover:
         """They are numbered from 0 in the container."""
         handover = self._common()
-        prefixes = self._present(*_PER_CARD, *[_CONSOLE] * self.console)
+        wanted = (*_PER_CARD, _CONSOLE) if self.console else _PER_CARD
+        prefixes = [*self._present(*wanted), "cambricon_dev"]
         for position, slot in enumerate(slots):
-            handover.device_nodes += [self._node(f"{p}{position}", f"{p}{slot}") for p in (*prefixes, "cambricon_dev")]
+            for prefix in prefixes:
+                handover.device_nodes.append(self._node(f"{prefix}{position}", f"{prefix}{slot}"))
         return handover
 
     def virtual_functions(self, functions: Sequence[tuple[int, int]]) -> Handover:
+        """Each is a card's slot and the number of one of its functions."""
         handover = self._common()
-        prefixes = *self._present("commu"), "cambricon_dev"
+        prefixes = [*self._present("commu"), "cambricon_dev"]
         for position, (slot, number) in enumerate(functions):
-            handover.device_nodes += [self._node(f"{p}{position}", f"{p}{slot}vf{number}") for p in prefixes]
+            for prefix in prefixes:
+                handover.device_nodes.append(self._node(f"{prefix}{position}", f"{prefix}{slot}vf{number}"))
         return handover
 
     def split(self, slots: Sequence[int], memory_gib: int) -> Handover:
@@ -51,7 +55,9 @@ class Host:
     def instance(self, slot: int, device_node: str) -> Handover:
         """Its card keeps the host's number, which the instance's own node refers to."""
         names = [*self._present("cambricon_ctl", "cambricon_gdr"), f"cambricon_dev{slot}"]
-        names += [*(f"{prefix}{slot}" for prefix in self._present("cambricon_ipcm")), device_node.removeprefix("/dev/")]
+        if self._present("cambricon_ipcm"):
+            names.append(f"cambricon_ipcm{slot}")
+        names.append(device_node.removeprefix("/dev/"))
         return Handover(mounts=self._cnmon(), device_nodes=list(map(self._node, names)))
 
     def program(self, path: str) -> Mount:

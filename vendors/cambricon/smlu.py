@@ -23,26 +23,21 @@ class Smlus:
         return frozenset(self.slots)
 
     def plan(self, tenant: Tenant) -> Sequence[Partition]:
-        return [_sized(g.device_id, tenant.pod.metadata.uid, g.cost.cores, g.cost.memory_mib) for g in tenant.grants]
+        uid = tenant.pod.metadata.uid
+        return [_sized(grant.device_id, uid, grant.cost.cores, grant.cost.memory_mib) for grant in tenant.grants]
 
     def fixed(self, device_id: str) -> Partition | None:
         return None
 
     def existing(self, device_id: str) -> Sequence[Partition]:
-        return [_described(device_id, each) for each in self._hardware.instances(self._slot(device_id))]
+        instances = self._hardware.instances(self._slot(device_id))
+        return [_described(device_id, instance) for instance in instances]
 
     def create(self, wanted: Partition) -> Partition:
-        slot, size = self._slot(wanted.device_id), (wanted.cores, wanted.memory_mib)
-        equal = (each.id for each in self._hardware.profiles(slot) if (each.cores, each.memory_mib) == size)
-        if (profile_id := next(equal, None)) is None:
-            profile_id = self._hardware.create_profile(slot, *size)
+        slot = self._slot(wanted.device_id)
+        profile_id = self._profile_for(slot, wanted)
         try:
-            if not any(each.id == profile_id and each.room for each in self._hardware.profiles(slot)):
-                raise OccupiedError(f"other instances leave no room for {wanted.profile} on {wanted.device_id}")
-            self._hardware.create_instance(slot, profile_id, wanted.name)
-            if made := next((each for each in self.existing(wanted.device_id) if each.place == wanted.place), None):
-                return made
-            raise DriverError(f"the driver does not list the new instance of {wanted.device_id} by its name")
+            return self._create_instance(slot, profile_id, wanted)
         except DriverError:
             self._drop_if_unused(slot, profile_id)
             raise
@@ -52,9 +47,25 @@ class Smlus:
         self._hardware.destroy_instance(slot, instance.inner_id or 0)
         self._drop_if_unused(slot, instance.outer_id or 0)
 
+    def _profile_for(self, slot: int, wanted: Partition) -> int:
+        """The id of one of that size, which is made if need be."""
+        for profile in self._hardware.profiles(slot):
+            if profile.cores == wanted.cores and profile.memory_mib == wanted.memory_mib:
+                return profile.id
+        return self._hardware.create_profile(slot, wanted.cores, wanted.memory_mib)
+
+    def _create_instance(self, slot: int, profile_id: int, wanted: Partition) -> Partition:
+        if not any(profile.id == profile_id and profile.room for profile in self._hardware.profiles(slot)):
+            raise OccupiedError(f"other instances leave no room for {wanted.profile} on {wanted.device_id}")
+        self._hardware.create_instance(slot, profile_id, wanted.name)
+        for instance in self.existing(wanted.device_id):
+            if instance.place == wanted.place:
+                return instance
+        raise DriverError(f"the driver does not list the new instance of {wanted.device_id} by its name")
+
     def _drop_if_unused(self, slot: int, profile_id: int) -> None:
         with suppress(DriverError):  # A profile takes no room, and the next pod of its size uses it.
-            if all(each.profile_id != profile_id for each in self._hardware.instances(slot)):
+            if all(instance.profile_id != profile_id for instance in self._hardware.instances(slot)):
                 self._hardware.destroy_profile(slot, profile_id)
 
     def _slot(self, device_id: str) -> int:

@@ -12,7 +12,8 @@ SETTLE_S = 1.0
 def set_virtual_functions(folder: Path, wanted: int, *, settle_s: float = SETTLE_S) -> None:
     """Raises InputError if the card cannot have so many. After a DriverError it has as many as before."""
     try:
-        most, before = (int((folder / name).read_text()) for name in ("sriov_totalvfs", "sriov_numvfs"))
+        most = int((folder / "sriov_totalvfs").read_text())
+        before = int((folder / "sriov_numvfs").read_text())
     except (OSError, ValueError) as error:
         raise DriverError(f"cannot read its SR-IOV settings: {error}; enable SR-IOV in the firmware") from None
     if wanted > most:
@@ -30,10 +31,13 @@ def set_virtual_functions(folder: Path, wanted: int, *, settle_s: float = SETTLE
 
 def _change(file: Path, wanted: int, settle_s: float) -> None:
     """The kernel changes the number only from 0."""
-    if (now := int(file.read_text())) == wanted:
+    now = int(file.read_text())
+    if now == wanted:
         return
-    for step in (0, wanted) if now and wanted else (wanted,):
+    steps = (0, wanted) if now and wanted else (wanted,)
+    for step in steps:
         file.write_text(f"{step}\n")
         time.sleep(settle_s)
-        if (now := int(file.read_text())) != step:
+        now = int(file.read_text())
+        if now != step:
             raise ValueError(f"it has {now} after {step} was written")

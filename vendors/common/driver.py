@@ -82,13 +82,18 @@ class Tenant(NamedTuple):
     def runtime_id(self) -> str:
         """The container runtime's name for it, while it runs."""
         statuses = *self.pod.status.init_container_statuses, *self.pod.status.container_statuses
-        ids = (each.container_id for each in statuses if each.name == self.container and each.state.running)
-        return next(ids, "").rpartition("/")[2]
+        for status in statuses:
+            if status.name == self.container and status.state.running:
+                return status.container_id.rpartition("/")[2]
+        return ""
 
     def variable(self, name: str) -> str:
         """As the pod's spec gives it literally."""
-        env = next((each.env for each, _ in self.pod.containers() if each.name == self.container), [])
-        return next((each.value for each in reversed(env) if each.name == name), "")
+        for container, _ in self.pod.containers():
+            if container.name == self.container:
+                values = {variable.name: variable.value for variable in container.env}  # The last one wins.
+                return values.get(name, "")
+        return ""
 
 
 class Occupancy(NamedTuple):

@@ -21,10 +21,12 @@ def pci_place(sysfs: Path, folder: Path) -> dict[str, str]:
     with suppress(OSError, ValueError):
         # Root port, a switch's upstream and downstream ports, perhaps more switches, and the device. The outermost
         # switch counts, because traffic under it never passes the CPU.
-        if chain := list(filter(_ADDRESS.fullmatch, folder.resolve(strict=True).parts)):
+        chain = [part for part in folder.resolve(strict=True).parts if _ADDRESS.fullmatch(part)]
+        if chain:
             place[PCIE] = chain[1] if len(chain) >= 4 else chain[-1]
         place[NUMA] = str(max(int((folder / "numa_node").read_text()), 0))  # It is -1 on a machine with only one.
-        first_cpu = int(re.split("[-,]", (sysfs / f"devices/system/node/node{place[NUMA]}/cpulist").read_text())[0])
+        cpus = (sysfs / f"devices/system/node/node{place[NUMA]}/cpulist").read_text()
+        first_cpu = int(re.split("[-,]", cpus)[0])
         package = sysfs / f"devices/system/cpu/cpu{first_cpu}/topology/physical_package_id"
         place[SOCKET] = str(max(int(package.read_text()), 0))
     return place

@@ -24,7 +24,8 @@ def _clear_block(path: Path) -> bool:
         try:
             status = os.fstat(file)
             place = next((place for size, place in _LAYOUTS if status.st_size >= size), 0)
-            if place and stat.S_ISREG(status.st_mode) and _read(file, 0) == _MAGIC and _read(file, place) < 0:
+            has_known_layout = place and stat.S_ISREG(status.st_mode) and _read(file, 0) == _MAGIC
+            if has_known_layout and _read(file, place) < 0:
                 return os.pwrite(file, _INT32.pack(0), place) > 0
         finally:
             os.close(file)

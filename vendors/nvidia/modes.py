@@ -56,8 +56,7 @@ class Modes:
         try:
             is_on = slicer.is_on(card) if slicer else None
             if slicer and is_on and mode != MIG_MODE and self._strategy != "none":
-                static = f"{MIG_MODE}-{self._strategy}"
-                return [(e, sliced_kind(e.name, e.memory_mib, (p,), static)) for e, p in slicer.as_devices(card)]
+                return self._static_instances(slicer, card)
             if slicer and is_on is not None and (is_on or mode == MIG_MODE):
                 return [self._sliced(slicer, card, mode, is_on=is_on)]
         except DriverError as error:
@@ -70,11 +69,22 @@ class Modes:
         if mode == MIG_MODE:
             log.warning("%s has no MIG, so it is shared in mode %s", card.uuid, SHARED_MODE)
             mode = self._modes[card.uuid] = SHARED_MODE
+        return [self._shared(card, mode)]
+
+    def _static_instances(self, slicer: Slicer, card: Card) -> list[tuple[Card, Kind]]:
+        """Raises DriverError."""
+        mode = f"{MIG_MODE}-{self._strategy}"
+        return [
+            (instance, sliced_kind(instance.name, instance.memory_mib, (profile,), mode))
+            for instance, profile in slicer.as_devices(card)
+        ]
+
+    def _shared(self, card: Card, mode: str) -> tuple[Card, Kind]:
         kind = self._shared_kind(card, mode)
         if not kind.capacity.memory_mib and not card.fault:
             cause = f"none of its {card.usable_mib} MiB is left to book"
             card = replace(card, fault=f"{cause}; lower --memory-margin, or raise --device-memory-scaling")
-        return [(card, kind)]
+        return card, kind
 
     def _sliced(self, slicer: Slicer, card: Card, mode: str, *, is_on: bool) -> tuple[Card, Kind]:
         """Raises DriverError."""

@@ -35,7 +35,9 @@ class Written:
 
     @property
     def implies_all_cores(self) -> bool:
-        return self.cores is None and not self.profiles and (self.percent == 100 or self.memory is self.percent is None)
+        names_no_memory = self.memory is None and self.percent is None
+        takes_all_memory = self.percent == 100 or names_no_memory
+        return takes_all_memory and self.cores is None and not self.profiles
 
 
 def read_written(settings: NvidiaSettings, container: Container) -> Written:
@@ -51,9 +53,13 @@ def read_written(settings: NvidiaSettings, container: Container) -> Written:
     )
     if total := whole_number(container, KATALYST_MEMORY, most=2**62):
         written = _with_total_memory(settings, container, written, total)
-    if (slices := len(written.profiles)) and (
-        written.sizes_a_share or written.parts or written.count not in (None, 0, slices)
-    ):
+    _check_one_way_of_asking(settings, container, written)
+    return written
+
+
+def _check_one_way_of_asking(settings: NvidiaSettings, container: Container, written: Written) -> None:
+    has_other_count = written.count not in (None, 0, len(written.profiles))
+    if written.profiles and (written.sizes_a_share or written.parts or has_other_count):
         raise InputError(
             f"container {quoted(container.name)} asks for MIG slices by profile, which says all; "
             f"leave out {settings.count_resource} and its memory and cores"
@@ -61,16 +67,17 @@ def read_written(settings: NvidiaSettings, container: Container) -> Written:
     if written.parts and (written.count or written.sizes_a_share):
         rule = f"it sizes the share by itself, so leave out {settings.count_resource} and its memory and cores"
         raise invalid_value(container, settings.fraction_resource, rule)
-    return written
 
 
 def _with_total_memory(settings: NvidiaSettings, container: Container, written: Written, total: int) -> Written:
     """Katalyst's resource is split evenly over the cards."""
     if written.memory is not None or written.percent is not None:
         raise invalid_value(container, KATALYST_MEMORY, "the memory is asked for twice; leave one resource out")
-    cards, units = written.count or settings.default_count or 1, settings.katalyst_units
-    if total >= BYTES_FROM and (mib := math.ceil(total / cards / 2**20)) < BYTES_FROM:
-        return replace(written, memory=math.ceil(mib / settings.memory_factor))
+    cards = written.count or settings.default_count or 1
+    units = settings.katalyst_units
+    mib_if_bytes = math.ceil(total / cards / 2**20)
+    if total >= BYTES_FROM and mib_if_bytes < BYTES_FROM:
+        return replace(written, memory=math.ceil(mib_if_bytes / settings.memory_factor))
     if total > units * cards:
         raise invalid_value(
             container, KATALYST_MEMORY, f"a card has {units}, so ask for more {settings.count_resource}"
@@ -82,7 +89,8 @@ def _profiles(settings: NvidiaSettings, container: Container) -> tuple[str, ...]
     profiles: list[str] = []
     for resource in container.resources.requests | container.resources.limits:
         if resource.startswith(settings.profile_prefixes):
-            if (profile := profile_of(resource.removeprefix(DAS_PREFIX).removeprefix(NVIDIA_PREFIX))) is None:
+            profile = profile_of(resource.removeprefix(DAS_PREFIX).removeprefix(NVIDIA_PREFIX))
+            if profile is None:
                 raise InputError(f"{quoted(resource)} names no MIG profile; write it like {NVIDIA_PREFIX}1g.5gb")
             profiles += [profile] * (whole_number(container, resource, most=MAX_DEVICES) or 0)
     return tuple(sorted(profiles, reverse=True))
@@ -117,7 +125,8 @@ def warnings_about(settings: NvidiaSettings, container: Container, written: Writ
         warnings.append(f"{settings.memory_resource} is only {memory_mib} MiB; note that 3000m means 3, not 3000")
     if written.cores and written.cores > 100:
         warnings.append(f"{settings.cores_resource} {written.cores} counts as 100: it is a percentage of each card")
-    if written.sizes_a_share and not (settings.default_count if written.count is None else written.count):
+    count = settings.default_count if written.count is None else written.count
+    if written.sizes_a_share and not count:
         warnings.append(f"it gets no GPU, because {settings.count_resource} is missing or 0")
     return warnings
 

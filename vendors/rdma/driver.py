@@ -29,10 +29,7 @@ class RdmaDriver(Driver):
         self._known = {name: nic._replace(fault=absence) for name, nic in self._known.items()} | present
         if not self._known:
             raise DriverError("the kernel lists no RDMA NIC; check `ibv_devices` and --filter-devices")
-        return [
-            Device(name, Kind(FAMILY, nic.model, "", Amount(slots=1), 1), index, int(nic.place.get(NUMA, 0)), nic.fault)
-            for index, (name, nic) in enumerate(self._known.items())
-        ]
+        return [_device(nic, index) for index, nic in enumerate(self._known.values())]
 
     def topology(self) -> Topology:
         return build_topology(without_gaps({name: nic.place for name, nic in self._known.items()}), {})
@@ -45,3 +42,8 @@ class RdmaDriver(Driver):
             env={"SLICEWISE_RDMA_DEVICES": names, "NCCL_IB_HCA": f"={names}"},
             device_nodes=list(dict.fromkeys(node for nic in nics for node in nic.device_nodes)),
         )
+
+
+def _device(nic: Nic, index: int) -> Device:
+    kind = Kind(FAMILY, nic.model, mode="", capacity=Amount(slots=1), parts=1)
+    return Device(nic.name, kind, index, numa=int(nic.place.get(NUMA, 0)), fault=nic.fault)

@@ -31,17 +31,21 @@ def sysfs_nics(sysfs: Path) -> list[Nic]:
     except OSError as error:
         raise DriverError(f"cannot list {error.filename}: {error.strerror}; load the NICs' driver") from None
     manager = ["rdma_cm"] if (sysfs / "class/misc/rdma_cm").exists() else []
-    nics = []
-    for folder in sorted(folders, key=lambda each: (len(each.name), each.name)):
-        # Not issm, which would let a container act as the subnet manager.
-        verbs, management = (
-            _nodes(folder, pattern) for pattern in ("infiniband_verbs/uverbs*", "infiniband_mad/umad*")
-        )
-        nodes = tuple(DeviceNode(f"{_DEV}/{name}", f"{_DEV}/{name}") for name in (*verbs, *management, *manager))
-        fault = _port_fault(folder) if verbs else "it has no verbs device; load the module ib_uverbs"
-        model = _text(folder / "hca_type") or "NIC"
-        nics.append(Nic(folder.name, model, pci_place(sysfs, folder / "device"), nodes, fault))
-    return nics
+    in_natural_order = sorted(folders, key=lambda folder: (len(folder.name), folder.name))
+    return [_sysfs_nic(sysfs, folder, manager) for folder in in_natural_order]
+
+
+def _sysfs_nic(sysfs: Path, folder: Path, manager: list[str]) -> Nic:
+    # Not issm, which would let a container act as the subnet manager.
+    verbs = _nodes(folder, "infiniband_verbs/uverbs*")
+    management = _nodes(folder, "infiniband_mad/umad*")
+    return Nic(
+        name=folder.name,
+        model=_text(folder / "hca_type") or "NIC",
+        place=pci_place(sysfs, folder / "device"),
+        device_nodes=tuple(DeviceNode(f"{_DEV}/{name}", f"{_DEV}/{name}") for name in (*verbs, *management, *manager)),
+        fault=_port_fault(folder) if verbs else "it has no verbs device; load the module ib_uverbs",
+    )
 
 
 def emulated_nics(layout: str, *, other_models: Collection[str] = ()) -> list[Nic]:
@@ -61,7 +65,7 @@ def emulated_nics(layout: str, *, other_models: Collection[str] = ()) -> list[Ni
 
 def _nodes(folder: Path, pattern: str) -> list[str]:
     """One PCI function can carry several NICs."""
-    return sorted(each.name for each in (folder / "device").glob(pattern) if _text(each / "ibdev") == folder.name)
+    return sorted(node.name for node in (folder / "device").glob(pattern) if _text(node / "ibdev") == folder.name)
 
 
 def _port_fault(folder: Path) -> str:
