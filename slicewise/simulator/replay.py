@@ -60,7 +60,7 @@ class _Hosts:
         has_room = (left >= 0).all(axis=1)
         scores = np.where(has_room, (left / self._sizes).sum(axis=1), -1)
         best = int(scores.argmax())
-        return self._names[best] if has_room[best] else None
+        return self._names[best] if scores[best] >= 0 else None
 
 
 class _Place(NamedTuple):

@@ -23,6 +23,10 @@ _WHOLE_WITH_POINT = re.compile(r"([0-9]+)\.0+")
 
 def read_text(path: Path, *, max_bytes: int = MAX_FILE_BYTES) -> str:
     """UTF-8, UTF-16 with a BOM, or else Windows' code page. Lines come back ending in LF. Raises InputError."""
+    return _plain_lines(_decoded(path, max_bytes))
+
+
+def _decoded(path: Path, max_bytes: int) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -32,8 +36,7 @@ def read_text(path: Path, *, max_bytes: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
     # With no chunk to sample, it takes the first encoding that fits. Its statistics are for prose, and misjudge data.
     match = from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best()
-    text = str(match) if match else data.decode("cp1252", errors="replace")  # Such as a comment in Shift JIS.
-    return _plain_lines(text)
+    return str(match) if match else data.decode("cp1252", errors="replace")  # Such as a comment in Shift JIS.
 
 
 def _plain_lines(text: str) -> str:
@@ -45,7 +48,7 @@ def read_user_file(path: Path, record: type[T]) -> T:
 
     Raises InputError, naming the file and the place.
     """
-    return parse_user_text(read_text(path), record, source=str(path))
+    return parse_user_text(_decoded(path, MAX_FILE_BYTES), record, source=str(path))
 
 
 def parse_user_text(text: str, record: type[T], *, source: str) -> T:

@@ -21,7 +21,7 @@ from slicewise.cli.drivers import drivers_for
 from slicewise.cluster.view import Cluster, empty_cluster
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.records import settings_from
-from slicewise.diagnosis.nodes import why_stale
+from slicewise.diagnosis.nodes.health import why_stale
 from slicewise.serving.startup import start_up
 from slicewise.terminal import printable
 from vendors.common.driver import Driver, DriverError

@@ -9,14 +9,21 @@ from kube.api import Api, ApiError
 from slicewise.cluster.view import Cluster, empty_cluster
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.records import settings_from
-from slicewise.diagnosis import _hami_settings, _release, _runtime, installation, nodes, rivals
-from slicewise.diagnosis._device_classes import check_device_classes
-from slicewise.diagnosis._faults import check_faults
-from slicewise.diagnosis._hami_leftovers import check_leftovers
-from slicewise.diagnosis._try_node import try_node
-from slicewise.diagnosis._version import check_version
-from slicewise.diagnosis._workloads import check_workloads
-from slicewise.diagnosis.nodes import Finding
+from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.hami.leftovers import check_leftovers
+from slicewise.diagnosis.hami.settings import check_device_config, check_node_config, check_privileged
+from slicewise.diagnosis.hami.switch import check_switch
+from slicewise.diagnosis.nodes.competitors import check_competitors
+from slicewise.diagnosis.nodes.faults import check_faults
+from slicewise.diagnosis.nodes.health import check_bookings, check_handshakes, check_locks, check_plugins
+from slicewise.diagnosis.release.device_classes import check_device_classes
+from slicewise.diagnosis.release.kube_scheduler import check_extender, check_leader
+from slicewise.diagnosis.release.remains import check_release, check_secret
+from slicewise.diagnosis.release.runtime import check_operator, check_runtime_classes
+from slicewise.diagnosis.release.version import check_version
+from slicewise.diagnosis.release.webhook import check_certificate, check_webhook
+from slicewise.diagnosis.release.workloads import check_workloads
+from slicewise.diagnosis.try_node import try_node
 from slicewise.terminal import printable
 
 _MOST_SHOWN = 10
@@ -81,17 +88,15 @@ def _installation_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str,
     resource = flags.resource_name
     namespace = flags.namespace or api.default_namespace
     return {
-        "release": [_release.check_release(api)],
+        "release": [check_release(api)],
         "workloads": [check_workloads(api)],
-        "webhook": [installation.check_webhook(api, namespace=namespace, resource=resource, scheduler_name=name)],
-        "certificate": [installation.check_certificate(api), _release.check_secret(api)],
-        "extender": [
-            installation.check_extender(api, resource=resource, share=flags.resource_mem, scheduler_name=name)
-        ],
+        "webhook": [check_webhook(api, namespace=namespace, resource=resource, scheduler_name=name)],
+        "certificate": [check_certificate(api), check_secret(api)],
+        "extender": [check_extender(api, resource=resource, share=flags.resource_mem, scheduler_name=name)],
         "version": [check_version(api)],
-        "leader": [installation.check_leader(api, scheduler_name=name)],
+        "leader": [check_leader(api, scheduler_name=name)],
         "device-classes": [check_device_classes(api, cluster.settings.families, scheduler_name=name)],
-        "runtime-classes": [_runtime.check_runtime_classes(api)],
+        "runtime-classes": [check_runtime_classes(api)],
     }
 
 
@@ -99,17 +104,17 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
     """These need the nodes and the pods."""
     name = flags.scheduler_name
     return {
-        "operator": [_runtime.check_operator(api, cluster)],
-        "plugins": [check_faults(cluster), nodes.check_plugins(cluster)],
-        "handshakes": [nodes.check_handshakes(cluster)],
-        "locks": [nodes.check_locks(cluster)],
-        "competitors": [rivals.check_competitors(cluster)],
-        "bookings": [nodes.check_bookings(cluster)],
+        "operator": [check_operator(api, cluster)],
+        "plugins": [check_faults(cluster), check_plugins(cluster)],
+        "handshakes": [check_handshakes(cluster)],
+        "locks": [check_locks(cluster)],
+        "competitors": [check_competitors(cluster)],
+        "bookings": [check_bookings(cluster)],
         "switch": [
-            rivals.check_switch(api, cluster, scheduler_name=name),
-            _hami_settings.check_node_config(api, cluster),
-            _hami_settings.check_device_config(api),
-            _hami_settings.check_privileged(api, cluster),
+            check_switch(api, cluster, scheduler_name=name),
+            check_node_config(api, cluster),
+            check_device_config(api),
+            check_privileged(api, cluster),
         ],
         "leftovers": [check_leftovers(api, cluster, scheduler_name=name)],
     }

@@ -13,15 +13,15 @@ from scheduler.settings import SchedulerSettings
 from slicewise.cli.commands.top import _render
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis import _hami_settings
-from slicewise.diagnosis._device_classes import mapped_resources, why_stopped
-from slicewise.diagnosis._faults import check_faults
-from slicewise.diagnosis._hami_leftovers import check_leftovers
-from slicewise.diagnosis._version import check_version
-from slicewise.diagnosis._workloads import check_workloads
-from slicewise.diagnosis.installation import check_webhook
-from slicewise.diagnosis.nodes import check_plugins
-from slicewise.diagnosis.rivals import check_competitors
+from slicewise.diagnosis.hami.leftovers import check_leftovers
+from slicewise.diagnosis.hami.settings import check_node_config, check_privileged
+from slicewise.diagnosis.nodes.competitors import check_competitors
+from slicewise.diagnosis.nodes.faults import check_faults
+from slicewise.diagnosis.nodes.health import check_plugins
+from slicewise.diagnosis.release.device_classes import mapped_resources, why_stopped
+from slicewise.diagnosis.release.version import check_version
+from slicewise.diagnosis.release.webhook import check_webhook
+from slicewise.diagnosis.release.workloads import check_workloads
 from tests.builders import ALLOCATED, REGISTER, as_node, as_pod, card, container, node, pod, share
 from tests.unit.ledgers import SETTINGS
 from tests.unit.placement.test_mig_placement import mig_cards
@@ -202,7 +202,7 @@ def test_a_webhook_that_was_turned_off_is_not_missed(args, count):
 def test_a_privileged_gpu_pod_is_named_unless_it_is_allowed(args, count):
     cluster = cluster_of()
     cluster.put_pod(as_pod(pod(container(gpu=1, securityContext={"privileged": True}), annotations={ALLOCATED: "x"})))
-    assert len(findings(_hami_settings.check_privileged(Answers(scheduler(*args)), cluster))) == count
+    assert len(findings(check_privileged(Answers(scheduler(*args)), cluster))) == count
 
 
 def test_other_vendors_are_named_and_nothing_is_called_left_while_hami_is_installed():
@@ -252,7 +252,7 @@ def test_an_external_node_config_is_read_as_people_save_it():
     plugin = {"metadata": {"namespace": "ns"}, "spec": {"template": {"spec": {"volumes": [volume]}}}}
     saved = {"data": {"config.json": f'\ufeff{{\r\n\t"nodeconfig": [{entry}]\r\n}}'}}
     api = OnlyHami({"/apis/apps/v1/daemonsets": [plugin], "/api/v1/namespaces/ns/configmaps/mine": saved})
-    [(problem, _)] = findings(_hami_settings.check_node_config(api, cluster_of(node(card()))))
+    [(problem, _)] = findings(check_node_config(api, cluster_of(node(card()))))
     assert "hides card 1 and sets devicememoryscaling to 2, but our node config does not" in problem
 
 

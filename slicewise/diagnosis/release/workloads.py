@@ -6,9 +6,9 @@ from msgspec import field
 
 from kube.api import Api, namespaced_path
 from protocol.objects import Object, Record
-from slicewise.diagnosis import _objects
-from slicewise.diagnosis._objects import OURS, ContainerStatus, ReleasePod, Workload, full_name, list_of
-from slicewise.diagnosis.nodes import Finding
+from slicewise.diagnosis import objects
+from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.objects import OURS, ContainerStatus, ReleasePod, Workload, full_name, list_of
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _STARTING = ("ContainerCreating", "PodInitializing")
@@ -42,12 +42,12 @@ class _Event(Object):
 
 async def check_workloads(api: Api) -> AsyncIterator[Finding]:
     """Raises ApiError."""
-    for deployment in await list_of(api, _objects.DEPLOYMENTS, Workload, labels=OURS):
+    for deployment in await list_of(api, objects.DEPLOYMENTS, Workload, labels=OURS):
         for condition in deployment.status.conditions:
             if (condition.type, condition.status) == ("ReplicaFailure", "True"):
                 yield _cannot_make_pods("Deployment", deployment, condition.message)
 
-    for daemon_set in await list_of(api, _objects.DAEMON_SETS, Workload, labels=OURS):
+    for daemon_set in await list_of(api, objects.DAEMON_SETS, Workload, labels=OURS):
         status = daemon_set.status
         if status.current_number_scheduled < status.desired_number_scheduled:
             warnings = await _warnings(api, daemon_set.metadata.namespace, "DaemonSet")
@@ -59,14 +59,15 @@ async def check_workloads(api: Api) -> AsyncIterator[Finding]:
 
 
 def _cannot_make_pods(kind: str, workload: Workload, message: str) -> Finding:
-    namespace, name = workload.metadata.namespace, workload.metadata.name
+    namespace = workload.metadata.namespace
+    name = workload.metadata.name
     cure = _cure_for(message, namespace) or f"mend that; kubectl describe {kind.lower()} -n {namespace} {name}"
     return Finding(f"{kind} {full_name(workload)} cannot make its pods: {message}", cure)
 
 
 async def _check_pods(api: Api) -> AsyncIterator[Finding]:
     """A DaemonSet's pods mostly fail alike, so those with one cause are told once."""
-    pods = await list_of(api, "/api/v1/pods", ReleasePod, labels=OURS)
+    pods = await list_of(api, objects.PODS, ReleasePod, labels=OURS)
     pods = [pod for pod in pods if not pod.is_ready and not pod.metadata.deletion_timestamp]
     warnings: list[_Event] = []
     for namespace in {pod.metadata.namespace for pod in pods if pod.spec.node_name and pod.status.phase == "Pending"}:
@@ -112,7 +113,8 @@ def _pull_cure(status: ContainerStatus) -> str:
 
 
 def _crashes(pod: ReleasePod, status: ContainerStatus) -> Finding:
-    namespace, ended = pod.metadata.namespace, status.last_state.terminated
+    namespace = pod.metadata.namespace
+    ended = status.last_state.terminated
     logs = f"kubectl logs -n {namespace} {pod.metadata.name} -c {status.name} --previous"
     if ended is None:
         return Finding(f"keeps restarting container {status.name}", logs)

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Iterator
 from kube.api import Api, namespaced_path
 from protocol.text import comma_list, is_true
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis import _objects
-from slicewise.diagnosis._config_maps import DEVICE_CONFIG, NODE_CONFIG, Section, node_entries, nvidia_section
-from slicewise.diagnosis._objects import COMPONENT_LABEL, ConfigMap, Workload, full_name, list_of, our_component
-from slicewise.diagnosis.nodes import Finding
+from slicewise.diagnosis import objects
+from slicewise.diagnosis.config_maps import DEVICE_CONFIG, NODE_CONFIG, Section, node_entries, nvidia_section
+from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.objects import COMPONENT_LABEL, ConfigMap, Workload, full_name, list_of, our_component
 
 _HAMI_S_PLUGIN = f"{COMPONENT_LABEL}=hami-device-plugin"
 _HAMI_S_SCHEDULER = f"{COMPONENT_LABEL}=hami-scheduler"
@@ -21,7 +21,8 @@ _UNSET = ("", "0", "false", "none", "hami-core")
 
 
 async def check_node_config(api: Api, cluster: Cluster) -> AsyncIterator[Finding]:
-    if not (theirs := await _node_configs(api, _HAMI_S_PLUGIN, "hami-device-plugin")):
+    theirs = await _node_configs(api, _HAMI_S_PLUGIN, "hami-device-plugin")
+    if not theirs:
         return
     ours: dict[str, Section] = {}
     for found in await _node_configs(api, our_component("device-plugin"), ""):
@@ -29,13 +30,14 @@ async def check_node_config(api: Api, cluster: Cluster) -> AsyncIterator[Finding
     for found in theirs:
         cure = _copy(found, NODE_CONFIG, "devicePlugin.nodeConfiguration.config")
         for name, entry in node_entries(found).items():
-            if name in cluster.nodes and (lost := list(_lost_on_node(entry, ours.get(name, {})))):
+            lost = list(_lost_on_node(entry, ours.get(name, {})))
+            if lost and name in cluster.nodes:
                 problem = f"for node {name}, HAMi's ConfigMap {full_name(found)} {' and '.join(lost)}"
                 yield Finding(f"{problem}, but our node config does not", cure)
 
 
 async def check_device_config(api: Api) -> AsyncIterator[Finding]:
-    for our_map in await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=our_component("scheduler-device")):
+    for our_map in await list_of(api, objects.CONFIG_MAPS, ConfigMap, labels=our_component("scheduler-device")):
         ours = nvidia_section(our_map)
         for found in (await _config_maps(api, _HAMI_S_SCHEDULER, "hami-scheduler-device")).values():
             theirs = nvidia_section(found)
@@ -60,7 +62,7 @@ async def check_privileged(api: Api, cluster: Cluster) -> AsyncIterator[Finding]
     if not examples:
         return
     allowed: set[str] = set()
-    for scheduler in await list_of(api, _objects.DEPLOYMENTS, Workload, labels=our_component("scheduler")):
+    for scheduler in await list_of(api, objects.DEPLOYMENTS, Workload, labels=our_component("scheduler")):
         allowed.update(comma_list(scheduler.pod_spec.flag("--allow-privileged-namespaces") or ""))
         if is_true(scheduler.pod_spec.flag("--allow-privileged") or ""):
             allowed.add("*")
@@ -74,16 +76,16 @@ async def check_privileged(api: Api, cluster: Cluster) -> AsyncIterator[Finding]
 
 async def _config_maps(api: Api, labels: str, usual_name: str) -> dict[str, ConfigMap]:
     """One that was replaced by hand keeps its name, and may have lost its labels."""
-    maps = await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=labels)
+    maps = await list_of(api, objects.CONFIG_MAPS, ConfigMap, labels=labels)
     if usual_name:
-        maps += await list_of(api, _objects.CONFIG_MAPS, ConfigMap, fields=f"metadata.name={usual_name}")
+        maps += await list_of(api, objects.CONFIG_MAPS, ConfigMap, fields=f"metadata.name={usual_name}")
     return {full_name(config_map): config_map for config_map in maps}
 
 
 async def _node_configs(api: Api, plugin_labels: str, usual_name: str) -> list[ConfigMap]:
     """A chart's own, and the one that its DaemonSet mounts in that one's place."""
     found = await _config_maps(api, plugin_labels, usual_name)
-    for plugin in await list_of(api, _objects.DAEMON_SETS, Workload, labels=plugin_labels):
+    for plugin in await list_of(api, objects.DAEMON_SETS, Workload, labels=plugin_labels):
         for volume in plugin.pod_spec.volumes:
             if volume.name in _NODE_CONFIG_VOLUMES and volume.config_map:
                 path = namespaced_path(plugin.metadata.namespace, "configmaps", volume.config_map.name)
@@ -111,7 +113,8 @@ def _differ(theirs: object, ours: object) -> bool:
 
 
 def _copy(config_map: ConfigMap, key: str, value: str) -> str:
-    namespace, name = config_map.metadata.namespace, config_map.metadata.name
+    namespace = config_map.metadata.namespace
+    name = config_map.metadata.name
     path = "{.data." + key.replace(".", "\\.") + "}"
     return (
         f"kubectl get configmap -n {namespace} {name} -o jsonpath='{path}' > {key}; "

@@ -60,9 +60,12 @@ class PodSpec(Record):
 
     def flag(self, name: str) -> str | None:
         """The last value that the first container is given, as in `--name=value`. A bare flag is `true`."""
-        given = [arg.partition("=") for container in self.containers[:1] for arg in container.args]
-        values = [value if equals else "true" for flag, equals, value in given if flag == name]
-        return values[-1] if values else None
+        arguments = self.containers[0].args if self.containers else []
+        for argument in reversed(arguments):
+            flag, equals, value = argument.partition("=")
+            if flag == name:
+                return value if equals else "true"
+        return None
 
 
 class _Template(Object):

@@ -8,7 +8,8 @@ from typing import Any
 from kube.api import Api, ApiError, namespaced_path, node_path, pod_path
 from protocol.errors import InputError
 from protocol.objects import Object
-from slicewise.diagnosis._objects import (
+from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.objects import (
     NAME_LABEL,
     PODS,
     ContainerState,
@@ -18,7 +19,6 @@ from slicewise.diagnosis._objects import (
     our_component,
     restricted_pod_spec,
 )
-from slicewise.diagnosis.nodes import Finding
 from slicewise.terminal import printable
 
 _LOOK_AGAIN_S = 0.5

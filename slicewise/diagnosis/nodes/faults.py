@@ -7,7 +7,7 @@ from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
 from protocol.codecs.partitions import State
 from protocol.objects import Node
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis.nodes import Finding
+from slicewise.diagnosis.finding import Finding
 from slicewise.terminal import counted
 
 _READ_THE_LOG = "read the log of the node's device plugin"
@@ -19,7 +19,8 @@ def check_faults(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _of_node(node: Node, state: NodeState) -> Iterator[Finding]:
-    name, status = state.name, decode_agent_status(node.metadata.annotations.get(AGENT_STATUS))
+    name = state.name
+    status = decode_agent_status(node.metadata.annotations.get(AGENT_STATUS))
     for family, said in status.families.items():
         if said.fault:
             yield _finding(f"node {name} serves no {family} device", said.fault, _READ_THE_LOG)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 from kube.nodelock import will_not_start
 from placement.state.node import Inventory
@@ -10,30 +9,27 @@ from protocol import keys
 from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
 from protocol.codecs.handshake import Handshake, decode_handshake
 from protocol.codecs.lock import Owner, decode_lock
-from protocol.codecs.register import Register, decode_register
+from protocol.codecs.register import Register
 from protocol.codecs.reports import decode_disagreements
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.objects import Node, Pod
 from protocol.quantity import whole_quantity
 from slicewise.cluster.view import Cluster
+from slicewise.diagnosis.finding import Finding
 
 _OVERDUE = timedelta(minutes=2)  # It allows for clocks that differ a little.
-
-
-class Finding(NamedTuple):
-    problem: str
-    cure: str
 
 
 def _registers(cluster: Cluster) -> Iterator[tuple[Node, Names, Register]]:
     for node in cluster.nodes.values():
         for family in cluster.settings.families.values():
-            if (value := node.metadata.annotations.get(family.names.register)) is not None:
-                try:
-                    yield node, family.names, decode_register(value, family=family.names.family)
-                except InputError:
-                    continue  # The check of the plugins names it.
+            try:
+                register = family.read_devices(node)
+            except InputError:
+                continue  # The check of the plugins names it.
+            if register is not None:
+                yield node, family.names, register
 
 
 def check_plugins(cluster: Cluster) -> Iterator[Finding]:
@@ -41,7 +37,8 @@ def check_plugins(cluster: Cluster) -> Iterator[Finding]:
     restart = "read the log of the node's device plugin, and restart it"
     has_heard_of_any = False
     for name, node in cluster.nodes.items():
-        inventory = state.inventory if (state := cluster.ledger.nodes.get(name)) else Inventory()
+        state = cluster.ledger.nodes.get(name)
+        inventory = state.inventory if state else Inventory()
         status = decode_agent_status(node.metadata.annotations.get(AGENT_STATUS))
         is_heard = bool(inventory.devices or inventory.closed or any(said.fault for said in status.families.values()))
         has_heard_of_any |= is_heard
@@ -59,8 +56,10 @@ def check_plugins(cluster: Cluster) -> Iterator[Finding]:
 def check_handshakes(cluster: Cluster) -> Iterator[Finding]:
     for node, names, register in _registers(cluster):
         value = node.metadata.annotations.get(names.handshake, "")
-        is_unanswered = decode_handshake(value) is Handshake.REQUESTING and _is_overdue(value.partition("_")[2])
-        if register.answers_handshake and (is_unanswered or decode_handshake(value) is Handshake.DELETED):
+        handshake = decode_handshake(value)
+        _, _, asked_at = value.partition("_")
+        is_unanswered = handshake is Handshake.REQUESTING and _is_overdue(asked_at)
+        if register.answers_handshake and (is_unanswered or handshake is Handshake.DELETED):
             cure = "start its device plugin; if the node should have none, run `slicewise cleanup`"
             yield Finding(f"the plugin of node {node.metadata.name} does not answer the handshake: {value}", cure)
 
@@ -68,7 +67,8 @@ def check_handshakes(cluster: Cluster) -> Iterator[Finding]:
 def check_locks(cluster: Cluster) -> Iterator[Finding]:
     pods = {Owner.of(pod): pod for pod in cluster.pods.values()}
     for name, node in cluster.nodes.items():
-        if (value := node.metadata.annotations.get(keys.NODE_LOCK)) and (why := why_stale(value, pods, name)):
+        lock = node.metadata.annotations.get(keys.NODE_LOCK)
+        if lock and (why := why_stale(lock, pods, name)):
             yield Finding(f"node {name} is locked, but {why}", f"kubectl annotate node {name} {keys.NODE_LOCK}-")
 
 
@@ -77,16 +77,22 @@ def why_stale(lock: str, pods: dict[Owner, Pod], node_name: str) -> str:
         owner = decode_lock(lock)
     except InputError as error:
         return str(error)
-    pod = pods.get(owner) if owner else None
-    if owner and (pod is None or will_not_start(pod) or pod.started or pod.spec.node_name not in ("", node_name)):
+    if owner and not _may_need_lock(pods.get(owner), node_name):
         return f"pod {owner} no longer needs that"
-    return f"that dates from {lock.partition(',')[0]}" * _is_overdue(lock.partition(",")[0])
+    taken_at, _, _ = lock.partition(",")
+    return f"that dates from {taken_at}" if _is_overdue(taken_at) else ""
+
+
+def _may_need_lock(pod: Pod | None, node_name: str) -> bool:
+    if pod is None or will_not_start(pod) or pod.started:
+        return False
+    return pod.spec.node_name in ("", node_name)
 
 
 def check_counts(cluster: Cluster) -> Iterator[Finding]:
     """Of two plugins for one resource, the kubelet hears only the one that registered last."""
     for node, names, register in _registers(cluster):
-        slots = sum(each.kind.capacity.slots for each in register.devices if not each.kind.resources)
+        slots = sum(device.kind.capacity.slots for device in register.devices if not device.kind.resources)
         counted = whole_quantity(node.status.capacity.get(names.count_resource, 0))
         if slots and counted and counted != slots:
             yield Finding(
@@ -102,13 +108,15 @@ def check_bookings(cluster: Cluster) -> Iterator[Finding]:
             yield Finding(
                 f"pod {pod} is booked on node {name}, but its kubelet gave it no device", "create the pod again"
             )
-        if (state := cluster.ledger.nodes.get(name)) is None or not state.inventory.devices:
+        state = cluster.ledger.nodes.get(name)
+        if state is None or not state.inventory.devices:
             continue
-        problems = {each.pod: each.problem for each in state.bookings.values() if each.problem}
+        problems = {booking.pod: booking.problem for booking in state.bookings.values() if booking.problem}
         for pod in said.unbooked:
             problems.setdefault(pod, f"the kubelet gave pod {pod} a device that is not booked")
         for problem in problems.values():
-            yield Finding(f"on node {name}, {problem.partition('; delete')[0]}", "delete the pod, or let it end")
+            cause, _, _ = problem.partition("; delete")
+            yield Finding(f"on node {name}, {cause}", "delete the pod, or let it end")
         for device in state.inventory.devices:
             if not device.can_hold(state.booked(device.id)):
                 yield Finding(
@@ -119,8 +127,9 @@ def check_bookings(cluster: Cluster) -> Iterator[Finding]:
 
 def _is_overdue(text: str) -> bool:
     """A time with no zone is in UTC, as our scheduler writes it."""
+    day, time_of_day = text[:10], text[10:]
     try:
-        then = datetime.fromisoformat(text[:10].replace(".", "-") + text[10:])
+        then = datetime.fromisoformat(day.replace(".", "-") + time_of_day)
     except ValueError:
         return False
     return datetime.now(UTC) - (then if then.tzinfo else then.replace(tzinfo=UTC)) > _OVERDUE

@@ -8,11 +8,10 @@ from kube.api import Api
 from protocol.codecs.agent_status import AGENT_STATUS, FamilyStatus, decode_agent_status
 from protocol.objects import Object, Record
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis import _objects
-from slicewise.diagnosis._config_maps import nvidia_section
-from slicewise.diagnosis._objects import OURS, ConfigMap, Workload, full_name, list_of, our_component
-from slicewise.diagnosis.nodes import Finding
-from slicewise.terminal import counted
+from slicewise.diagnosis import objects
+from slicewise.diagnosis.config_maps import nvidia_section
+from slicewise.diagnosis.finding import Finding, some_nodes
+from slicewise.diagnosis.objects import OURS, ConfigMap, Workload, full_name, list_of, our_component
 from vendors.nvidia.sharing import FAMILY
 
 _CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
@@ -36,10 +35,10 @@ class _ClusterPolicy(Object):
 
 async def check_runtime_classes(api: Api) -> AsyncIterator[Finding]:
     users: dict[str, list[str]] = {}
-    for found in await list_of(api, _objects.CONFIG_MAPS, ConfigMap, labels=our_component("scheduler-device")):
+    for found in await list_of(api, objects.CONFIG_MAPS, ConfigMap, labels=our_component("scheduler-device")):
         if name := nvidia_section(found).get("runtimeclassname"):
             users.setdefault(str(name), []).append("every GPU pod")
-    for daemon_set in await list_of(api, _objects.DAEMON_SETS, Workload, labels=OURS):
+    for daemon_set in await list_of(api, objects.DAEMON_SETS, Workload, labels=OURS):
         if name := daemon_set.pod_spec.runtime_class_name:
             users.setdefault(name, []).append(f"the pods of DaemonSet {full_name(daemon_set)}")
     if not users:
@@ -62,7 +61,7 @@ async def check_operator(api: Api, cluster: Cluster) -> AsyncIterator[Finding]:
     for finding in node_findings:
         yield finding
 
-    for agents in await list_of(api, _objects.DAEMON_SETS, Workload, labels=our_component("device-plugin")):
+    for agents in await list_of(api, objects.DAEMON_SETS, Workload, labels=our_component("device-plugin")):
         strategy = agents.pod_spec.flag("--device-list-strategy") or "envvar"
         if strategy != "auto" and "cdi-" not in strategy and not node_findings:
             problem = f"{has_cdi}, but DaemonSet {full_name(agents)} has the strategy {strategy}"
@@ -90,5 +89,5 @@ def _nodes_without_cdi(cluster: Cluster, has_cdi: str) -> Iterator[Finding]:
             reason = f" ({status.reason})" if status.reason else ""
             by_choice.setdefault(f"{status.strategy or 'envvar'}{reason}", []).append(name)
     for choice, names in by_choice.items():
-        nodes = f"{counted(len(names), 'node')}, such as {names[0]}"
+        nodes = some_nodes(names)
         yield Finding(f"{has_cdi}, but on {nodes}, our strategy is {choice}, so no GPU container starts", _CDI_CURE)

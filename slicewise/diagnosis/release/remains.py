@@ -4,12 +4,16 @@ from collections.abc import AsyncIterator
 
 from kube.api import Api, namespaced_path
 from protocol.objects import Object
-from slicewise.diagnosis._objects import CONFIG_MAPS, INSTANCE_LABEL, OURS, list_of
-from slicewise.diagnosis.nodes import Finding
+from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.objects import CONFIG_MAPS, INSTANCE_LABEL, OURS, list_of
 from webhook.configuration import CONFIGURATIONS
 
 _GROUP = "/apis/admissionregistration.k8s.io/v1"
-_ADMISSION_KINDS = ("mutatingwebhookconfiguration", "validatingadmissionpolicybinding", "validatingadmissionpolicy")
+_ADMISSION_KINDS = {
+    "mutatingwebhookconfiguration": CONFIGURATIONS,
+    "validatingadmissionpolicybinding": f"{_GROUP}/validatingadmissionpolicybindings",
+    "validatingadmissionpolicy": f"{_GROUP}/validatingadmissionpolicies",
+}
 _FROM_CERT_MANAGER = "cert-manager.io/inject-ca-from"
 
 
@@ -23,10 +27,10 @@ async def check_release(api: Api) -> AsyncIterator[Finding]:
     """Admission rules belong to no namespace, so they outlive one that is deleted."""
     releases = await release_namespaces(api)
     left: dict[str, list[str]] = {}
-    for kind in _ADMISSION_KINDS:
-        plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
-        for found in await list_of(api, f"{_GROUP}/{plural}", Object, labels=OURS):
-            if (release := found.metadata.labels.get(INSTANCE_LABEL, "")) not in releases:
+    for kind, path in _ADMISSION_KINDS.items():
+        for found in await list_of(api, path, Object, labels=OURS):
+            release = found.metadata.labels.get(INSTANCE_LABEL, "")
+            if release not in releases:
                 left.setdefault(release, []).append(f"{kind}/{found.metadata.name}")
     for release, names in left.items():
         yield Finding(
@@ -40,10 +44,14 @@ async def check_secret(api: Api) -> AsyncIterator[Finding]:
     releases = await release_namespaces(api)
     for configuration in await list_of(api, CONFIGURATIONS, Object, labels=OURS):
         metadata = configuration.metadata
-        if (namespace := releases.get(metadata.labels.get(INSTANCE_LABEL, ""))) is None:
+        namespace = releases.get(metadata.labels.get(INSTANCE_LABEL, ""))
+        if namespace is None:
             continue
-        name, cure = metadata.name, "run `helm upgrade` with the chart, which makes it again"
         if _FROM_CERT_MANAGER in metadata.annotations:
-            name, cure = f"{name}-tls", f"kubectl describe certificate -n {namespace} {name} says why it is not issued"
+            name = f"{metadata.name}-tls"
+            cure = f"kubectl describe certificate -n {namespace} {name} says why it is not issued"
+        else:
+            name = metadata.name
+            cure = "run `helm upgrade` with the chart, which makes it again"
         if await api.find(namespaced_path(namespace, "secrets", name), Object) is None:
             yield Finding(f"the webhook's Secret {namespace}/{name} is missing, so no new replica can be ready", cure)

@@ -8,10 +8,10 @@ from protocol.family import Names
 from protocol.objects import Node, Object
 from protocol.refusals import Reason
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis import _objects
-from slicewise.diagnosis._objects import COMPONENT_LABEL, NAME_LABEL, list_of
-from slicewise.diagnosis._release import release_namespaces
-from slicewise.diagnosis.nodes import Finding
+from slicewise.diagnosis import objects
+from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.objects import COMPONENT_LABEL, NAME_LABEL, list_of
+from slicewise.diagnosis.release.remains import release_namespaces
 from slicewise.terminal import counted
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -33,38 +33,47 @@ async def check_leftovers(api: Api, cluster: Cluster, *, scheduler_name: str) ->
     """Raises ApiError."""
     for finding in _other_vendors(cluster):
         yield finding
-    if await list_of(api, _objects.DEPLOYMENTS, Object, labels=f"{COMPONENT_LABEL}=hami-scheduler"):
+    if await list_of(api, objects.DEPLOYMENTS, Object, labels=f"{COMPONENT_LABEL}=hami-scheduler"):
         return  # Even at 0 replicas, it is the way back.
     for finding in _stale_annotations(cluster):
         yield finding
-
-    left: dict[str, list[str]] = {}
-    for kind, path in _HOOK_KINDS.items():
-        for found in await list_of(api, path, Object, labels=f"{NAME_LABEL}=hami"):
-            left.setdefault(found.metadata.namespace, []).append(f"{kind}/{found.metadata.name}")
-    if own_namespaces := (await release_namespaces(api)).values():
-        for lease in await list_of(api, _objects.LEASES, Object, fields=f"metadata.name={scheduler_name}"):
-            if lease.metadata.namespace not in own_namespaces:
-                left.setdefault(lease.metadata.namespace, []).append(f"lease/{scheduler_name}")
-    for secret in await list_of(api, "/api/v1/secrets", Object, fields=f"metadata.name={_SECRET}"):
-        left.setdefault(secret.metadata.namespace, []).append(f"secret/{_SECRET}")
+    left = await _left_objects(api, scheduler_name)
     for namespace, names in sorted(left.items()):
         where = f"-n {namespace} " if namespace else ""
         yield Finding(f"HAMi has left {', '.join(names)}", f"kubectl delete {where}{' '.join(names)}")
 
 
+async def _left_objects(api: Api, scheduler_name: str) -> dict[str, list[str]]:
+    """As `kind/name`, by namespace."""
+    left: dict[str, list[str]] = {}
+    for kind, path in _HOOK_KINDS.items():
+        for found in await list_of(api, path, Object, labels=f"{NAME_LABEL}=hami"):
+            left.setdefault(found.metadata.namespace, []).append(f"{kind}/{found.metadata.name}")
+    own_namespaces = (await release_namespaces(api)).values()
+    if own_namespaces:
+        for lease in await list_of(api, objects.LEASES, Object, fields=f"metadata.name={scheduler_name}"):
+            if lease.metadata.namespace not in own_namespaces:
+                left.setdefault(lease.metadata.namespace, []).append(f"lease/{scheduler_name}")
+    for secret in await list_of(api, "/api/v1/secrets", Object, fields=f"metadata.name={_SECRET}"):
+        left.setdefault(secret.metadata.namespace, []).append(f"secret/{_SECRET}")
+    return left
+
+
 def _other_vendors(cluster: Cluster) -> Iterator[Finding]:
-    ours = {family.names.register for family in cluster.settings.families.values()}
     nodes_by_key: dict[str, list[str]] = {}
     for name, node in sorted(cluster.nodes.items()):
-        for key in node.metadata.annotations.keys() - ours:
-            if _REGISTER_KEY.fullmatch(key):
-                nodes_by_key.setdefault(key, []).append(name)
+        for key in _other_vendors_registers(cluster, node):
+            nodes_by_key.setdefault(key, []).append(name)
     for key, names in sorted(nodes_by_key.items()):
         yield Finding(
             f"{key} lists devices that we do not serve, on {counted(len(names), 'node')} such as {names[0]}",
             f"keep HAMi for them, under another schedulerName; or if they are gone, {_removal(names, [key])}",
         )
+
+
+def _other_vendors_registers(cluster: Cluster, node: Node) -> list[str]:
+    ours = {family.names.register for family in cluster.settings.families.values()}
+    return [key for key in node.metadata.annotations if _REGISTER_KEY.fullmatch(key) and key not in ours]
 
 
 def _stale_annotations(cluster: Cluster) -> Iterator[Finding]:
@@ -78,6 +87,8 @@ def _stale_annotations(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _stale_keys(cluster: Cluster, node: Node) -> tuple[str, ...]:
+    if _other_vendors_registers(cluster, node):
+        return ()
     keys = {key for key in node.metadata.annotations if _NODE_KEY.fullmatch(key)}
     for names in (family.names for family in cluster.settings.families.values()):
         if names.register not in keys:
@@ -86,9 +97,7 @@ def _stale_keys(cluster: Cluster, node: Node) -> tuple[str, ...]:
             keys.add(names.handshake)  # A scheduler may write it at any time while the register is there.
         else:
             keys -= {names.register, names.handshake, names.link_scores}
-    ours = {family.names.register for family in cluster.settings.families.values()}
-    has_other_vendor = any(_REGISTER_KEY.fullmatch(key) for key in keys - ours)
-    return () if has_other_vendor else tuple(sorted(keys))
+    return tuple(sorted(keys))
 
 
 def is_abandoned(cluster: Cluster, node: Node, names: Names) -> bool:

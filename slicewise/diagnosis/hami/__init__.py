@@ -1,0 +1,3 @@
+"""The doctor's checks of a switch from HAMi."""
+
+__all__: list[str] = []
