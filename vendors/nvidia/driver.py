@@ -14,8 +14,9 @@ from protocol.family import Names
 from protocol.topology import Topology, build_topology, without_gaps
 from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
 from vendors.common.runtime import Runtime
+from vendors.nvidia.delivery.cdi_spec import CdiSpec
 from vendors.nvidia.delivery.choice import Delivery, choose_delivery, may_use_cdi
-from vendors.nvidia.delivery.listing import CdiSpec, Listing
+from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.family import CORE_POLICY_VARIABLE
 from vendors.nvidia.hardware.cards import Card, CardSource
 from vendors.nvidia.inheritance import clear_blocks
@@ -29,8 +30,9 @@ from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE, Sharing
 
 log = logging.getLogger(__name__)
 
-_UNBLOCK_INTERVAL_S = 10.0  # Its monitor may outlive its plugin by a moment.
-_DELIVERY_CHECK_NS = 5 * 10**9
+_NS = 10**9
+_UNBLOCK_INTERVAL_NS = 10 * _NS  # HAMi's monitor may outlive its plugin by a moment.
+_DELIVERY_CHECK_NS = 5 * _NS
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,19 @@ class NvidiaDriver(Driver):
     ) -> None:
         """Raises InputError."""
         self.names = names
-        self.sockets = {names.count_resource: f"nvidia-{names.count_resource.rpartition('/')[2]}.sock"}
+        _, _, short_name = names.count_resource.rpartition("/")
+        self.sockets = {names.count_resource: f"nvidia-{short_name}.sock"}
         if settings.sharing.parts:
             self.sockets[names.fraction_resource] = "nvidia-aws-vgpu.sock"
-        seen_at = f"{settings.hook_path}/vgpu"
-        self._enforcer = settings.limits and Enforcer(settings.limits, source, seen_at=seen_at, clock_ns=clock_ns)
-        self._mps = settings.mps and MpsLink(settings.mps)
-        slices = MIG_MODE in (settings.mode, *settings.card_modes.values())
-        self.partitioner = Slicer(settings.mig, is_wanted=slices) if settings.mig else None
+        self._enforcer: Enforcer | None = None
+        if settings.limits:
+            self._enforcer = Enforcer(settings.limits, source, seen_at=f"{settings.hook_path}/vgpu", clock_ns=clock_ns)
+        self._mps = MpsLink(settings.mps) if settings.mps else None
+        wants_slices = MIG_MODE in (settings.mode, *settings.card_modes.values())
+        self.partitioner = Slicer(settings.mig, is_wanted=wants_slices) if settings.mig else None
         self.needs_runtime = may_use_cdi(settings.listing)
         # Under `auto` the spec is kept whatever is chosen now, since a container that restarts may need it.
-        self._cdi = CdiSpec(settings.listing) if self.needs_runtime else None
+        self._cdi = CdiSpec(settings.listing, clock=lambda: clock_ns() / _NS) if self.needs_runtime else None
         self._delivery = Delivery(settings.listing)
         self._runtime = Runtime()
         self._clock_ns = clock_ns
@@ -92,36 +96,22 @@ class NvidiaDriver(Driver):
             close_session=source.close,
         )
         self._source = source
-        self._unblock_at = 0.0
+        self._unblock_at_ns = 0
         self._settings = settings
         self._known: dict[str, Card] = {}
         self._hidden = set(settings.hidden)
 
     def poll(self) -> Sequence[Device]:
-        absence = "the driver no longer lists it"
-        try:
-            found = (self._modes.devices_of(card, self._kinds.get(card.uuid)) for card in self._read())
-            present = {card.uuid: (card, kind) for devices in found for card, kind in devices}
-        except DriverError as error:
-            if not self._known:
-                raise
-            present, absence = {}, str(error)
-        if not present and not self._known:
-            raise DriverError(
-                "NVIDIA's driver lists no usable GPU; check `nvidia-smi -L`, `filterdevices` and --mig-strategy"
-            )
-        lost = {key: replace(card, fault=absence, processes=(), use=DeviceUse()) for key, card in self._known.items()}
-        self._kinds = self._kinds | {key: kind for key, (_, kind) in present.items()}
-        self._known = lost | {key: card for key, (card, _) in present.items()}
-        self._check_delivery([card for card, _ in present.values()])
-        in_mps_mode = [key for key, kind in self._kinds.items() if kind.mode == MPS_MODE]
-        faults = self._mps.reconcile(self._known, in_mps_mode) if self._mps else {}
+        present = self._look_for_cards()
+        self._check_delivery(present)
+        in_mps_mode = [card_id for card_id, kind in self._kinds.items() if kind.mode == MPS_MODE]
+        mps_faults = self._mps.reconcile(self._known, in_mps_mode) if self._mps else {}
         devices = []
-        for key, card in self._known.items():
-            kind = self._kinds[key]
-            fault = card.fault or self.status().fault or faults.get(key, "")
+        for card in self._known.values():
+            kind = self._kinds[card.uuid]
+            fault = card.fault or self.status().fault or mps_faults.get(card.uuid, "")
             withheld_mib = self._settings.sharing.withheld_mib(card.memory_mib, kind)
-            devices.append(Device(key, kind, card.index, card.numa, fault, withheld_mib))
+            devices.append(Device(card.uuid, kind, card.index, card.numa, fault, withheld_mib))
         return devices
 
     def devices_to_clear(self) -> Collection[str]:
@@ -129,7 +119,8 @@ class NvidiaDriver(Driver):
 
     def set_runtime(self, runtime: Runtime) -> None:
         if runtime != self._runtime:
-            self._runtime, self._check_delivery_at_ns = runtime, None
+            self._runtime = runtime
+            self._check_delivery_at_ns = None
 
     def status(self) -> FamilyStatus:
         return self._delivery.status
@@ -147,7 +138,65 @@ class NvidiaDriver(Driver):
     def hand_over(self, tenant: Tenant) -> Handover:
         if not tenant.partitions and any(self._kinds[grant.device_id].profiles for grant in tenant.grants):
             raise DriverError("its card is in MIG mode, but it was assigned no slice; create the pod again")
-        cards, delivery = self._cards_of(tenant), self._delivery
+        handover = self._deliver(self._cards_of(tenant))
+        if not tenant.partitions:  # The hardware holds a slice to its size.
+            self._add_limits(handover, tenant)
+        return handover
+
+    def resize(self, tenant: Tenant) -> None:
+        if self._enforcer:
+            self._enforcer.resize(tenant)
+        else:
+            super().resize(tenant)
+
+    def supervise(self, occupancy: Occupancy) -> Sequence[ShareUse]:
+        self._lift_inherited_blocks()
+        if occupancy.live_pods is None:
+            self._forget_tenants()
+        else:
+            self._note_tenants(occupancy.tenants)
+        return self._enforcer.supervise(occupancy, self._known) if self._enforcer else ()
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _look_for_cards(self) -> list[Card]:
+        """Returns those that are present. The others stay known, with a fault. Raises DriverError."""
+        absence = "the driver no longer lists it"
+        found: list[tuple[Card, Kind]] = []
+        try:
+            for card in self._read():
+                found += self._modes.devices_of(card, self._kinds.get(card.uuid))
+        except DriverError as error:
+            if not self._known:
+                raise
+            found = []
+            absence = str(error)
+        if not found and not self._known:
+            raise DriverError(
+                "NVIDIA's driver lists no usable GPU; check `nvidia-smi -L`, `filterdevices` and --mig-strategy"
+            )
+
+        present = {card.uuid: card for card, _ in found}
+        lost = {card.uuid: replace(card, fault=absence, processes=(), use=DeviceUse()) for card in self._known.values()}
+        # New dictionaries, since `hand_over` reads them from another thread.
+        self._kinds = self._kinds | {card.uuid: kind for card, kind in found}
+        self._known = lost | present
+        return list(present.values())
+
+    def _check_delivery(self, cards: Sequence[Card]) -> None:
+        """It reads many folders, so not at each poll."""
+        now_ns = self._clock_ns()
+        due_ns = self._check_delivery_at_ns
+        if cards and (due_ns is None or now_ns >= due_ns):
+            self._check_delivery_at_ns = now_ns + _DELIVERY_CHECK_NS
+            self._delivery = choose_delivery(self._settings.listing, self._runtime, cards)
+            if self._cdi:
+                self._cdi.listing = self._delivery.listing
+
+    def _deliver(self, cards: Sequence[Card]) -> Handover:
+        """What gets the cards into a container. Raises DriverError."""
+        delivery = self._delivery
         if delivery.status.fault:
             raise DriverError(delivery.status.fault)
         try:
@@ -157,64 +206,60 @@ class NvidiaDriver(Driver):
         except OSError as error:
             raise DriverError(f"cannot describe its devices: {error}; check --cdi-dir and the driver's files") from None
         handover.env |= {f"NVIDIA_{feature}": "enabled" for feature in self._settings.features}
-        if tenant.partitions:
-            return handover  # The hardware holds a slice to its size.
+        return handover
+
+    def _add_limits(self, handover: Handover, tenant: Tenant) -> None:
+        """Raises DriverError."""
         handover.env |= self._variables(tenant.grants)
         modes = {self._kinds[grant.device_id].mode for grant in tenant.grants}
         if len(modes) > 1:
             raise DriverError(
                 "its cards are in different modes; set the annotation nvidia.com/vgpu-mode to one of them"
             )
-        enforcer, limits = self._enforcer, self._settings.limits
-        is_limited = not all(map(self._is_whole, tenant.grants)) and not (enforcer and enforcer.lets_out(tenant))
+        is_limited = self._is_limited(tenant)
         if self._mps and MPS_MODE in modes:
-            self._mps.add_client(handover, tenant.grants, limited=is_limited and not (limits and limits.observe_only))
-        if enforcer and is_limited:
+            only_observes = self._settings.limits is not None and self._settings.limits.observe_only
+            self._mps.add_client(handover, tenant.grants, limited=is_limited and not only_observes)
+        if self._enforcer and is_limited:
             # MPS caps the cores itself. Its memory limit is per process, so the library still adds those up.
-            handover.mounts += enforcer.hand_over(tenant, throttled=MPS_MODE not in modes)
-        return handover
+            handover.mounts += self._enforcer.hand_over(tenant, throttled=MPS_MODE not in modes)
 
-    def resize(self, tenant: Tenant) -> None:
-        if isinstance(self._enforcer, Enforcer):
-            self._enforcer.resize(tenant)
-        else:
-            super().resize(tenant)
+    def _is_limited(self, tenant: Tenant) -> bool:
+        if all(self._is_whole(grant) for grant in tenant.grants):
+            return False
+        return self._enforcer is None or not self._enforcer.lets_out(tenant)
 
-    def supervise(self, occupancy: Occupancy) -> Sequence[ShareUse]:
-        if (theirs := self._settings.hami_containers) and time.monotonic() >= self._unblock_at:
-            self._unblock_at = time.monotonic() + _UNBLOCK_INTERVAL_S
-            for path in clear_blocks(theirs):
+    def _lift_inherited_blocks(self) -> None:
+        folder = self._settings.hami_containers
+        if folder and self._clock_ns() >= self._unblock_at_ns:
+            self._unblock_at_ns = self._clock_ns() + _UNBLOCK_INTERVAL_NS
+            for path in clear_blocks(folder):
                 log.info("lifted the priority block that HAMi's monitor left on %s", path.parent.name)
-        tenants, is_sure = occupancy.tenants, occupancy.live_pods is not None
-        self._modes.unsliced = _cards_held(each for each in tenants if not each.partitions) if is_sure else None
+
+    def _note_tenants(self, tenants: Sequence[Tenant]) -> None:
+        self._modes.unsliced = _cards_held(tenant for tenant in tenants if not tenant.partitions)
         if self._mps:
-            self._mps.set_occupied(_cards_held(tenants) if is_sure else None)
-        if self._cdi and is_sure:
+            self._mps.set_occupied(_cards_held(tenants))
+        if self._cdi:
             with suppress(OSError):  # Whoever needs it is told at the next hand-over.
                 self._cdi.keep([card for tenant in tenants for card in self._cards_of(tenant)])
-        return self._enforcer.supervise(occupancy, self._known) if self._enforcer else ()
 
-    def close(self) -> None:
-        self._source.close()
-
-    def _check_delivery(self, cards: Sequence[Card]) -> None:
-        """It reads many folders, so not at each poll."""
-        now_ns, due_ns = self._clock_ns(), self._check_delivery_at_ns
-        if cards and (due_ns is None or now_ns >= due_ns):
-            self._check_delivery_at_ns = now_ns + _DELIVERY_CHECK_NS
-            self._delivery = choose_delivery(self._settings.listing, self._runtime, cards)
-            if self._cdi:
-                self._cdi.listing = self._delivery.listing
+    def _forget_tenants(self) -> None:
+        """While we are not sure who holds a card, none changes its mode."""
+        self._modes.unsliced = None
+        if self._mps:
+            self._mps.set_occupied(None)
 
     def _cards_of(self, tenant: Tenant) -> list[Card]:
         known = self._known
         if not tenant.partitions:
             return [known[grant.device_id] for grant in tenant.grants if grant.device_id in known]
-        return [
-            replace(known[each.device_id], uuid=each.uuid, instance=(each.outer_id or 0, each.inner_id or 0))
-            for each in tenant.partitions
-            if each.uuid and each.device_id in known
-        ]
+        cards = []
+        for partition in tenant.partitions:
+            if partition.uuid and partition.device_id in known:
+                instance = partition.outer_id or 0, partition.inner_id or 0
+                cards.append(replace(known[partition.device_id], uuid=partition.uuid, instance=instance))
+        return cards
 
     def _is_whole(self, grant: Grant) -> bool:
         capacity = self._kinds[grant.device_id].capacity
@@ -238,7 +283,9 @@ class NvidiaDriver(Driver):
     def _read(self) -> list[Card]:
         cards = self._source.read()
         # Indexes shift when a card leaves the bus, so an index hides only the card that first had it.
-        self._hidden |= {c.uuid for c in cards if str(c.index) in self._hidden and not self._modes.has_seen(c)}
+        for card in cards:
+            if str(card.index) in self._hidden and not self._modes.has_seen(card):
+                self._hidden.add(card.uuid)
         return [card for card in cards if card.uuid not in self._hidden]
 
 

@@ -115,6 +115,6 @@ class LifeCycle:
         await self._reporter.report(pod, {self._names.partitions: encode_partitions(shown)})
 
 
-def _position(partition: Partition) -> tuple[int, int]:
+def _position(partition: Partition) -> tuple[int | None, int | None]:
     """In its pod."""
     return partition.container_index, partition.device_index

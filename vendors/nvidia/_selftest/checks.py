@@ -13,13 +13,16 @@ SHARE_MIB = 3000
 _PIECE_MIB = 320  # Whole steps of a pool, and whole layers of a mipmap.
 _MOST_UNCOUNTED_MIB = 64
 _ROUNDING_MIB = 2
-_SHARES = (20, 60)
+_SMALL_CORES = 20
+_LARGE_CORES = 60
 _KERNEL_S = 0.001
 _FIRST_COUNT = 1_000_000
 _WARM_UP_S = 2.0
 _BUSY_PERCENT = 5
-_LAUNCHES, _TRIES = 500, 60
-_MOST_LAUNCH_RATIO, _HARMLESS_LAUNCH_NS = 1.5, 1000
+_LAUNCHES = 500
+_TRIES = 60
+_MOST_LAUNCH_RATIO = 1.5
+_HARMLESS_LAUNCH_NS = 1000
 
 
 class Verdict(StrEnum):
@@ -128,12 +131,12 @@ def check_cores(stage: Stage, *, length_s: float, tolerance: float) -> Outcome:
     full_rate = 1 / _kernel_s(alone, count)
     alone.kill()
 
-    programs = [stage.start(stage.share(SHARE_MIB, cores)) for cores in _SHARES]
+    programs = [stage.start(stage.share(SHARE_MIB, cores)) for cores in (_SMALL_CORES, _LARGE_CORES)]
     for program in programs:
         program.send("work", count, _WARM_UP_S, length_s)
     small, large = (100 * rate / full_rate for rate in stage.supervise_until_answered(programs))
-    holds = abs(small - _SHARES[0]) <= tolerance and abs(large - _SHARES[1]) <= tolerance
-    detail = f"shares of {_SHARES[0]} and {_SHARES[1]} do {small:.1f}% and {large:.1f}% of the work of a whole card"
+    holds = abs(small - _SMALL_CORES) <= tolerance and abs(large - _LARGE_CORES) <= tolerance
+    detail = f"shares of {_SMALL_CORES} and {_LARGE_CORES} do {small:.1f}% and {large:.1f}% of the work of a whole card"
     return _judged(holds, detail, small_percent=round(small, 1), large_percent=round(large, 1))
 
 

@@ -47,7 +47,8 @@ class Suite:
             return
         yield "discovery", Outcome(Verdict.PASSED, f"card {card.index}, {card.name}, of {len(self.cards)} in all")
 
-        yield "cuda", (opened := self._alone(card, checks.check_cuda))
+        opened = self._alone(card, checks.check_cuda)
+        yield "cuda", opened
         if opened.verdict is Verdict.FAILED and not opened.figures:
             return
         yield "size", self._alone(card, checks.check_size)

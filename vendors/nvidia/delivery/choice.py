@@ -107,8 +107,10 @@ def _of_folder(listing: Listing) -> list[_Obstacle]:
 def _of_driver(listing: Listing, cards: Sequence[Card]) -> list[_Obstacle]:
     if not cards:
         return []
-    if (driver := find_driver_files(listing.driver, cards[0].driver_version)) is None:
-        return [_no_libcuda(listing, cards[0].driver_version)]
+    version = cards[0].driver_version
+    driver = find_driver_files(listing.driver, version)
+    if driver is None:
+        return [_no_libcuda(listing, version)]
     obstacles = []
     hook = listing.hook_program()
     if hook and not hook.serves_newer_cuda:

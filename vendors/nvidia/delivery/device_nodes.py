@@ -8,8 +8,8 @@ from pathlib import Path
 from vendors.nvidia.delivery.host_folder import HostFolder
 from vendors.nvidia.hardware.cards import Card
 
-CONTROL_NODES = ("dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
-NEEDED_BY_CUDA = CONTROL_NODES[:2]
+NEEDED_BY_CUDA = ("dev/nvidiactl", "dev/nvidia-uvm")
+CONTROL_NODES = (*NEEDED_BY_CUDA, "dev/nvidia-uvm-tools", "dev/nvidia-modeset")
 
 _OF_FEATURE = {
     "GDRCOPY": [("dev", "gdrdrv")],
@@ -27,8 +27,9 @@ def capability_minors(card: Card, mig_minors: Path) -> dict[str, int]:
     if card.instance is None:
         return {}
     minors = dict(re.findall(r"^(\S+) +([0-9]+)$", mig_minors.read_text(), re.MULTILINE))
-    outer = f"gpu{card.minor}/gi{card.instance[0]}"
-    keys = f"{outer}/access", f"{outer}/ci{card.instance[1]}/access"
+    outer_id, inner_id = card.instance
+    outer = f"gpu{card.minor}/gi{outer_id}"
+    keys = f"{outer}/access", f"{outer}/ci{inner_id}/access"
     if missing := [key for key in keys if key not in minors]:
         raise OSError(f"{mig_minors} does not list {missing[0]}")
     return {f"dev/nvidia-caps/nvidia-cap{minors[key]}": int(minors[key]) for key in keys}

@@ -71,11 +71,13 @@ def has_library(root: HostFolder, name: str) -> bool:
 def find_driver_files(root: HostFolder, version: str) -> DriverFiles | None:
     """None if there is no libcuda of that version."""
     bundle = _bundle(root)
-    base, prefix = (bundle, _BUNDLE_IN_CONTAINER) if bundle else (root, "")
-    if not _folders_with(base, f"libcuda.so.{version}"):
+    base = bundle or root
+    prefix = _BUNDLE_IN_CONTAINER if bundle else ""
+    with_libcuda = _folders_with(base, f"libcuda.so.{version}")
+    if not with_libcuda:
         return None
     # Debian spreads the driver over two folders.
-    folders = dict.fromkeys(_folders_with(base, f"libcuda.so.{version}") + _folders_with(base, f"lib*.so.{version}"))
+    folders = dict.fromkeys(with_libcuda + _folders_with(base, f"lib*.so.{version}"))
     libraries = _real_files(
         base,
         [*folders, *(f"{folder}/vdpau" for folder in folders)],

@@ -52,4 +52,5 @@ class HostFolder:
             names = sorted(path.name for path in self.seen(folder).glob(pattern))
         except OSError:
             return []
-        return [path for name in names if self.has(path := str(PurePosixPath(folder, name)))]
+        paths = (str(PurePosixPath(folder, name)) for name in names)
+        return [path for path in paths if self.has(path)]

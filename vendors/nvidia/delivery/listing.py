@@ -1,15 +1,13 @@
 """The ways of telling the container runtime which cards a container gets."""
 
 import os
-import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Lock
 
 from vendors.common.cdi import GUARD_LIFTED, Edits, spec_name, write_spec
-from vendors.common.driver import OCCUPANCY_LAG_S, DeviceNode, Handover, Mount
+from vendors.common.driver import DeviceNode, Handover, Mount
 from vendors.nvidia.delivery import device_nodes as nodes
 from vendors.nvidia.delivery.driver_files import find_driver_files
 from vendors.nvidia.delivery.hooks import HookProgram, find_hook_program
@@ -21,7 +19,6 @@ _CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 CDI_FILE = spec_name(_CDI_KIND)
 _VOLUME_ROOT = "/var/run/nvidia-container-devices"
 _EMULATED_NODES = "/dev/emulated-gpus"
-_REFRESH_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,15 @@ class Listing:
         on_host = self.dev_root or (self.driver_root if self.driver.has("dev/nvidiactl") else Path("/"))
         if on_host == self.driver_root:
             return self.driver
-        return HostFolder(on_host, self.host_root / str(on_host).lstrip("/") if self.host_root else Path("/"))
+        if self.host_root is None:
+            return HostFolder(on_host, Path("/"))
+        return HostFolder(on_host, self.host_root / str(on_host).lstrip("/"))
 
     def hook_program(self) -> HookProgram | None:
         """None if the host is seen to have none."""
-        found = find_hook_program(HostFolder(Path("/"), self.host_root), self.cdi_hook) if self.host_root else None
-        return found if self.host_root else HookProgram(self.cdi_hook)
+        if self.host_root is None:
+            return HookProgram(self.cdi_hook)
+        return find_hook_program(HostFolder(Path("/"), self.host_root), self.cdi_hook)
 
     def hand_over(self, cards: Sequence[Card]) -> Handover:
         """Raises OSError."""
@@ -85,10 +85,8 @@ class Listing:
             handover.annotations[key] = ",".join(cdi_names)
         if "cdi-cri" in self.strategies:
             handover.cdi_devices += cdi_names
-        if self.pass_device_specs and (real := _real(cards)):
-            own = dict.fromkeys(path for card in real for path in self._nodes_on_host(card))
-            host = self.devices.on_host
-            handover.device_nodes += [DeviceNode(f"/{path}", str(host / path)) for path in (*self._controls(), *own)]
+        if self.pass_device_specs:
+            handover.device_nodes += self._device_specs(_real(cards))
         return handover
 
     def write_cdi_spec(self, cards: Sequence[Card]) -> None:
@@ -104,6 +102,13 @@ class Listing:
 
     def _id(self, card: Card) -> str:
         return str(card.index) if self.by_index and not card.instance else card.uuid
+
+    def _device_specs(self, cards: Sequence[Card]) -> list[DeviceNode]:
+        if not cards:
+            return []
+        own = dict.fromkeys(path for card in cards for path in self._nodes_on_host(card))
+        host = self.devices.on_host
+        return [DeviceNode(f"/{path}", str(host / path)) for path in (*self._controls(), *own)]
 
     def _controls(self) -> list[str]:
         return list(filter(self.devices.has, nodes.CONTROL_NODES))
@@ -140,7 +145,8 @@ class Listing:
         }
 
     def _edits_of_driver(self, version: str, hook: HookProgram | None) -> dict[str, list[object]]:
-        if (driver := find_driver_files(self.driver, version)) is None:
+        driver = find_driver_files(self.driver, version)
+        if driver is None:
             raise OSError(f"there is no libcuda.so.{version} under {self.driver_root}")
         of_features = nodes.feature_nodes(self.devices, self.features)
         files = dict(driver.files)
@@ -170,37 +176,3 @@ def _mounts(host_paths: Mapping[str, str], option: str) -> list[Edits]:
         {"hostPath": host_path, "containerPath": path, "options": [option, "nosuid", "nodev", "bind"]}
         for path, host_path in host_paths.items()
     ]
-
-
-class CdiSpec:
-    """It lists the devices that pods hold, and goes with the last of them. Its methods raise OSError."""
-
-    def __init__(self, listing: Listing) -> None:
-        self.listing = listing
-        self._lock = Lock()
-        self._held: dict[str, Card] = {}
-        self._recent: dict[str, tuple[float, Card]] = {}
-        self._written: object = None
-        self._refresh_at = 0.0
-
-    def add(self, cards: Sequence[Card]) -> None:
-        with self._lock:
-            recent = self._recent | {card.uuid: (time.monotonic(), card) for card in cards}
-            self._write(recent)
-            self._recent = recent
-
-    def keep(self, cards: Sequence[Card]) -> None:
-        with self._lock:
-            self._held = {card.uuid: card for card in cards}
-            oldest = time.monotonic() - OCCUPANCY_LAG_S
-            self._recent = {key: (at, card) for key, (at, card) in self._recent.items() if at > oldest}
-            self._write(self._recent)
-
-    def _write(self, recent: Mapping[str, tuple[float, Card]]) -> None:
-        """Also every so often: the driver's sockets come and go, and a toolkit may be upgraded under us."""
-        cards = list(({key: card for key, (_, card) in recent.items()} | self._held).values())
-        listing = self.listing
-        described = listing, [(c.uuid, c.index, c.minor, c.driver_version, c.instance) for c in cards]
-        if described != self._written or (cards and time.monotonic() >= self._refresh_at):
-            listing.write_cdi_spec(cards)
-            self._written, self._refresh_at = described, time.monotonic() + _REFRESH_S

@@ -52,29 +52,37 @@ class EmulatedCards:
         digests = (hashlib.sha256(f"{self._node_name}/{index}".encode()).digest() for index in range(len(groups)))
         ids = [f"GPU-{uuid.UUID(bytes=digest[:16])}" for digest in digests]
         places = [emulated_place(groups, index) for index in range(len(groups))]
-        return [
-            Card(
+        cards = []
+        for index, group in enumerate(groups):
+            name, usual_memory_mib = MODELS[group.model]
+            card = Card(
                 ids[index],
                 index,
-                name=MODELS[group.model][0],
-                memory_mib=group.memory_mib or MODELS[group.model][1],
+                name=name,
+                memory_mib=group.memory_mib or usual_memory_mib,
                 numa=int(places[index][NUMA]),
                 fault=group.fault,
                 processes=(Process(None, group.foreign_mib),) if group.foreign_mib else (),
                 use=DeviceUse(memory_bytes=group.foreign_mib * MIB, busy_percent=0, memory_busy_percent=0),
                 place=places[index],
-                links={each: _strength(groups, places, index, other) for other, each in enumerate(ids)},
+                links={other_id: _strength(groups, places, index, other) for other, other_id in enumerate(ids)},
             )
-            for index, group in enumerate(groups)
-        ]
+            cards.append(card)
+        return cards
 
 
 def _strength(cards: Sequence[CardGroup], places: Sequence[Place], one: int, other: int) -> int:
+    path_strength = _PATH_STRENGTHS[distance(places[one], places[other])]
+    return ONE_LINK * _nvlinks(cards, one, other) + path_strength
+
+
+def _nvlinks(cards: Sequence[CardGroup], one: int, other: int) -> int:
     """Unless the layout says otherwise, A30s are bridged in pairs, and the other linked models share NVSwitches."""
     first, second = cards[one], cards[other]
     if first.link_group is not None:
-        links = _NVLINKS.get(first.model, 1) * (first.link_group == second.link_group)
-    else:
-        is_linked = first.model == second.model and (first.model != "A30" or one // 2 == other // 2)
-        links = _NVLINKS.get(first.model, 0) * is_linked
-    return ONE_LINK * links + _PATH_STRENGTHS[distance(places[one], places[other])]
+        return _NVLINKS.get(first.model, 1) if first.link_group == second.link_group else 0
+    if first.model != second.model:
+        return 0
+    if first.model == "A30" and one // 2 != other // 2:
+        return 0
+    return _NVLINKS.get(first.model, 0)

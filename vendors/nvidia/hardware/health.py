@@ -58,12 +58,15 @@ class Quarantine:
         earlier = self._sentences.get(uuid)
         if earlier is None or now > earlier.ends + LONGEST_QUARANTINE_S:
             length_s = FIRST_QUARANTINE_S
+        elif now < earlier.ends:
+            length_s = earlier.length_s
         else:
-            length_s = min(earlier.length_s * (2 if now >= earlier.ends else 1), LONGEST_QUARANTINE_S)
+            length_s = min(2 * earlier.length_s, LONGEST_QUARANTINE_S)
         self._sentences[uuid] = _Sentence(xid, length_s, now + length_s)
 
     def fault(self, uuid: str, *, needs_reset: Callable[[], bool]) -> str:
-        if (sentence := self._sentences.get(uuid)) is None:
+        sentence = self._sentences.get(uuid)
+        if sentence is None:
             return ""
         if self._clock() < sentence.ends:
             return f"critical error Xid {sentence.xid}"

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -79,7 +79,8 @@ class NvmlCards:
         try:
             self._ensure_open()
             self._take_events()
-            return self._placed([card for index in range(pynvml.nvmlDeviceGetCount()) if (card := self._card(index))])
+            cards = [self._card(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            return self._placed([card for card in cards if card])
         except pynvml.NVMLError as error:
             self.close()
             raise DriverError(
@@ -103,7 +104,9 @@ class NvmlCards:
         if self._open:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
-        self._open, self._events, self._reopen_at = False, None, None
+        self._open = False
+        self._events = None
+        self._reopen_at = None
         self._subscribed.clear()
 
     def _ensure_open(self) -> None:
@@ -117,74 +120,81 @@ class NvmlCards:
             self._events = _if_supported(pynvml.nvmlEventSetCreate, None)
 
     def _card(self, index: int) -> Card | None:
+        """One that cannot be read is given as it was last seen, with a fault."""
         try:
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            uuid = pynvml.nvmlDeviceGetUUID(handle)
-            memory = _if_supported(lambda: _memory(handle), _Memory(self._fallback_memory_mib))
-            if not memory.physical_mib:
-                self._complain(
-                    f"card {index} is left out: NVML cannot report its memory; set preConfiguredDeviceMemory"
-                )
-                return None
-            self._subscribe(uuid, handle)
-            card = Card(
-                uuid=uuid,
-                index=index,
-                name=pynvml.nvmlDeviceGetName(handle),
-                memory_mib=memory.physical_mib,
-                reserved_mib=memory.reserved_mib,
-                fault=self._health.fault(uuid, handle),
-                instance_faults=self._health.instance_faults(uuid),
-                minor=_if_supported(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None),
-                driver_version=self._driver_version,
-                processes=_processes(handle),
-                use=self._use(uuid, handle, memory),
-                compute_capability=_if_told(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle), (0, 0)),
-                is_exclusive=_if_told(lambda: pynvml.nvmlDeviceGetComputeMode(handle), None)
-                == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
-            )
+            card = self._read_card(index)
         except pynvml.NVMLError as error:
             self._reopen_soon()
-            if (known := self._last_seen.get(index)) is None:
-                self._complain(f"card {index} is left out, because NVML cannot read it: {error}")
-            return known and replace(known, fault=f"{_UNREADABLE}: {error}")
-        self._last_seen = {i: each for i, each in self._last_seen.items() if each.uuid != uuid} | {index: card}
+            if known := self._last_seen.get(index):
+                return replace(known, fault=f"{_UNREADABLE}: {error}")
+            self._complain(f"card {index} is left out, because NVML cannot read it: {error}")
+            return None
+        if card:  # Its index may have shifted.
+            self._last_seen = {at: seen for at, seen in self._last_seen.items() if seen.uuid != card.uuid}
+            self._last_seen[index] = card
         return card
+
+    def _read_card(self, index: int) -> Card | None:
+        """Raises NVMLError."""
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+        memory = _if_supported(lambda: _memory(handle), _Memory(self._fallback_memory_mib))
+        if not memory.physical_mib:
+            self._complain(f"card {index} is left out: NVML cannot report its memory; set preConfiguredDeviceMemory")
+            return None
+        self._subscribe(uuid, handle)
+        compute_mode = _if_told(lambda: pynvml.nvmlDeviceGetComputeMode(handle), None)
+        return Card(
+            uuid=uuid,
+            index=index,
+            name=pynvml.nvmlDeviceGetName(handle),
+            memory_mib=memory.physical_mib,
+            reserved_mib=memory.reserved_mib,
+            fault=self._health.fault(uuid, handle),
+            instance_faults=self._health.instance_faults(uuid),
+            minor=_if_supported(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None),
+            driver_version=self._driver_version,
+            processes=_processes(handle),
+            use=self._use(uuid, handle, memory),
+            compute_capability=_if_told(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(handle), (0, 0)),
+            is_exclusive=compute_mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+        )
 
     def _use(self, uuid: str, handle: Any, memory: _Memory) -> DeviceUse:
         since_us = self._sampled_until_us.get(uuid, 0)
         samples: list[Any] = _if_told(lambda: pynvml.nvmlDeviceGetProcessUtilization(handle, since_us), [])
         self._sampled_until_us[uuid] = max((sample.timeStamp for sample in samples), default=since_us)
-        percents = defaultdict(list)
-        for sample in samples:
-            if sample.pid and sample.smUtil <= 100:  # The driver pads the list with empty samples.
-                percents[sample.pid].append(sample.smUtil)
         rates = _if_told(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle), None)
         return DeviceUse(
             memory_bytes=memory.used_bytes,
-            busy_percent=rates and rates.gpu,
-            memory_busy_percent=rates and rates.memory,
-            busy_percent_by_pid={pid: mean for pid, each in percents.items() if (mean := round(sum(each) / len(each)))},
+            busy_percent=rates.gpu if rates else None,
+            memory_busy_percent=rates.memory if rates else None,
+            busy_percent_by_pid=_busy_percent_by_pid(samples),
         )
 
     def _placed(self, cards: list[Card]) -> list[Card]:
         """The links take hundreds of calls, so they are read only now and then, or when the cards change."""
         readable = {card.uuid: card.index for card in cards if not card.fault.startswith(_UNREADABLE)}
         if readable != self._surveyed or self._clock() >= self._survey_at:
-            self._surveyed, self._survey_at = readable, self._clock() + _SURVEY_INTERVAL_S
-            found = {
-                uuid: _if_told(partial(pynvml.nvmlDeviceGetHandleByIndex, i), None) for uuid, i in readable.items()
-            }
-            handles = {uuid: handle for uuid, handle in found.items() if handle}
-            for uuid, links in read_links(handles).items():
-                self._links[uuid] = {**self._links.get(uuid, {}), **links}  # A lost card keeps its place.
-                if pci := _if_told(partial(pynvml.nvmlDeviceGetPciInfo, handles[uuid]), None):
-                    self._places[uuid] = pci_place(self._sysfs, pci_folder(self._sysfs, pci.busId))
-        places = [self._places.get(card.uuid, {}) for card in cards]
-        return [
-            replace(card, numa=int(place.get(NUMA, 0)), place=place, links=self._links.get(card.uuid, {}))
-            for card, place in zip(cards, places, strict=True)
-        ]
+            self._surveyed = readable
+            self._survey_at = self._clock() + _SURVEY_INTERVAL_S
+            self._survey(readable)
+        placed = []
+        for card in cards:
+            place = self._places.get(card.uuid, {})
+            links = self._links.get(card.uuid, {})
+            placed.append(replace(card, numa=int(place.get(NUMA, 0)), place=place, links=links))
+        return placed
+
+    def _survey(self, indexes: Mapping[str, int]) -> None:
+        handles = {}
+        for uuid, index in indexes.items():
+            if handle := _if_told(partial(pynvml.nvmlDeviceGetHandleByIndex, index), None):
+                handles[uuid] = handle
+        for uuid, links in read_links(handles).items():
+            self._links[uuid] = {**self._links.get(uuid, {}), **links}  # A lost card keeps its place.
+            if pci := _if_told(partial(pynvml.nvmlDeviceGetPciInfo, handles[uuid]), None):
+                self._places[uuid] = pci_place(self._sysfs, pci_folder(self._sysfs, pci.busId))
 
     def _subscribe(self, uuid: str, handle: Any) -> None:
         if self._events is not None and uuid not in self._subscribed:
@@ -194,7 +204,9 @@ class NvmlCards:
 
     def _take_events(self) -> None:
         """A failure here withdraws nothing by itself: a card that is really lost also fails when it is read."""
-        for _ in range(_EVENTS_PER_READ if self._subscribed else 0):
+        if not self._subscribed:
+            return
+        for _ in range(_EVENTS_PER_READ):
             try:
                 self._health.take(pynvml.nvmlEventSetWait_v2(self._events, 0))
             except pynvml.NVMLError as error:
@@ -213,7 +225,9 @@ class NvmlCards:
 
 def load_library(driver_root: Path | None) -> None:
     """pynvml asks for the library by its bare name, which the loader then matches to the copy loaded here."""
-    paths = [driver_root / folder / _LIBRARY for folder in LIBRARY_FOLDERS if driver_root]
+    if driver_root is None:
+        return
+    paths = [driver_root / folder / _LIBRARY for folder in LIBRARY_FOLDERS]
     if path := next((path for path in paths if os.access(path, os.F_OK)), None):
         try:
             ctypes.CDLL(str(path))
@@ -232,7 +246,7 @@ def opened_card(driver_root: Path | None, uuid: str, purpose: str) -> Iterator[A
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
-        cure = "; it needs root and CAP_SYS_ADMIN" * (error.value == pynvml.NVML_ERROR_NO_PERMISSION)
+        cure = "; it needs root and CAP_SYS_ADMIN" if error.value == pynvml.NVML_ERROR_NO_PERMISSION else ""
         raise DriverError(f"cannot {purpose} of {uuid}: {error}{cure}") from None
 
 
@@ -253,7 +267,16 @@ def _processes(handle: Any) -> tuple[Process, ...]:
     for ask in (pynvml.nvmlDeviceGetComputeRunningProcesses_v3, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3):
         with suppress(pynvml.NVMLError):
             memory_mib |= {process.pid: (process.usedGpuMemory or 0) // MIB for process in ask(handle)}
-    return tuple(map(Process._make, memory_mib.items()))
+    return tuple(Process(pid, mib) for pid, mib in memory_mib.items())
+
+
+def _busy_percent_by_pid(samples: Sequence[Any]) -> dict[int, int]:
+    percents_by_pid = defaultdict(list)
+    for sample in samples:
+        if sample.pid and sample.smUtil <= 100:  # The driver pads the list with empty samples.
+            percents_by_pid[sample.pid].append(sample.smUtil)
+    means = {pid: round(sum(percents) / len(percents)) for pid, percents in percents_by_pid.items()}
+    return {pid: mean for pid, mean in means.items() if mean}
 
 
 def _if_told(call: Callable[[], T], otherwise: T) -> T:

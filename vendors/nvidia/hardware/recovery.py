@@ -93,7 +93,8 @@ class CardHealth:
         if xid in _RESET_XIDS and _recovery_action(event.device) is None:
             self._marks.add(uuid, xid)
         if ids := _instance_named_by(event):
-            log.warning("critical error Xid %d in GPU instance %d of %s", xid, ids[0], uuid)
+            outer_id, _ = ids
+            log.warning("critical error Xid %d in GPU instance %d of %s", xid, outer_id, uuid)
             self._struck_instances.setdefault(uuid, set()).add(ids)
             self._quarantine.report(f"{uuid}/{ids}", xid)
         else:
@@ -147,4 +148,5 @@ def _instance_named_by(event: Any) -> InstanceIds | None:
         return None
     if mode != pynvml.NVML_DEVICE_MIG_ENABLE:
         return None
-    return event.gpuInstanceId, None if event.computeInstanceId == _NO_INSTANCE else event.computeInstanceId
+    inner_id = None if event.computeInstanceId == _NO_INSTANCE else event.computeInstanceId
+    return event.gpuInstanceId, inner_id

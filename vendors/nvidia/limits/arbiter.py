@@ -43,12 +43,17 @@ class Calibration(NamedTuple):
     def advanced(self, now_ns: int, measured_ns: int, busy_percent: int) -> "Calibration":
         if now_ns <= self.at_ns or measured_ns <= self.measured_ns or not busy_percent:
             return self._replace(at_ns=now_ns, measured_ns=measured_ns)
-        part = (measured_ns - self.measured_ns) / (now_ns - self.at_ns)
+        measured_part = (measured_ns - self.measured_ns) / (now_ns - self.at_ns)
         return Calibration(
-            now_ns, measured_ns, _MEMORY * self.measured_part + part, _MEMORY * self.busy_part + busy_percent / 100
+            at_ns=now_ns,
+            measured_ns=measured_ns,
+            measured_part=_MEMORY * self.measured_part + measured_part,
+            busy_part=_MEMORY * self.busy_part + busy_percent / 100,
         )
 
     def cost_permille(self, busy_processes: int) -> int:
         """Among N busy processes each gets at least 1/N, so a wrong reading cannot lift a throttle altogether."""
         ratio = self.busy_part / self.measured_part if self.measured_part else 1.0
-        return max(round(1000 * min(max(ratio, 1 / max(busy_processes, 1)), 1.0)), 1)
+        least_ratio = 1 / max(busy_processes, 1)
+        bounded_ratio = min(max(ratio, least_ratio), 1.0)
+        return max(round(1000 * bounded_ratio), 1)

@@ -29,26 +29,29 @@ class CgroupLimits:
         """None lifts a limit. A limit goes with its cgroup, so nothing needs undoing."""
         self._applied = {key: value for key, value in self._applied.items() if key in wanted_bytes}
         self._retry_at = {key: value for key, value in self._retry_at.items() if key in wanted_bytes}
-        due = [
-            key
-            for key, value in wanted_bytes.items()
-            if (key, value) not in self._applied.items() and now_s >= self._retry_at.get(key, now_s)
-            if (key[1], cards[key[1]].driver_version) not in self._unsupported
-        ]
+        due = [key for key in wanted_bytes if self._is_due(key, wanted_bytes[key], cards, now_s)]
         if not due or not (self._root / "cgroup.controllers").exists():  # Only version 2 has that file.
             return
         leaves = self._find({container_id for container_id, _ in due})
         for key in due:
+            container_id, uuid = key
             try:
-                if key[0] not in leaves:
+                if container_id not in leaves:
                     raise DriverError(f"its cgroup is not under {self._root}; check --cgroup-root")
-                if not self._source.limit_cgroup(key[1], leaves[key[0]], wanted_bytes[key]):
-                    self._unsupported.add((key[1], cards[key[1]].driver_version))
+                if not self._source.limit_cgroup(uuid, leaves[container_id], wanted_bytes[key]):
+                    self._unsupported.add((uuid, cards[uuid].driver_version))
                 self._applied[key] = wanted_bytes[key]
             except DriverError as error:
                 if key not in self._retry_at:
-                    log.warning("container %.12s has only the library's limit on %s: %s", *key, error)
+                    log.warning("container %.12s has only the library's limit on %s: %s", container_id, uuid, error)
                 self._retry_at[key] = now_s + _RETRY_S
+
+    def _is_due(self, key: _Key, limit_bytes: int | None, cards: Mapping[str, Card], now_s: float) -> bool:
+        is_applied = key in self._applied and self._applied[key] == limit_bytes
+        if is_applied or now_s < self._retry_at.get(key, now_s):
+            return False
+        _, uuid = key
+        return (uuid, cards[uuid].driver_version) not in self._unsupported
 
     def _find(self, container_ids: Collection[str]) -> dict[str, Path]:
         """Never looks inside a container's cgroup, where it may have named one after a neighbour."""
@@ -57,7 +60,8 @@ class CgroupLimits:
         while pending and len(found) < len(container_ids):
             with suppress(OSError):
                 for folder in filter(Path.is_dir, pending.popleft().iterdir()):
-                    if (match := CONTAINER_ID.search(folder.name)) is None:
+                    match = CONTAINER_ID.search(folder.name)
+                    if match is None:
                         pending.append(folder)
                     elif match[0] in container_ids and "conmon" not in folder.name:
                         inner = folder / "container"  # crun's leaf.

@@ -120,8 +120,8 @@ def read_usage(path: Path, card_count: int) -> Usage:
         count, slots_touched, _ = _read_header(data, _USAGE_MAGIC, _CARD_USAGE_BYTES)
         if count != card_count:
             raise DamagedError(f"it is for {count} cards, not {card_count}")
-        slots = range(min(slots_touched, MAX_PROCESSES))
-        pids = {slot: pid for slot in slots if (pid := _lock_holder(file, slot, 1)) is not None}
+        holders = {slot: _lock_holder(file, slot, 1) for slot in range(min(slots_touched, MAX_PROCESSES))}
+    pids = {slot: pid for slot, pid in holders.items() if pid is not None}
 
     def total(start: int) -> int:
         held = memoryview(data)[start : start + _SLOTS_BYTES].cast("Q")
@@ -130,7 +130,8 @@ def read_usage(path: Path, card_count: int) -> Usage:
     cards = []
     for start in range(_HEADER.size, size, _CARD_USAGE_BYTES):
         last_launch_ns, _, measured_ns, _, refusals, delays = _CARD_USAGE.unpack_from(data, start)
-        held, by_contexts = (total(start + _CARD_USAGE.size + offset) for offset in (0, _SLOTS_BYTES))
+        held = total(start + _CARD_USAGE.size)
+        by_contexts = total(start + _CARD_USAGE.size + _SLOTS_BYTES)
         cards.append(CardUsage(held, min(by_contexts, held), last_launch_ns, measured_ns, refusals, delays))
     return Usage(cards, pids)
 
@@ -147,7 +148,8 @@ def is_in_use(usage: Path) -> bool:
 def _open_untrusted(path: Path) -> Iterator[int]:
     file = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)  # A lease would make us wait.
     try:
-        if not stat.S_ISREG((status := os.fstat(file)).st_mode) or status.st_nlink != 1:
+        status = os.fstat(file)
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
             raise DamagedError("it is not a plain file")
         yield file
     finally:

@@ -15,7 +15,7 @@ from vendors.common.driver import OCCUPANCY_LAG_S, DriverError, Mount, Tenant
 from vendors.nvidia.limits.files import Limits, empty_usage, encode_limits, is_in_use
 
 _LIBRARY = "libvgpu.so"
-_NAME = re.compile(r"([0-9A-Za-z-]{1,128})_[0-9a-z-]{1,63}")
+_NAME = re.compile(r"(?P<uid>[0-9A-Za-z-]{1,128})_[0-9a-z-]{1,63}")
 
 
 def built_library() -> Path:
@@ -42,7 +42,8 @@ class Folders:
 
     def of(self, tenant: Tenant) -> Path:
         """Raises DriverError."""
-        if not _NAME.fullmatch(name := tenant.key):
+        name = tenant.key
+        if not _NAME.fullmatch(name):
             raise DriverError(f"{quoted(name)} is not a pod's UID and a container's name")
         return self._root / name
 
@@ -75,8 +76,8 @@ class Folders:
 
     def sweep(self, live_pods: Collection[str], now_s: float) -> None:
         """A pod that was deleted by force keeps its limits while it still uses the GPU."""
-        names = [entry.name for entry in self._root.glob("*_*")]
-        unwanted = [name for name in names if (match := _NAME.fullmatch(name)) and match[1] not in live_pods]
+        matches = (_NAME.fullmatch(entry.name) for entry in self._root.glob("*_*"))
+        unwanted = [match.string for match in matches if match and match["uid"] not in live_pods]
         self._unwanted_since = {name: self._unwanted_since.get(name, now_s) for name in unwanted}
         for name, since_s in self._unwanted_since.items():
             if now_s - since_s >= OCCUPANCY_LAG_S and not is_in_use(self._root / name / "usage"):

@@ -57,17 +57,18 @@ class EmulatedMig:
             pass
 
     def shapes(self, card: str) -> Sequence[Shape]:
-        return next((shapes_of(each.name) for each in self._cards.read() if each.uuid == card), ())
+        return next((shapes_of(found.name) for found in self._cards.read() if found.uuid == card), ())
 
     def instances(self, card: str) -> Sequence[GpuInstance]:
         return self._load().get(card, [])
 
     def create_gpu_instance(self, card: str, shape: Shape, start: int) -> int:
         shapes = self.shapes(card)
-        sizes = {each.nvml_index: each.size for each in shapes}
+        sizes = {known.nvml_index: known.size for known in shapes}
         with self._changing(card) as instances:
-            overlaps = any(start < e.start + sizes[e.nvml_index] and e.start < start + shape.size for e in instances)
-            lacks_engines = shape.nvml_index in SUFFIXES and any(each.nvml_index in SUFFIXES for each in instances)
+            end = start + shape.size
+            overlaps = any(start < other.start + sizes[other.nvml_index] and other.start < end for other in instances)
+            lacks_engines = shape.nvml_index in SUFFIXES and any(other.nvml_index in SUFFIXES for other in instances)
             if start not in shape.starts or overlaps or lacks_engines:
                 raise DriverError(f"cannot create a GPU instance of {card}: Insufficient Resources")
             instances.append(GpuInstance(8 * shapes.index(shape) + start, shape.nvml_index, start))
@@ -82,13 +83,13 @@ class EmulatedMig:
 
     def destroy_gpu_instance(self, card: str, outer_id: int) -> None:
         with self._changing(card) as instances:
-            if any(each.id == outer_id and each.inner for each in instances):
+            if any(outer.id == outer_id and outer.inner for outer in instances):
                 raise DriverError(f"cannot destroy a GPU instance of {card}: In use by another client")
-            instances[:] = [each for each in instances if each.id != outer_id]
+            instances[:] = [outer for outer in instances if outer.id != outer_id]
 
     def _set_inner(self, card: str, outer_id: int, inner: tuple[ComputeInstance, ...]) -> None:
         with self._changing(card) as instances:
-            instances[:] = [each._replace(inner=inner) if each.id == outer_id else each for each in instances]
+            instances[:] = [outer._replace(inner=inner) if outer.id == outer_id else outer for outer in instances]
 
     def _load(self) -> dict[str, list[GpuInstance]]:
         try:

@@ -40,30 +40,28 @@ class NvmlMig:
             for index, info in _profiles(handle):
                 ask = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
                 if found := _listed(ask, handle, info.id, pynvml.c_nvmlGpuInstancePlacement_t, _MOST_PLACEMENTS):
-                    sizes = info.sliceCount, info.memorySizeMB, info.multiprocessorCount, info.instanceCount
-                    shapes.append(Shape(index, *sizes, found[0].size, tuple(each.start for each in found)))
+                    shape = Shape(
+                        nvml_index=index,
+                        slice_count=info.sliceCount,
+                        memory_mib=info.memorySizeMB,
+                        multiprocessors=info.multiprocessorCount,
+                        most=info.instanceCount,
+                        size=found[0].size,
+                        starts=tuple(placement.start for placement in found),
+                    )
+                    shapes.append(shape)
         return shapes
 
     def instances(self, card: str) -> Sequence[GpuInstance]:
         with opened_card(self._root, card, "list the MIG instances") as handle:
-            inner: dict[int, list[ComputeInstance]] = {}
-            for position in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-                with suppress(pynvml.NVMLError_NotFound):
-                    device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, position)
-                    slices = pynvml.nvmlDeviceGetAttributes(device).computeInstanceSliceCount
-                    inner.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(device), []).append(
-                        ComputeInstance(
-                            pynvml.nvmlDeviceGetComputeInstanceId(device), slices, pynvml.nvmlDeviceGetUUID(device)
-                        )
-                    )
-            ask, kind = pynvml.nvmlDeviceGetGpuInstances, pynvml.c_nvmlGpuInstance_t
-            return [
-                GpuInstance(info.id, index, info.placement.start, tuple(inner.get(info.id, ())))
-                for index, profile in _profiles(handle)
-                for info in map(
-                    pynvml.nvmlGpuInstanceGetInfo, _listed(ask, handle, profile.id, kind, profile.instanceCount)
-                )
-            ]
+            inner = _compute_instances(handle)
+            instances = []
+            for index, profile in _profiles(handle):
+                ask = pynvml.nvmlDeviceGetGpuInstances
+                for outer in _listed(ask, handle, profile.id, pynvml.c_nvmlGpuInstance_t, profile.instanceCount):
+                    info = pynvml.nvmlGpuInstanceGetInfo(outer)
+                    instances.append(GpuInstance(info.id, index, info.placement.start, tuple(inner.get(info.id, ()))))
+            return instances
 
     def create_gpu_instance(self, card: str, shape: Shape, start: int) -> int:
         with opened_card(self._root, card, "create a GPU instance") as handle:
@@ -90,6 +88,21 @@ class NvmlMig:
     def destroy_gpu_instance(self, card: str, outer_id: int) -> None:
         with opened_card(self._root, card, "destroy a GPU instance") as handle:
             pynvml.nvmlGpuInstanceDestroy(pynvml.nvmlDeviceGetGpuInstanceById(handle, outer_id))
+
+
+def _compute_instances(handle: Any) -> dict[int, list[ComputeInstance]]:
+    """By the id of their GPU instance."""
+    by_outer_id: dict[int, list[ComputeInstance]] = {}
+    for position in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        with suppress(pynvml.NVMLError_NotFound):
+            device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, position)
+            instance = ComputeInstance(
+                id=pynvml.nvmlDeviceGetComputeInstanceId(device),
+                slice_count=pynvml.nvmlDeviceGetAttributes(device).computeInstanceSliceCount,
+                uuid=pynvml.nvmlDeviceGetUUID(device),
+            )
+            by_outer_id.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(device), []).append(instance)
+    return by_outer_id
 
 
 def _profiles(handle: Any) -> Iterator[tuple[int, Any]]:

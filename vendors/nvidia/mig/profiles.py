@@ -1,5 +1,6 @@
 """Profiles' names, the resources that ask for them, and what a card in a MIG mode offers. Pure."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -17,31 +18,34 @@ _SPELLED = re.compile(r"((?:[1-8]c\.)?[1-8]g\.[0-9]{1,4}gb)(?:(?:\.|-plus-)(me|m
 
 
 def profile_name(slice_count: int, memory_mib: int, card_mib: int, suffix: str = "") -> str:
-    eighths = -(-8 * memory_mib // card_mib)
-    gigabytes = (eighths * -(-card_mib // 1024) + 4) // 8  # Halves go up: the H200's 70.5 is 71.
+    eighths = math.ceil(8 * memory_mib / card_mib)
+    card_gigabytes = math.ceil(card_mib / 1024)
+    gigabytes = (eighths * card_gigabytes + 4) // 8  # Halves go up: the H200's 70.5 is 71.
     return f"{slice_count}g.{gigabytes}gb{suffix}"
 
 
 def profile_of(spelled: str) -> str | None:
     """From what follows a resource's prefix, where `+` is not allowed."""
-    if (match := _SPELLED.fullmatch(spelled.lower())) is None:
+    match = _SPELLED.fullmatch(spelled.lower())
+    if match is None:
         return None
-    return match[1] + (f"+{match[2]}" if match[2] else match[3] or "")
+    size, with_engines, without_engines = match.groups("")
+    return f"{size}+{with_engines}" if with_engines else size + without_engines
 
 
 def offer_slices(kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
     if request.profiles:
         chosen = [profile for profile in kind.profiles if profile.name in request.profiles]
         if not chosen:
-            detail = (
-                f"it asks for {_listed(request.profiles)}, and they have {_listed([p.name for p in kind.profiles])}"
-            )
+            offered = [profile.name for profile in kind.profiles]
+            detail = f"it asks for {_listed(request.profiles)}, and they have {_listed(offered)}"
             return Refusal(Reason.CARD_PROFILE, detail=detail)
     elif kind.mode == MIXED_MODE:
         return Refusal(Reason.CARD_TYPE, detail="under the mixed strategy, slices are asked for by profile")
-    elif isinstance(smallest := _smallest(kind, request), Refusal):
-        return smallest
     else:
+        smallest = _smallest(kind, request)
+        if isinstance(smallest, Refusal):
+            return smallest
         chosen = [smallest]
     return [
         Offer(Amount(1, profile.memory_mib, profile.cores * MILLI_PER_CORE, mask), profile=profile.name)
@@ -66,7 +70,8 @@ def _smallest(kind: Kind, request: Request) -> Profile | Refusal:
     cores = request.compute_milli // MILLI_PER_CORE
     if kind.mode == SINGLE_MODE and cores == 100:
         return roomy[0]
-    if not (strong := [profile for profile in roomy if profile.cores >= cores]):
+    strong = [profile for profile in roomy if profile.cores >= cores]
+    if not strong:
         return Refusal(Reason.CARD_CORES, cores, max(profile.cores for profile in roomy))
     return min(strong, key=lambda profile: (profile.memory_mib, profile.cores))
 

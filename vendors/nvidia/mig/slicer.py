@@ -1,5 +1,6 @@
 """Cards' MIG profiles, and whole instances: a GPU instance with one compute instance that fills it."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,13 +21,12 @@ def named_profiles(shapes: Sequence[Shape], card_mib: int) -> dict[Profile, Shap
     named: dict[str, tuple[Profile, Shape]] = {}
     for shape in shapes:
         name = profile_name(shape.slice_count, shape.memory_mib, card_mib, SUFFIXES.get(shape.nvml_index, ""))
-        cores = -(-100 * shape.multiprocessors // max(each.multiprocessors for each in shapes))
+        cores = math.ceil(100 * shape.multiprocessors / max(other.multiprocessors for other in shapes))
         exclusive = "+me" in name and shape.most == 1
         starts = shape.starts if exclusive else shape.starts[: shape.most]
         placements = tuple((start, shape.size) for start in starts)
-        named.setdefault(
-            name, (Profile(name, shape.memory_mib, cores, shape.slice_count, placements, exclusive), shape)
-        )
+        profile = Profile(name, shape.memory_mib, cores, shape.slice_count, placements, exclusive)
+        named.setdefault(name, (profile, shape))
     return dict(named.values())
 
 
@@ -74,8 +74,9 @@ class Slicer:
         for outer in self._hardware.instances(card.uuid):
             profile, shape = self._profile_of(card.uuid, outer)
             for inner in outer.inner:
-                name = f"{inner.slice_count}c." * (inner.slice_count != shape.slice_count) + profile.name
-                cores = -(-profile.cores * inner.slice_count // shape.slice_count)
+                fills_outer = inner.slice_count == shape.slice_count
+                name = profile.name if fills_outer else f"{inner.slice_count}c.{profile.name}"
+                cores = math.ceil(profile.cores * inner.slice_count / shape.slice_count)
                 ids = outer.id, inner.id
                 own_fault = card.instance_faults.get(ids) or card.instance_faults.get((outer.id, None), "")
                 device = replace(
@@ -110,14 +111,16 @@ class Slicer:
 
     def create(self, wanted: Partition) -> Partition:
         card = wanted.device_id
-        shape = next((s for profile, s in self._profiles.get(card, {}).items() if profile.name == wanted.profile), None)
+        shapes = {profile.name: shape for profile, shape in self._profiles.get(card, {}).items()}
+        shape = shapes.get(wanted.profile)
         if shape is None or card not in self._sliced:
             raise DriverError(f"{card} is not in MIG mode, or has no profile {wanted.profile}")
         outer_id = self._hardware.create_gpu_instance(card, shape, wanted.placement.start)
         try:
             self._hardware.create_compute_instance(card, outer_id, shape)
-            if made := next((each for each in self.existing(card) if each.outer_id == outer_id and each.uuid), None):
-                return made
+            for instance in self.existing(card):
+                if instance.outer_id == outer_id and instance.uuid:
+                    return instance
             raise DriverError(f"the driver does not list the new instance of {card}")
         except DriverError:
             with suppress(DriverError):  # What is left is then an orphan, and is destroyed later.

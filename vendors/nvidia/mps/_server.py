@@ -75,12 +75,16 @@ class ServerCheck:
     def _try(self) -> None:
         # A client may have had one started already, and ours would then wait for that client's end.
         if self._control.servers() or self._control.start_server():
-            self._state, self._started_at = _State.STARTING, time.monotonic()
+            self._state = _State.STARTING
+            self._started_at = time.monotonic()
         else:
             self._pass()  # The first client will show.
 
     def _pass(self) -> None:
-        self._state, self._reason = _State.SOUND, ""
+        self._state = _State.SOUND
+        self._reason = ""
 
     def _fail(self, reason: str) -> None:
-        self._state, self._reason, self._steps_to_wait = _State.FAILED, reason, RETRY_AFTER_STEPS
+        self._state = _State.FAILED
+        self._reason = reason
+        self._steps_to_wait = RETRY_AFTER_STEPS

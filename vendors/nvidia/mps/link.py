@@ -53,8 +53,9 @@ class MpsLink:
         faults = {key: _why_not_served(key, status) for key in in_mps_mode}
         faults |= dict.fromkeys(held_back, "it enters MPS mode once its pods have ended")
         for key in leaving:
-            cure = "run `slicewise mps-daemon` once more, or `nvidia-smi -c DEFAULT`"
-            faults[key] = f"it leaves MPS mode once its clients have ended{'' if status.is_fresh else f'; then {cure}'}"
+            faults[key] = "it leaves MPS mode once its clients have ended"
+            if not status.is_fresh:
+                faults[key] += "; then run `slicewise mps-daemon` once more, or `nvidia-smi -c DEFAULT`"
         return faults
 
     def add_client(self, handover: Handover, grants: Sequence[Grant], *, limited: bool) -> None:
@@ -63,11 +64,12 @@ class MpsLink:
             Mount(_CLIENT_PIPES, str(self._folder.pipes), read_only=False),
             Mount("/dev/shm", str(self._settings.shm.absolute()), read_only=False),
         ]
-        if limited:
-            # By UUID, since CUDA need not number the cards in our order.
-            limits = (f"{grant.device_id}={grant.cost.memory_mib}M" for grant in grants)
-            handover.env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = ",".join(limits)
-        if limited and (cores := min(grant.cost.cores for grant in grants)):
+        if not limited:
+            return
+        # By UUID, since CUDA need not number the cards in our order.
+        limits = (f"{grant.device_id}={grant.cost.memory_mib}M" for grant in grants)
+        handover.env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = ",".join(limits)
+        if cores := min(grant.cost.cores for grant in grants):
             handover.env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(cores)
 
 

@@ -56,7 +56,8 @@ class Supervisor:
         elif servable and not status.visible:
             self._attempt(self._start, servable)
 
-        if (problem := next(iter(self._problems), "")) and problem != status.problem:
+        problem = self._problems[0] if self._problems else ""
+        if problem and problem != status.problem:
             log.warning("%s", problem)
         status.problem = problem
         self._save()
@@ -72,7 +73,9 @@ class Supervisor:
     def _probe(self) -> None:
         self._answers = self._attempt(self._control.probe)
         if self._answers:
-            self._failures, self._has_answered, self._false_start = 0, True, ""
+            self._failures = 0
+            self._has_answered = True
+            self._false_start = ""
             self._attempt(self._server.step)
             if self._server.problem:
                 self._problems.append(self._server.problem)
@@ -86,7 +89,8 @@ class Supervisor:
             cause = self._control.why_it_exited()
             self._problems.insert(0, cause)
             if not self._has_answered:  # The next would fare no better.
-                self._false_start, self._steps_until_start = cause, RETRY_AFTER_STEPS
+                self._false_start = cause
+                self._steps_until_start = RETRY_AFTER_STEPS
             self._stop()
         elif self._failures >= FAILURES_BEFORE_RESTART:
             self._stop()
@@ -109,10 +113,13 @@ class Supervisor:
 
     def _start(self, uuids: frozenset[str]) -> None:
         # Again, since a reboot resets the mode. A card that has failed must not keep the others down.
-        if ready := frozenset(uuid for uuid in sorted(uuids) if self._attempt(self._modes.set, uuid, EXCLUSIVE)):
+        ready = frozenset(uuid for uuid in sorted(uuids) if self._attempt(self._modes.set, uuid, EXCLUSIVE))
+        if ready:
             self._control.start(ready)
-            self._status.visible, self._failures = ready, 0
-            self._server, self._has_answered = ServerCheck(self._control), False
+            self._status.visible = ready
+            self._failures = 0
+            self._server = ServerCheck(self._control)
+            self._has_answered = False
             log.info("started the daemon for %s", ", ".join(sorted(ready)))
 
     def _stop_if_outgrown(self, servable: frozenset[str]) -> None:
@@ -122,7 +129,8 @@ class Supervisor:
             self._stop()
 
     def _stop(self) -> None:
-        self._status.visible, self._status.is_up = frozenset(), False
+        self._status.visible = frozenset()
+        self._status.is_up = False
         self._answers = False
         self._save()
         self._control.stop()
