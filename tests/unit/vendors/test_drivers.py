@@ -336,7 +336,7 @@ def test_layout_files_as_people_save_them(tmp_path, data):
         ("cards: [{model: T4, count: 100}, {model: T4, count: 100}]", "from 1 to 128 cards"),
         ("version: 2\ncards: [{model: T4}]", r"\$.version"),
         ("cards: [", "line 1"),
-        ("a: &a [1]\nb: *a", "aliases"),
+        ("a: &a [*a]", "aliases"),
         ("[" * 5000, "nested"),
         ("#" * 2**21, "larger than the limit"),
     ],

@@ -37,10 +37,12 @@ class Site:
         machine.install("A100-40GB", "A100-40GB")
         self.folder = MpsFolder(machine.folder / "mps")
         self.node = Node(machine.folder, machine.source(clock), None, env={})
+        self.controls = []
         self.restart_supervisor()
 
     def restart_supervisor(self, **options):
         self.control = Control(self.folder, **options)
+        self.controls.append(self.control)
         self.supervisor = Supervisor(self.folder, self.control, ComputeModes(self.machine.root))
 
     def set_modes(self, *modes, limits=None, **driver):
@@ -79,6 +81,8 @@ def site(nvml_machine, clock, monkeypatch):
     for start in made.starts()[-1:]:
         with suppress(ProcessLookupError):
             os.kill(start["pid"], signal.SIGKILL)
+    for control in made.controls:  # Each waits for the daemon that it started.
+        control.stop()
 
 
 @pytest.fixture
