@@ -5,12 +5,20 @@ from typing import Any, ClassVar
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
 
 from vendors.common._documents import check_aliases, section_of
 
 _VERSION = (1, 1)  # That of HAMi's and Kubernetes' parsers, in which `yes` is true.
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class _Resolver(VersionedResolver):
+    @property
+    def processing_version(self) -> tuple[int, int]:
+        """`YAML.version` would last only until the first `---`."""
+        return _VERSION
 
 
 class _Scanner(Scanner):
@@ -25,8 +33,7 @@ class _Scanner(Scanner):
 
     def scan_yaml_directive_value(self, start_mark: Any) -> tuple[int, int]:
         super().scan_yaml_directive_value(start_mark)
-        self.yaml_version = _VERSION  # Whatever the file declares.
-        return _VERSION
+        return _VERSION  # The library asserts that it knows the declared one.
 
 
 class _Constructor(SafeConstructor):
@@ -53,7 +60,7 @@ class _Constructor(SafeConstructor):
 def load_yaml(text: str, *, max_depth: int) -> object:
     """Raises ValueError, and RecursionError if it is nested too deeply."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.version = _VERSION
+    yaml.Resolver = _Resolver
     yaml.Scanner = _Scanner
     yaml.Constructor = _Constructor
     yaml.max_depth = max_depth

@@ -54,6 +54,7 @@ def test_any_unicode_comes_back_as_it_was_saved(tmp_path_factory, text, encoding
         pytest.param("a:\r\n\tb:\xa01\r\x1a", {"a": {"b": "1"}}, id="tabs, hard spaces and DOS's end mark"),
         pytest.param("a:\u2028  b: 1\x85  c: 2", {"a": {"b": "1", "c": "2"}}, id="Unicode's line ends"),
         pytest.param("[yes, No, ON, off, 'yes', y, n]", [True, False, True, False, "yes", "y", "n"], id="booleans"),
+        pytest.param("---\na: yes", {"a": True}, id="a document's start mark"),
         pytest.param("%YAML 1.2\n---\na: yes", {"a": True}, id="a later version"),
         pytest.param("%YAML 1.0\n---\na: yes\n...\n", {"a": True}, id="an earlier version"),
         pytest.param("[010, 1:30, 1e3, 2.00, 2001-02-30]", ["010", "1:30", "1e3", "2", "2001-02-30"], id="numbers"),
