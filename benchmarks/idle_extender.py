@@ -14,8 +14,8 @@ from fastapi import APIRouter, Request, Response
 from kube.api import Api, ApiError, pod_path
 from kube.inbound import QuickRoute
 from scheduler import wire
-from slicewise.config import flags
 from slicewise.serving.listeners import Listener, probe_routes
+from vendors.common import flags
 
 
 class _Names(msgspec.Struct, rename="pascal"):

@@ -17,9 +17,9 @@ from protocol.quota import Account
 from protocol.requests import Claim, Demand, Request
 from protocol.topology import Topology
 from vendors.cambricon.driver import MluSettings
+from vendors.cambricon.factory import emulated_mlus
 from vendors.cambricon.modes import DEFAULT, TOPOLOGY_AWARE
 from vendors.catalog import all_families
-from vendors.emulation import emulated_mlus
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
 from vendors.nvidia.hardware.emulated import EmulatedCards

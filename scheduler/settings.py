@@ -51,6 +51,8 @@ class Timings:
     """So is one whose victim cannot be evicted for this long."""
     hold_lasts_s: float = 300.0
     """And one whose pod has not come this long after the last victim has gone."""
+    certificate_check_s: float = 5.0
+    bundle_check_s: float = 3.0
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,14 @@ class PreemptArgs(Struct, rename="pascal"):
     node_name_to_victims: dict[str, Victims] | None = None
     node_name_to_meta_victims: dict[str, MetaVictims] | None = None
 
+    def proposals(self) -> dict[str, MetaVictims]:
+        """By node, whichever of the two forms they came in."""
+        proposals = dict(self.node_name_to_meta_victims or {})
+        for name, victims in (self.node_name_to_victims or {}).items():
+            pods = [MetaPod(victim.metadata.uid) for victim in victims.pods or ()]
+            proposals[name] = MetaVictims(pods, victims.budget_violations)
+        return proposals
+
 
 class PreemptResult(Struct, rename="pascal"):
     node_name_to_meta_victims: dict[str, MetaVictims]

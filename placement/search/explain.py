@@ -1,35 +1,61 @@
 """Refusals over many nodes, short enough for a pod's event."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Protocol
 
 from placement.fit.fitter import Fitter
-from placement.ledger.ledger import Ledger
+from placement.state.node import NodeState
 from protocol.refusals import Reason, Refusal
 
 MAX_EXPLAINED_CLAIMS = 10_000
 
 
-def refusal_messages(ledger: Ledger, fitter: Fitter, names: Collection[str]) -> dict[str, str]:
+class Judge(Protocol):
+    """What an explanation reads of the ledger."""
+
+    @property
+    def nodes(self) -> Mapping[str, NodeState]: ...
+
+    def fullness(self, name: str) -> float: ...
+
+    def verdicts(self, fitter: Fitter, names: Iterable[str]) -> Iterator[tuple[str, Refusal | None]]: ...
+
+
+def refusal_messages(ledger: Judge, fitter: Fitter, names: Collection[str]) -> dict[str, str]:
     """A message for each node that does not fit.
 
     Nodes with one cause share one message, which has the numbers of the best of them. kube-scheduler counts
     equal messages, and cuts the event at 1,024 bytes. So that a pod of many containers cannot stall a large cluster,
     only as many nodes are explained as keep nodes times containers within MAX_EXPLAINED_CLAIMS.
     """
-    refused: dict[Refusal, list[str]] = {}
     most_nodes = MAX_EXPLAINED_CLAIMS // max(len(fitter.demand.claims), 1)
-    with_cards = [name for name in names if name in ledger.nodes]
-    unexplained = set(sorted(with_cards, key=ledger.fullness)[most_nodes:]) if len(with_cards) > most_nodes else set()
+    unexplained = _all_but_the_emptiest(ledger, names, most_nodes)
+    messages = dict.fromkeys(unexplained, f"NodeNotExplained: no room either; the {most_nodes} emptiest are explained")
+
+    nodes_by_refusal: dict[Refusal, list[str]] = {}
     for name, refusal in ledger.verdicts(fitter, (name for name in names if name not in unexplained)):
         if refusal:
-            refused.setdefault(refusal, []).append(name)
-    causes: dict[tuple[Reason, str], list[Refusal]] = {}
-    for refusal in refused:
-        causes.setdefault((refusal.reason, refusal.detail), []).append(refusal)
-    messages = dict.fromkeys(unexplained, f"NodeNotExplained: no room either; the {most_nodes} emptiest are explained")
-    for (reason, _), alike in causes.items():
-        best = max(alike, key=lambda each: (each.nearness, max(refused[each])))
-        message = str(best) if reason is Reason.NODE_UNREGISTERED else f"{best} ({max(refused[best])})"
+            nodes_by_refusal.setdefault(refusal, []).append(name)
+
+    for alike in _by_cause(nodes_by_refusal):
+        best = max(alike, key=lambda refusal: (refusal.nearness, max(nodes_by_refusal[refusal])))
+        best_node = max(nodes_by_refusal[best])
+        message = str(best) if best.reason is Reason.NODE_UNREGISTERED else f"{best} ({best_node})"
         for refusal in alike:
-            messages |= dict.fromkeys(refused[refusal], message)
+            messages |= dict.fromkeys(nodes_by_refusal[refusal], message)
     return messages
+
+
+def _all_but_the_emptiest(ledger: Judge, names: Collection[str], most_nodes: int) -> set[str]:
+    nodes = ledger.nodes
+    with_cards = [name for name in names if name in nodes]
+    if len(with_cards) <= most_nodes:
+        return set()
+    return set(sorted(with_cards, key=ledger.fullness)[most_nodes:])
+
+
+def _by_cause(refusals: Iterable[Refusal]) -> Iterable[list[Refusal]]:
+    causes: dict[tuple[Reason, str], list[Refusal]] = {}
+    for refusal in refusals:
+        causes.setdefault((refusal.reason, refusal.detail), []).append(refusal)
+    return causes.values()

@@ -1,7 +1,7 @@
 """One node: what it has, and who holds what."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
@@ -46,10 +46,15 @@ class Inventory:
 
     @cached_property
     def taken(self) -> Mapping[str, int]:
+        """By device, the mask of the partitions that exist."""
         masks: dict[str, int] = {}
-        for each in self.instances:
-            masks[each.device_id] = masks.get(each.device_id, 0) | each.mask
+        for instance in self.instances:
+            masks[instance.device_id] = masks.get(instance.device_id, 0) | instance.mask
         return masks
+
+    def device(self, device_id: str) -> Device | None:
+        row = self.rows.get(device_id)
+        return None if row is None else self.devices[row]
 
 
 class NodeState:
@@ -68,31 +73,32 @@ class NodeState:
 
     def used(self, device_id: str) -> Amount:
         """All that a new pod cannot have."""
-        if not self.inventory.instances and not self.inventory.subtracts_foreign:
-            return self._booked.get(device_id, NOTHING)
-        if self.inventory.instances and (left_over := self._left_over(device_id)) != NOTHING:
-            return self.booked(device_id).plus(left_over)
-        if self.inventory.instances and (mask := self.inventory.taken.get(device_id)):
-            return self.booked(device_id).plus(Amount(mask=mask))
-        if self.inventory.subtracts_foreign and (foreign_mib := self.inventory.foreign_mib.get(device_id)):
-            return self.booked(device_id).plus(Amount(memory_mib=foreign_mib))
-        return self.booked(device_id)
+        booked, inventory = self._booked.get(device_id, NOTHING), self.inventory
+        if inventory.instances:
+            left_over = self._left_over(device_id)
+            if left_over != NOTHING:
+                return booked.plus(left_over)
+            if mask := inventory.taken.get(device_id):
+                return booked.plus(Amount(mask=mask))
+        if inventory.subtracts_foreign:
+            return booked.plus(Amount(memory_mib=inventory.foreign_mib.get(device_id, 0)))
+        return booked
 
     def fullness(self) -> float:
         slots = memory_mib = compute_milli = 0
-        inventory = self.inventory
-        is_plain = (
-            not inventory.instances and not inventory.subtracts_foreign and self._booked.keys() <= inventory.rows.keys()
-        )
-        for used in self._booked.values() if is_plain else map(self.used, inventory.rows):
-            slots, memory_mib, compute_milli = slots + used[0], memory_mib + used[1], compute_milli + used[2]
-        return fullness((slots, memory_mib, compute_milli), inventory.capacity)
+        for used in self._used_of_each_device():
+            slots += used.slots
+            memory_mib += used.memory_mib
+            compute_milli += used.compute_milli
+        return fullness(Amount(slots, memory_mib, compute_milli), self.inventory.capacity)
 
     def partitions(self) -> list[tuple[Partition, str]]:
         """Each with the pod that holds it; or else as the node lists it, with none."""
-        holders = {each.place: (each, "") for each in self.inventory.instances}
-        holders |= {each.place: (each, held.pod) for held in self.bookings.values() for each in held.partitions}
-        return list(holders.values())
+        by_place = {instance.place: (instance, "") for instance in self.inventory.instances}
+        for booking in self.bookings.values():
+            for partition in booking.partitions:
+                by_place[partition.place] = partition, booking.pod
+        return list(by_place.values())
 
     def closed_to(self, family: str) -> Refusal | None:
         if self._problems:
@@ -113,27 +119,45 @@ class NodeState:
         for resource, count in booking.counts:
             self.counted[resource] -= count
         self._problems.pop(uid, None)
-        for device_id in booking.loads:  # Summed anew, because a mask cannot be subtracted.
-            if loads := [each.loads[device_id] for each in self.bookings.values() if device_id in each.loads]:
+        for device_id in booking.loads:
+            # Summed anew, because a mask cannot be subtracted.
+            loads = [other.loads[device_id] for other in self.bookings.values() if device_id in other.loads]
+            if loads:
                 self._booked[device_id] = reduce(Amount.plus, loads)
             else:
                 del self._booked[device_id]
 
-    def _left_over(self, device_id: str) -> Amount:
-        """What instances without a place take, while no booking stands for them."""
-        own = (
-            e for e in self.inventory.instances if e.name and e.device_id == device_id and e.name not in self.bookings
-        )
-        return reduce(Amount.plus, (Amount(1, each.memory_mib, each.cores * MILLI_PER_CORE) for each in own), NOTHING)
-
     def without(self, uids: Collection[str]) -> "NodeState":
-        """This node as it would be once those pods have gone."""
-        theirs = {each.place for uid in uids if uid in self.bookings for each in self.bookings[uid].partitions}
-        instances = tuple(
-            each for each in self.inventory.instances if each.place not in theirs and each.name not in uids
-        )
-        rest = NodeState(self.name, replace(self.inventory, instances=instances))
+        """A copy of this node, as it would be once those pods and their partitions have gone."""
+        rest = NodeState(self.name, self._inventory_without(uids))
         for uid, booking in self.bookings.items():
             if uid not in uids:
                 rest.add(uid, booking)
         return rest
+
+    def _inventory_without(self, uids: Collection[str]) -> Inventory:
+        if not self.inventory.instances:
+            return self.inventory
+        leaving = (self.bookings[uid] for uid in uids if uid in self.bookings)
+        their_places = {partition.place for booking in leaving for partition in booking.partitions}
+        staying = [
+            instance
+            for instance in self.inventory.instances
+            if instance.place not in their_places and instance.name not in uids
+        ]
+        return replace(self.inventory, instances=tuple(staying))
+
+    def _used_of_each_device(self) -> Iterable[Amount]:
+        inventory = self.inventory
+        has_only_bookings = not inventory.instances and not inventory.subtracts_foreign
+        if has_only_bookings and self._booked.keys() <= inventory.rows.keys():
+            return self._booked.values()  # The quick way, which skips idle devices.
+        return map(self.used, inventory.rows)
+
+    def _left_over(self, device_id: str) -> Amount:
+        """What instances without a place take, while no booking stands for them. Those bear their pod's UID."""
+        total = NOTHING
+        for instance in self.inventory.instances:
+            if instance.name and instance.device_id == device_id and instance.name not in self.bookings:
+                total = total.plus(Amount(1, instance.memory_mib, instance.cores * MILLI_PER_CORE))
+        return total

@@ -50,7 +50,8 @@ def read_quota(quota: ResourceQuota, families: Families) -> Quota:
 
 def over_quota(allowances: Sequence[Allowance], usage: Mapping[str, int]) -> Refusal | None:
     for quota, resource, used, limit in allowances:
-        if (asked := usage.get(resource, 0)) and used + asked > limit:
+        asked = usage.get(resource, 0)
+        if asked and used + asked > limit:
             detail = f"quota {quota} limits {resource} to {limit}, and {used} is used"
             return Refusal(Reason.QUOTA, asked, max(limit - used, 0), detail)
     return None
@@ -102,15 +103,19 @@ class QuotaBook:
         accounts = self._usage.get(quota.namespace, {})
         return sum(usage[resource] for account, usage in accounts.items() if quota.covers(account))
 
-    def allowances(self, account: Account, *, without: Sequence[Booking] = ()) -> list[Allowance]:
-        return [
-            Allowance(
-                quota.name,
-                resource,
-                self.used(quota, resource) - sum(b.usage.get(resource, 0) for b in without if quota.covers(b.account)),
-                limit,
-            )
-            for quota in self._quotas.get(account.namespace, {}).values()
-            if quota.covers(account)
-            for resource, limit in quota.limits.items()
-        ]
+    def allowances(
+        self, account: Account, *, without: Sequence[Booking] = (), adding: Sequence[Booking] = ()
+    ) -> list[Allowance]:
+        """What limits a pod of this account, as if the bookings `without` had gone and those of `adding` had come."""
+        allowances = []
+        for quota in self._quotas.get(account.namespace, {}).values():
+            if not quota.covers(account):
+                continue
+            for resource, limit in quota.limits.items():
+                change = _usage_under(quota, resource, adding) - _usage_under(quota, resource, without)
+                allowances.append(Allowance(quota.name, resource, self.used(quota, resource) + change, limit))
+        return allowances
+
+
+def _usage_under(quota: Quota, resource: str, bookings: Sequence[Booking]) -> int:
+    return sum(booking.usage.get(resource, 0) for booking in bookings if quota.covers(booking.account))

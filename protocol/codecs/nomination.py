@@ -10,18 +10,36 @@ from protocol.errors import InputError
 from protocol.objects import Pod
 from protocol.text import decode_json
 
+PREEMPTING = "Preempting"
+
 
 class Victim(msgspec.Struct, frozen=True):
     namespace: str
     name: str
     uid: str
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
-class Nomination(msgspec.Struct, frozen=True):
+
+class Nomination(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The first release writes only the first four fields, and skips the others."""
+
     version: Literal[1]
     node: str
     loads: dict[str, Amount]
     victims: tuple[Victim, ...]
+    """To be evicted."""
+    leaving: tuple[Victim, ...] = ()
+    """On their way out already, and waited for too."""
+    usage: dict[str, int] | None = None
+    """What the hold counts against quotas."""
+    reason: str = PREEMPTING
+
+    @property
+    def awaited(self) -> tuple[Victim, ...]:
+        return self.victims + self.leaving
 
 
 def encode_nomination(nomination: Nomination) -> str:

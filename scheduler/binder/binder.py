@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping
 from kube.api import Api, ApiError, pod_path
 from kube.nodelock import NodeLocks
 from placement.fit.fitter import Fitter
-from placement.ledger.ledger import Ledger, Plan, State
+from placement.ledger.ledger import Ledger
+from placement.ledger.records import Plan, State
 from protocol import keys
 from protocol.codecs.lock import Owner
 from protocol.errors import InputError

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from placement.ledger.ledger import Plan
+from placement.ledger.records import Plan
 from placement.state.node import NodeState
 from protocol import keys
 from protocol.codecs.assignment import encode_for_pod

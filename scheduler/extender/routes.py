@@ -1,17 +1,20 @@
-"""The extender's HTTP routes."""
+"""The extender's HTTP routes. A pod comes to /filter, perhaps to /prioritize, and then to /bind."""
 
 import asyncio
 import logging
 import time
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
 from kube.inbound import QuickRoute, read_body
 from protocol.errors import InputError
+from protocol.objects import Pod
 from scheduler import wire
-from scheduler.service.service import SchedulerService
+from scheduler.binder.binder import Binder
+from scheduler.extender.extender import Extender, Offered
+from scheduler.journal import Journal
 
 log = logging.getLogger(__name__)
 
@@ -20,76 +23,96 @@ MAX_BODY_MIB = 128  # An autoscaler sends whole nodes: this allows 5,000 of 25 K
 Args = TypeVar("Args", bound=msgspec.Struct)
 
 
-def extender_routes(service: SchedulerService, *, only_trials: bool = False) -> APIRouter:
+class Scheduler(Protocol):
+    """What stands behind the routes."""
+
+    extender: Extender
+    binder: Binder
+    journal: Journal
+
+    def why_not_placing(self) -> str: ...
+
+
+def extender_routes(service: Scheduler, *, only_trials: bool = False) -> APIRouter:
+    calls, router = _Calls(service, only_trials=only_trials), APIRouter()
+    QuickRoute(calls.filter_nodes).add_to(router, "/filter")
+    if not only_trials:
+        router.post("/prioritize")(calls.prioritize)
+        router.post("/preempt")(calls.preempt)
+        router.post("/bind")(calls.bind)
+    return router
+
+
+class _Calls:
     """/filter and /bind report errors with status 200, as the protocol wants. The others have no field for one."""
-    router = APIRouter()
 
-    def must_lead() -> None:
-        if reason := service.why_not_placing():
-            raise InputError(reason)
+    def __init__(self, service: Scheduler, *, only_trials: bool) -> None:
+        self._service = service
+        self._only_trials = only_trials
 
-    async def read(request: Request, record: type[Args]) -> Args:
-        args = wire.decode_args(await read_body(request, limit_mib=MAX_BODY_MIB), record)
-        must_lead()
-        return args
-
-    def decide(body: bytes) -> wire.FilterResult:
-        started = time.perf_counter()
-        if not only_trials and (usual := wire.decode_usual_filter(body)):
-            must_lead()
-            result = service.extender.place(*usual)
-        elif (args := wire.decode_args(body, wire.FilterArgs)).nodes is not None or only_trials:
-            return service.extender.trial(args)
-        else:
-            must_lead()
-            result = service.extender.filter(args)
-        service.journal.decision_seconds.observe(time.perf_counter() - started)
-        return result
-
-    async def filter_nodes(request: Request) -> bytes:
+    async def filter_nodes(self, request: Request) -> bytes:
         try:
-            return msgspec.json.encode(decide(await read_body(request, limit_mib=MAX_BODY_MIB)))
+            result = await self._filter(await read_body(request, limit_mib=MAX_BODY_MIB))
         except InputError as error:
-            return msgspec.json.encode(wire.FilterResult(error=str(error)))
+            result = wire.FilterResult(error=str(error))
+        return msgspec.json.encode(result)
 
-    QuickRoute(filter_nodes).add_to(router, "/filter")
-    if only_trials:
-        return router
-
-    @router.post("/prioritize")
-    async def prioritize(request: Request) -> Response:
+    async def prioritize(self, request: Request) -> Response:
         try:
-            return _json(service.extender.prioritize(await read(request, wire.FilterArgs)))
+            return _json(self._service.extender.prioritize(await self._read(request, wire.FilterArgs)))
         except InputError as error:
             return _json(wire.ErrorResult(str(error)), status=400)
 
-    @router.post("/preempt")
-    async def preempt(request: Request) -> Response:
+    async def bind(self, request: Request) -> Response:
         try:
-            return _json(service.extender.preempt(await read(request, wire.PreemptArgs)))
-        except InputError as error:
-            return _json(wire.ErrorResult(str(error)), status=400)
-
-    @router.post("/bind")
-    async def bind(request: Request) -> Response:
-        try:
-            args = await read(request, wire.BindArgs)
+            args = await self._read(request, wire.BindArgs)
         except InputError as error:
             return _json(wire.ErrorResult(str(error)))
         # With the body read, the only message left to come is the disconnect.
         hung_up: asyncio.Future[object] = asyncio.ensure_future(request.receive())
         try:
-            failure = await service.binder.bind(args, hung_up=hung_up)
+            failure = await self._service.binder.bind(args, hung_up=hung_up)
         finally:
             hung_up.cancel()
-        service.journal.bind_ended(args, failure)
+        self._service.journal.bind_ended(args, failure)
         if failure:
             log.warning("pod %s/%s was not bound to %s: %s", args.pod_namespace, args.pod_name, args.node, failure)
         else:
             log.info("bound pod %s/%s to %s", args.pod_namespace, args.pod_name, args.node)
         return _json(wire.ErrorResult(failure))
 
-    return router
+    async def preempt(self, request: Request) -> Response:
+        try:
+            return _json(self._service.extender.preempt(await self._read(request, wire.PreemptArgs)))
+        except InputError as error:
+            return _json(wire.ErrorResult(str(error)), status=400)
+
+    async def _filter(self, body: bytes) -> wire.FilterResult:
+        started_s = time.perf_counter()
+        usual = None if self._only_trials else wire.decode_usual_filter(body)
+        if usual:
+            result = await self._place(*usual)
+        else:
+            args = wire.decode_args(body, wire.FilterArgs)
+            if args.nodes is not None or self._only_trials:
+                return self._service.extender.trial(args)
+            result = await self._place(args.pod, args.node_names)
+        self._service.journal.decision_seconds.observe(time.perf_counter() - started_s)
+        return result
+
+    async def _place(self, pod: Pod, names: Offered | None) -> wire.FilterResult:
+        await self._service.extender.let_the_line_go_first(pod)
+        self._must_lead()
+        return self._service.extender.place(pod, names)
+
+    async def _read(self, request: Request, record: type[Args]) -> Args:
+        args = wire.decode_args(await read_body(request, limit_mib=MAX_BODY_MIB), record)
+        self._must_lead()
+        return args
+
+    def _must_lead(self) -> None:
+        if reason := self._service.why_not_placing():
+            raise InputError(reason)
 
 
 def _json(result: object, *, status: int = 200) -> Response:

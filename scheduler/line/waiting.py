@@ -1,93 +1,143 @@
-"""Pods that found no room, and waking them when there is some. kube-scheduler cannot see that moment itself."""
+"""The one line of jobs that found no room, and the news of room that has come free since."""
 
 import asyncio
-import logging
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from kube.api import Api, ApiError
-from kube.fence import touch
+from kube.waiting import wait_for_change
 from placement.fit.fitter import Fitter
-from placement.ledger.ledger import Ledger
+from placement.victims.job import Job, Member
 from protocol.objects import Pod
-from protocol.policy import Policy
-from protocol.quota import Account
 from protocol.refusals import Refusal
-from protocol.requests import Demand
-
-log = logging.getLogger(__name__)
-
-_SETTLE_S = 0.05  # Lets a burst of events count as one.
-_RETRY_S = 1.0
+from scheduler.line.features import Check, Order
+from scheduler.line.node_sets import NodeSets
 
 
-class WaitingPods:
+class ByPriorityThenAge:
+    def key(self, job: Job) -> tuple[float, ...]:
+        return -job.priority, job.created_s
+
+
+@dataclass
+class Waiter:
+    """A job's place in the line. It keeps it from its first refusal until it fits, or is gone."""
+
+    job: Job
+    is_woken: bool = False
+    """kube-scheduler has been told to try it again, and has not yet."""
+    has_missed_a_turn: bool = False
+    """Room was held for it where kube-scheduler would not put it."""
+    due_s: float = 0.0
+    """When to try the remedies next."""
+    rounds: int = 0
+    """How often room has been made for it."""
+
+
+@dataclass
+class News:
+    """Where there may be more room."""
+
+    nodes: set[str] = field(default_factory=set)
+    namespaces: set[str] = field(default_factory=set)
+    """Room under a quota can make a pod fit on any node."""
+
+
+class WaitingLine:
     def __init__(self) -> None:
-        self._pods: dict[str, tuple[Pod, Fitter]] = {}
-        self._nodes_with_news: set[str] = set()
-        self._namespaces_with_news: set[str] = set()
-        self._news = asyncio.Event()
+        self.order: Order = ByPriorityThenAge()
+        self.checks: Sequence[Check] = ()
+        self.refused = asyncio.Event()
+        """Set whenever a job joins, or is refused again."""
+        self._waiters: dict[str, Waiter] = {}
+        self._priorities: Counter[int] = Counter()
+        self._node_sets = NodeSets()
+        self._news = News()
+        self._has_news = asyncio.Event()
+        self._is_awaited = asyncio.Event()
+        self._is_served = asyncio.Event()
+        self._is_served.set()
+
+    # Jobs
 
     def uids(self) -> Collection[str]:
-        return self._pods.keys()
+        return self._waiters.keys()
 
-    def add(self, pod: Pod, fitter: Fitter) -> None:
-        self._pods[pod.metadata.uid] = pod, fitter
+    def waiter(self, key: str) -> Waiter | None:
+        return self._waiters.get(key)
+
+    def job_of(self, pod: Pod, fitter: Fitter, nodes: Iterable[str] | None = None) -> Job:
+        return Job.of_pod(pod, Member(pod, fitter, None if nodes is None else self._node_sets.of(nodes)))
+
+    def refusal(self, job: Job) -> Refusal | None:
+        """By the features' checks."""
+        for check in self.checks:
+            if refusal := check.refusal(job):
+                return refusal
+        return None
+
+    def join(self, job: Job) -> Waiter:
+        """A job that is in the line keeps its place."""
+        waiter = self._waiters.get(job.key)
+        if waiter:
+            self._count_out(waiter.job)
+            waiter.job, waiter.is_woken, waiter.due_s = job, False, 0.0
+        else:
+            waiter = self._waiters[job.key] = Waiter(job)
+        self._priorities[job.priority] += 1
+        self.refused.set()
+        return waiter
 
     def discard(self, uid: str) -> None:
-        self._pods.pop(uid, None)
+        if waiter := self._waiters.pop(uid, None):
+            self._count_out(waiter.job)
+
+    def asleep(self, *, due_by_s: float = float("inf")) -> list[Waiter]:
+        """Those that wait for us, in the order of service. Equal ones stay in the order of their coming."""
+        waiters = (waiter for waiter in self._waiters.values() if not waiter.is_woken and waiter.due_s <= due_by_s)
+        return sorted(waiters, key=lambda waiter: self.order.key(waiter.job))
+
+    def is_asleep(self, waiter: Waiter) -> bool:
+        """For whoever has waited since it got the waiter."""
+        return self._waiters.get(waiter.job.key) is waiter and not waiter.is_woken
+
+    def _count_out(self, job: Job) -> None:
+        self._priorities[job.priority] -= 1
+        if not self._priorities[job.priority]:
+            del self._priorities[job.priority]
+
+    # News
 
     def room_on(self, node_name: str) -> None:
-        self._nodes_with_news.add(node_name)
-        self._news.set()
+        self._news.nodes.add(node_name)
+        self._announce()
 
     def room_in(self, namespace: str) -> None:
-        """Room under a quota can make a pod fit on any node."""
-        self._namespaces_with_news.add(namespace)
-        self._news.set()
+        self._news.namespaces.add(namespace)
+        self._announce()
 
-    async def run(self, api: Api, ledger: Ledger) -> None:
-        while True:
-            await self._news.wait()
-            await asyncio.sleep(_SETTLE_S)
-            self._news.clear()
-            nodes, self._nodes_with_news = self._nodes_with_news, set()
-            namespaces, self._namespaces_with_news = self._namespaces_with_news, set()
-            try:
-                await self._wake(api, ledger, nodes, namespaces)
-            except ApiError as error:
-                log.warning("cannot wake waiting pods, and will try again: %s", error)
-                await asyncio.sleep(_RETRY_S)
-                self._nodes_with_news |= nodes
-                self._namespaces_with_news |= namespaces
-                self._news.set()
+    async def next_news(self, *, settle_s: float) -> News:
+        """For the one who hands out room. Asking for more says that the last news has been served."""
+        self._is_served.set()
+        if self._has_news.is_set():
+            self._is_served.clear()  # Those who waited go on. Serving makes news too, and must not keep them.
+        await self._has_news.wait()
+        await wait_for_change(self._is_awaited, at_most_s=settle_s)
+        self._has_news.clear()
+        news, self._news = self._news, News()
+        return news
 
-    async def _wake(self, api: Api, ledger: Ledger, nodes: Collection[str], namespaces: Collection[str]) -> None:
-        """Oldest first. Each is fitted just before its turn, so those whose room has been taken again sleep on."""
-        hopeless: set[tuple[Demand, Policy, Account]] = set()
-        for uid, (pod, fitter) in list(self._pods.items()):
-            shape = fitter.demand, fitter.policy, fitter.account
-            hold = ledger.holds().get(uid)
-            fits_its_hold = hold and not isinstance(ledger.place(fitter, hold.node, without=[uid]), Refusal)
-            if uid not in self._pods or (shape in hopeless and not fits_its_hold):
-                continue
-            if not fits_its_hold and not _fits_any(
-                ledger, fitter, ledger.nodes if pod.metadata.namespace in namespaces else nodes
-            ):
-                hopeless.add(shape)
-                await asyncio.sleep(0)
-                continue
-            self.discard(uid)  # Before the patch: a refusal that follows it must stay on the list.
-            try:
-                await touch(api, pod)
-            except ApiError as error:
-                if not error.is_final:
-                    self.add(pod, fitter)
-                    raise
-                if error.status not in (404, 409, 422):  # Gone, or replaced by a pod of the same name.
-                    log.warning("cannot wake pod %s: %s", pod.full_name, error)
+    def has_news_for_others(self, priority: int) -> bool:
+        """Whether a pod of this priority might take room that a job of a higher one has not been offered yet."""
+        return not self._is_served.is_set() and max(self._priorities, default=priority) > priority
 
+    async def catch_up(self, *, at_most_s: float) -> None:
+        self._is_awaited.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_most_s):
+                await self._is_served.wait()
 
-def _fits_any(ledger: Ledger, fitter: Fitter, nodes: Collection[str]) -> bool:
-    if len(nodes) > 8:
-        return any(ledger.fits(fitter, nodes))
-    return any(not isinstance(ledger.place(fitter, name), Refusal) for name in nodes)
+    def _announce(self) -> None:
+        self._has_news.set()
+        self._is_served.clear()

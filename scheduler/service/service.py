@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -14,7 +16,9 @@ from kube.lease import Leadership
 from kube.nodelock import NodeLocks
 from kube.rivals import Rivals
 from kube.watch import UNFINISHED_PODS, Pace, Watcher
-from placement.ledger.ledger import Ledger, State
+from placement.ledger.feed import Feed
+from placement.ledger.ledger import Ledger
+from placement.ledger.records import State
 from placement.search.other_plugins import OtherPlugins
 from placement.state.quota import QuotaBook, over_quota
 from protocol import keys
@@ -24,55 +28,103 @@ from protocol.quota import ResourceQuota, account_of
 from protocol.requests import Demand
 from scheduler.binder.binder import Binder
 from scheduler.extender.extender import Extender
-from scheduler.features.preemption.preemptor import Preemptor
-from scheduler.features.resize.resizer import Resizer
+from scheduler.features.catalog import all_features
 from scheduler.journal import Journal
-from scheduler.line.waiting import WaitingPods
+from scheduler.line.evictor import Evictor
+from scheduler.line.features import Feature, Parts
+from scheduler.line.planner import Planner
+from scheduler.line.turns import Turns
+from scheduler.line.waiting import WaitingLine
+from scheduler.service.listeners import LineListener, LivenessListener, LockListener, ProblemLog
 from scheduler.service.liveness import Liveness
-from scheduler.service.quotas import QuotaTracker
-from scheduler.service.tracker import NodeTracker, PodTracker
+from scheduler.service.quotas import QuotaStatusWriter
 from scheduler.settings import SchedulerSettings
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 1.0
 _PACE = Pace(watch_s=20, grace_s=5, longest_retry_s=5)  # There are few replicas, and all pods wait for them.
 
 
 class SchedulerService:
     """Every replica keeps a ledger. Only the leader places pods and writes, and only once it has taken over."""
 
-    def __init__(self, settings: SchedulerSettings, api: Api, *, pace: Pace = _PACE) -> None:
+    def __init__(
+        self,
+        settings: SchedulerSettings,
+        api: Api,
+        *,
+        pace: Pace = _PACE,
+        clock: Callable[[], float] = time.monotonic,
+        wall_clock: Callable[[], float] = time.time,
+        features: Callable[[Parts], Sequence[Feature]] = all_features,
+    ) -> None:
         self.settings = settings
         self._api = api
         self._events = EventWriter(api, component=settings.scheduler_name)
-        self._waiting = WaitingPods()
-        self._liveness = Liveness(clock=time.monotonic, answer_timeout_s=settings.handshake_timeout_s)
-        others = (each for family in settings.families.values() for each in family.names.other_locks)
-        timeouts_s = (keys.NODE_LOCK, settings.lock_timeout_s), *others
-        self._locks = {key: NodeLocks(api, timeout_s=timeout_s, key=key) for key, timeout_s in timeouts_s}
+        self._line = WaitingLine()
+        self._liveness = Liveness(clock=clock, answer_timeout_s=settings.handshake_timeout_s)
+        self._locks = _node_locks(settings, api, clock)
         self.journal = Journal(self._events)
-        self.ledger = Ledger(clock=time.monotonic, on_room=self._waiting.room_on, quotas=QuotaBook(self._quota_changed))
-        self._preemptor = Preemptor(self.ledger, self._events) if settings.preemption else None
-        self._resizer = Resizer(settings, self.ledger, self._events)
-        self.extender = Extender(settings, self.ledger, self._waiting, self.journal, self._preemptor)
+        self.ledger = Ledger(clock=clock, on_room=self._line.room_on, quotas=QuotaBook(self._quota_changed))
+        self.extender = Extender(settings, self.ledger, self._line, self.journal)
         self.binder = Binder(settings, api, self.ledger, self._locks, self.journal, self.why_not_placing)
-
-        self._pods = PodTracker(settings, self.ledger, self._locks, self._waiting, self._preemptor, self._resizer)
-        self._quotas = QuotaTracker(settings.families, self.ledger.quotas)
-        nodes = NodeTracker(settings, self.ledger, self._locks, self._liveness)
         self.other_plugins = OtherPlugins(settings.families, self.ledger.nodes)
-        node_sinks, pod_sinks = Tee(nodes, self.other_plugins.nodes), Tee(self._pods, self.other_plugins.pods)
-        self._node_watcher = Watcher(api, "/api/v1/nodes", Node, node_sinks, pace=pace)
-        self._quota_watcher = Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._quotas, pace=pace)
-        self._pod_watcher = Watcher(api, "/api/v1/pods", Pod, pod_sinks, fields=UNFINISHED_PODS, pace=pace)
+
+        self._duties: list[Callable[[Api], Coroutine[None, None, None]]] = []
+        self._line_listener = LineListener(settings, self._line)
+        self._feed = self._wire(features(Parts(settings, self.ledger, self._events, wall_clock)))
+        self._quota_status = QuotaStatusWriter(self._feed.quotas)
+
         self._rivals = Rivals(api, settings.scheduler_name, settings.rival_namespaces, pace=pace)
-        self._watchers = self._rivals.watcher, self._node_watcher, self._quota_watcher, self._pod_watcher
+        self._pod_watcher = self._watch_pods(pace)
+        self._watchers: tuple[Watcher[Any], ...] = (
+            self._rivals.watcher,
+            Watcher(api, "/api/v1/nodes", Node, Tee(self._feed.nodes, self.other_plugins.nodes), pace=pace),
+            Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._feed.quotas, pace=pace),
+            self._pod_watcher,
+        )
 
         self._leadership: Leadership | None = None
         if lease := settings.election:
             self._leadership = Leadership(api, namespace=lease.namespace, name=lease.name, identity=lease.identity)
         self._term_taken_over = 0
+
+    def _wire(self, features: Sequence[Feature]) -> Feed:
+        """Give each feature's parts to the feed, the line and the evictor."""
+        settings, ledger, line, timings = self.settings, self.ledger, self._line, self.settings.timings
+        remedies = [remedy for feature in features for remedy in feature.remedies]
+        feed = Feed(settings, ledger, is_alive=self._liveness.observe, lists_occupants=bool(remedies))
+        evictor = Evictor(line, ledger, feed.nominations, remedies, self._events, timings)
+        planner = Planner(line, ledger, remedies, evictor, self._events, timings)
+        turns = Turns(line, ledger, timings, scheduler_name=settings.scheduler_name)
+        own = Feature(
+            listeners=[
+                self._line_listener,
+                LockListener(self._locks),
+                LivenessListener(settings.families, self._liveness),
+                ProblemLog(),
+                evictor,
+            ],
+            duties=[self._liveness.run, turns.run, planner.run, evictor.run],
+        )
+        for feature in (own, *features):
+            line.checks = [*line.checks, *feature.checks]
+            line.order = feature.order or line.order
+            self._duties += feature.duties
+            for listener in feature.listeners:
+                feed.subscribe(listener)
+        return feed
+
+    def _watch_pods(self, pace: Pace) -> Watcher[Pod]:
+        return Watcher(
+            self._api,
+            "/api/v1/pods",
+            Pod,
+            Tee(self._feed.pods, self.other_plugins.pods),
+            fields=UNFINISHED_PODS,
+            pace=pace,
+            on_unreadable=lambda pod: self._feed.put_unreadable_pod(pod.uid, pod.full_name, pod.node_name, pod.problem),
+        )
 
     @property
     def ledger_age_s(self) -> float:
@@ -118,9 +170,10 @@ class SchedulerService:
         """For admission, which cannot know yet what a percentage will come to."""
         if not self.ledger.quotas.has_any(pod.metadata.namespace):
             return ""
-        if self.ledger_age_s > self.settings.timings.stale_after_s:  # There may be room by now. The filter holds the pod to its quota.
-            return ""
-        allowances = self.ledger.quotas.allowances(account_of(pod))
+        if self.ledger_age_s > self.settings.timings.stale_after_s:
+            return ""  # There may be room by now. The filter holds the pod to its quota.
+        # A hold passes, and its victims still count. So it makes a pod wait, but is no cause to turn it away.
+        allowances = self.ledger.quotas.allowances(account_of(pod), without=self.ledger.counted_holds())
         refusal = allowances and over_quota(allowances, least_usage(demand, self.settings.families))
         return str(refusal or "")
 
@@ -150,14 +203,10 @@ class SchedulerService:
         )
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._liveness.run(self._api))
-                tasks.create_task(self._waiting.run(self._api, self.ledger))
+                for duty in (*self._duties, self._quota_status.run):
+                    tasks.create_task(duty(self._api))
                 for locks in self._locks.values():
                     tasks.create_task(locks.sweep())
-                tasks.create_task(self._resizer.run(self._api))
-                if self._preemptor:
-                    tasks.create_task(self._preemptor.run(self._api))
-                tasks.create_task(self._quotas.run(self._api))
                 tasks.create_task(self._show_role("leader"))
         finally:
             log.info("no longer placing pods")
@@ -166,19 +215,18 @@ class SchedulerService:
 
     async def _take_over(self) -> None:
         """Once the predecessor's Bindings have landed or never can, a list of the pods shows all that is held."""
-        await asyncio.gather(*(each.list_anew() for each in self._watchers if each is not self._pod_watcher))
+        await asyncio.gather(*(watcher.list_anew() for watcher in self._watchers if watcher is not self._pod_watcher))
         while True:
             try:
-                await self._locks[keys.NODE_LOCK].fence_unbound_owners()
+                await self.binder.fence_earlier_binds()
                 break
             except ApiError as error:
                 log.warning("cannot take over yet: %s", error)
-                await asyncio.sleep(_RETRY_S)
-        self._pods.adopting = True
+                await asyncio.sleep(self.settings.timings.retry_s)
+        self._line_listener.adopting = True
         await self._pod_watcher.list_anew()
-        self._pods.adopting = False
-        for name in self.ledger.nodes:
-            self._waiting.room_on(name)
+        self._line_listener.adopting = False
+        self._look_at_every_node()
 
     async def _show_role(self, role: str) -> None:
         if self.settings.election and (own_pod := self.settings.election.own_pod):
@@ -188,16 +236,29 @@ class SchedulerService:
                 )
 
     async def _keep_time(self) -> None:
-        rival = ""
+        known_rival = ""
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(self.settings.timings.retry_s)
             self.ledger.lapse()
-            if rival != (rival := self._rivals.problem):
-                log.warning("%s", self.why_not_placing() if rival else "HAMi's scheduler has stopped")
-                for name in self.ledger.nodes:
-                    self._waiting.room_on(name)
+            self.ledger.lapse_holds()
+            if self._rivals.problem != known_rival:
+                known_rival = self._rivals.problem
+                log.warning("%s", self.why_not_placing() if known_rival else "HAMi's scheduler has stopped")
+                self._look_at_every_node()
+
+    def _look_at_every_node(self) -> None:
+        for name in self.ledger.nodes:
+            self._line.room_on(name)
 
     def _quota_changed(self, namespace: str, is_room: bool) -> None:
-        self._quotas.usage_changed(namespace)
+        self._quota_status.usage_changed(namespace)
         if is_room:
-            self._waiting.room_in(namespace)
+            self._line.room_in(namespace)
+
+
+def _node_locks(settings: SchedulerSettings, api: Api, clock: Callable[[], float]) -> dict[str, NodeLocks]:
+    """By annotation. Some vendors' plugins have a lock of their own."""
+    timeouts_s = {keys.NODE_LOCK: settings.lock_timeout_s}
+    for family in settings.families.values():
+        timeouts_s |= dict(family.names.other_locks)
+    return {key: NodeLocks(api, timeout_s=timeout_s, key=key, clock=clock) for key, timeout_s in timeouts_s.items()}

@@ -5,19 +5,18 @@ import logging
 from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any, TypeVar
 
 from kube.api import Api, ApiError
 from kube.watch import UNFINISHED_PODS, Pace, Watcher
+from placement.ledger.feed import Feed, Listener
 from placement.ledger.ledger import Ledger
-from placement.state.inventory import read_inventory
-from placement.state.node import Inventory
-from placement.state.quota import read_quota
-from protocol.booking import read_booking
+from protocol.booking import Booking
 from protocol.codecs.handshake import has_signed_off
+from protocol.codecs.register import Register
 from protocol.devices import Kind
 from protocol.errors import InputError
+from protocol.family import Names
 from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota
 from scheduler.settings import SchedulerSettings
@@ -25,19 +24,23 @@ from slicewise.config.families import families_for
 from slicewise.serving.gc_tuning import keep_pauses_short
 
 T = TypeVar("T")
-Item = TypeVar("Item", Node, Pod, ResourceQuota)
 
 _PACE = Pace(watch_s=30, longest_retry_s=5)  # Somebody is looking.
 
 
 class Cluster:
+    """Filled by the same feed as the scheduler's ledger, so it has the same bookings and recorded holds."""
+
     def __init__(self, settings: SchedulerSettings) -> None:
         self.settings = settings
         self.ledger = Ledger(clock=lambda: 0.0)
-        self.nodes: dict[str, Node] = {}
-        self.pods: dict[str, Pod] = {}
-        """By UID."""
         self.quota_problem = ""
+        objects = _Objects()
+        self.nodes = objects.nodes
+        self.pods = objects.pods
+        """By UID."""
+        self._feed = Feed(settings, self.ledger, is_alive=_has_not_signed_off)
+        self._feed.subscribe(objects)
 
     @property
     def kinds(self) -> set[Kind]:
@@ -55,67 +58,59 @@ class Cluster:
             return [nodes, pods]
         return watchers
 
-    def _watchers(self, api: Api, only_node: str | None) -> list[Watcher[Any]]:
-        nodes, pods = (f"metadata.name={only_node}", f",spec.nodeName={only_node}") if only_node else ("", "")
-        watcher = partial(Watcher, api, pace=_PACE)
-        return [
-            watcher("/api/v1/nodes", Node, _Sink(self.put_node, self._drop_node), fields=nodes),
-            watcher("/api/v1/pods", Pod, _Sink(self.put_pod, self._drop_pod), fields=UNFINISHED_PODS + pods),
-            watcher("/api/v1/resourcequotas", ResourceQuota, _Sink(self._put_quota, self._drop_quota)),
-        ]
-
     def put_node(self, node: Node) -> None:
-        self.nodes[node.metadata.name] = node
-        inventory = read_inventory(
-            node,
-            self.settings.families,
-            is_alive=lambda node, names, register: not (register.answers_handshake and has_signed_off(node, names)),
-            subtract_foreign=self.settings.subtract_foreign_memory,
-        )
-        self.ledger.set_inventory(node.metadata.name, inventory)
-
-    def _drop_node(self, node: Node) -> None:
-        if self.nodes.get(node.metadata.name) is node:
-            del self.nodes[node.metadata.name]
-            self.ledger.set_inventory(node.metadata.name, Inventory())
+        self._feed.put_node(node)
 
     def put_pod(self, pod: Pod) -> None:
-        uid, settings = pod.metadata.uid, self.settings
-        self.pods[uid] = pod
-        if pod.spec.node_name:
-            ask = settings.ask_of(pod)
-            if booking := read_booking(pod, settings.families, release_init_early=settings.release_init_early, ask=ask):
-                self.ledger.charge(uid, booking, ask.host)
-            else:
-                self.ledger.charge_host(uid, pod.spec.node_name, ask.host)
+        self._feed.put_pod(pod)
 
-    def _drop_pod(self, pod: Pod) -> None:
-        del self.pods[pod.metadata.uid]
-        self.ledger.release(pod.metadata.uid)
+    def _watchers(self, api: Api, only_node: str | None) -> list[Watcher[Any]]:
+        feed = self._feed
+        which_nodes = f"metadata.name={only_node}" if only_node else ""
+        which_pods = f"{UNFINISHED_PODS},spec.nodeName={only_node}" if only_node else UNFINISHED_PODS
+        return [
+            Watcher(api, "/api/v1/nodes", Node, feed.nodes, fields=which_nodes, pace=_PACE),
+            Watcher(
+                api,
+                "/api/v1/pods",
+                Pod,
+                feed.pods,
+                fields=which_pods,
+                pace=_PACE,
+                on_unreadable=lambda pod: feed.put_unreadable_pod(pod.uid, pod.full_name, pod.node_name, pod.problem),
+            ),
+            Watcher(api, "/api/v1/resourcequotas", ResourceQuota, feed.quotas, pace=_PACE),
+        ]
 
-    def _put_quota(self, quota: ResourceQuota) -> None:
-        self.ledger.quotas.set_quota(read_quota(quota, self.settings.families))
 
-    def _drop_quota(self, quota: ResourceQuota) -> None:
-        self._put_quota(ResourceQuota(quota.metadata))
+class _Objects(Listener):
+    """Keeps the whole nodes and pods, which the scheduler has no need of."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.pods: dict[str, Pod] = {}
+
+    def node_seen(self, node: Node) -> None:
+        self.nodes[node.metadata.name] = node
+
+    def node_gone(self, name: str) -> None:
+        del self.nodes[name]
+
+    def pod_waits(self, pod: Pod) -> None:
+        self.pods[pod.metadata.uid] = pod
+
+    def pod_bound(self, pod: Pod, booking: Booking | None) -> None:
+        self.pods[pod.metadata.uid] = pod
+
+    def pod_gone(self, uid: str, booking: Booking | None) -> None:
+        self.pods.pop(uid, None)
+
+    def pod_uids(self) -> Iterable[str]:
+        return self.pods
 
 
-class _Sink:
-    def __init__(self, put: Callable[[Item], None], drop: Callable[[Item], None]) -> None:
-        self._put: Callable[[Any], None] = put
-        self._drop: Callable[[Any], None] = drop
-        self._items: dict[str, object] = {}
-
-    def uids(self) -> Iterable[str]:
-        return self._items
-
-    def put(self, item: Any) -> None:
-        self._items[item.metadata.uid] = item
-        self._put(item)
-
-    def drop(self, uid: str) -> None:
-        if (item := self._items.pop(uid, None)) is not None:
-            self._drop(item)
+def _has_not_signed_off(node: Node, names: Names, register: Register) -> bool:
+    return not (register.answers_handshake and has_signed_off(node, names))
 
 
 @asynccontextmanager

@@ -1,14 +1,15 @@
 """Whether a running share may change its size, and what must be booked for that."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from placement.ledger.ledger import Ledger
-from placement.state.quota import over_quota
-from protocol.booking import Booking, holder_loads, read_holders, usage_of_loads
+from placement.ledger.draft import Draft
+from placement.state.node import NodeState
+from protocol.booking import Booking, Holder, holder_loads, read_holders, usage_of_loads
 from protocol.codecs.resize import Target, Wish, encode_holders, read_status, resized
-from protocol.devices import MILLI_PER_CORE, Amount
+from protocol.devices import Amount
 from protocol.errors import InputError, quoted
-from protocol.family import Families, Names
+from protocol.family import Families, Family, Names
 from protocol.objects import Pod, Role
 from protocol.refusals import Reason, Refusal
 
@@ -21,57 +22,83 @@ class Resize(NamedTuple):
     growth: Booking
 
 
-def plan_resize(ledger: Ledger, pod: Pod, wish: Wish, families: Families) -> Resize:
-    """Raises InputError, with why not."""
-    node = ledger.nodes.get(pod.spec.node_name)
-    if not node or not pod.started or not (booking := node.bookings.get(pod.metadata.uid)):
+class _Share(NamedTuple):
+    family: Family
+    holder: Holder
+    all_holders: Sequence[Holder]
+    """The pod's containers that have devices of this family."""
+
+
+def draft_resize(draft: Draft, pod: Pod, wish: Wish, families: Families) -> Resize:
+    """Adds the growth to the draft. Raises InputError, with why not."""
+    uid, node = pod.metadata.uid, draft.nodes.get(pod.spec.node_name)
+    if node is None or not pod.started or uid not in node.bookings:
         raise InputError("only a running pod with a share of a card can be resized")
-    held = [(family, read_holders(pod, family.names)) for family in families.values()]
-    running = [
-        (f, all_, h) for f, all_ in held for h in all_ if h.role is not Role.INIT and h.grants[0].cost.memory_mib
-    ]
-    matching = [each for each in running if each[2].container and wish.container in ("", each[2].container)]
+    share = _share_meant(pod, wish, families)
+    _check_resizable(share, node)
+    target = _target(pod, wish, share.holder)
+
+    names = share.family.names
+    larger = resized(share.all_holders, target, at_least_as_now=True)
+    before, after = node.bookings[uid].loads, holder_loads(larger)
+    growth = {
+        grant.device_id: _growth(before[grant.device_id], after[grant.device_id]) for grant in share.holder.grants
+    }
+    if refusal := draft.grow(uid, growth, usage_of_loads(growth, names)):
+        raise InputError(_in_words(refusal))
+    return Resize(names, target, encode_holders(pod, larger, family=names.family), draft.places[uid].booking)
+
+
+def _share_meant(pod: Pod, wish: Wish, families: Families) -> _Share:
+    shares = []
+    for family in families.values():
+        holders = read_holders(pod, family.names)
+        for holder in holders:
+            if holder.role is not Role.INIT and holder.grants[0].cost.memory_mib:
+                shares.append(_Share(family, holder, holders))
+    named = [share for share in shares if share.holder.container]
+    matching = [share for share in named if wish.container in ("", share.holder.container)]
     if len(matching) != 1:
-        known = ", ".join(each[2].container for each in running) or "none"
+        known = ", ".join(share.holder.container for share in shares) or "none"
         asked = f"container {quoted(wish.container)} has no share" if wish.container else "name one container"
         raise InputError(f"{asked}; those with a share are: {known}")
-    family, holders, holder = matching[0]
+    return matching[0]
 
-    inventory, now = node.inventory, holder.grants[0].cost
-    if refusal := node.closed_to(family.names.family):
+
+def _check_resizable(share: _Share, node: NodeState) -> None:
+    if refusal := node.closed_to(share.family.names.family):
         raise InputError(str(refusal))
-    if any(grant.device_id not in inventory.rows for grant in holder.grants):
-        raise InputError("the node no longer lists its card")
-    devices = {grant.device_id: inventory.devices[inventory.rows[grant.device_id]] for grant in holder.grants}
-    if why_not := max(family.why_not_resizable(device.kind) for device in devices.values()):
-        raise InputError(why_not)
-    if not inventory.has_agent:
+    for grant in share.holder.grants:
+        device = node.inventory.device(grant.device_id)
+        if device is None:
+            raise InputError("the node no longer lists its card")
+        if why_not := share.family.why_not_resizable(device.kind):
+            raise InputError(why_not)
+    if not node.inventory.has_agent:
         raise InputError("its node runs another device plugin, which cannot change a limit")
-    if (status := read_status(pod)) and status.pending:
+
+
+def _target(pod: Pod, wish: Wish, holder: Holder) -> Target:
+    """What the wish leaves out stays as it is, or as it is about to be."""
+    now, status = holder.grants[0].cost, read_status(pod)
+    if status and status.pending:
         if status.pending.container != holder.container:
             raise InputError(f"container {status.pending.container} is still being resized")
         now = status.pending.cost
+    cores = now.cores if wish.cores is None else wish.cores
+    return Target(holder.container, wish.memory_mib or now.memory_mib, cores)
 
-    target = Target(
-        holder.container, wish.memory_mib or now.memory_mib, now.cores if wish.cores is None else wish.cores
+
+def _growth(before: Amount, after: Amount) -> Amount:
+    return Amount(
+        memory_mib=max(after.memory_mib - before.memory_mib, 0),
+        compute_milli=max(after.compute_milli - before.compute_milli, 0),
     )
-    larger = resized(holders, target, at_least_as_now=True)
-    growth: dict[str, Amount] = {}
-    for device_id, load in holder_loads(larger).items():
-        if device := devices.get(device_id):
-            before, used, capacity = booking.loads[device_id], node.used(device_id), device.kind.capacity
-            more = growth[device_id] = Amount(0, max(load[1] - before[1], 0), max(load[2] - before[2], 0))
-            if more.memory_mib > (free := max(capacity.memory_mib - used.memory_mib, 0)):
-                raise InputError(
-                    f"{Reason.CARD_MEMORY.label}: needs {more.memory_mib} MiB more, {device_id} has {free} free"
-                )
-            if more.compute_milli > (free := max(capacity.compute_milli - used.compute_milli, 0)):
-                cores = f"{more.cores} cores more, {device_id} has {free // MILLI_PER_CORE}"
-                raise InputError(f"{Reason.CARD_CORES.label}: needs {cores} free")
-            if more.compute_milli and load.compute_milli == capacity.compute_milli and used.slots > before.slots:
-                raise InputError(str(Refusal(Reason.CARD_NOT_IDLE)))
-    usage = usage_of_loads(growth, family.names)
-    if refusal := over_quota(ledger.quotas.allowances(booking.account), usage):
-        raise InputError(str(refusal))
-    extra = Booking(node.name, pod.full_name, growth, (), booking.account, usage)
-    return Resize(family.names, target, encode_holders(pod, larger, family=family.names.family), extra)
+
+
+def _in_words(refusal: Refusal) -> str:
+    unit = {Reason.CARD_MEMORY: "MiB", Reason.CARD_CORES: "cores"}.get(refusal.reason)
+    if unit is None:
+        return str(refusal)
+    device_id = refusal.detail
+    return f"{refusal.reason.label}: needs {refusal.needed} {unit} more, {device_id} has {refusal.available} free"

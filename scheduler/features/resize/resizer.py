@@ -2,24 +2,40 @@
 
 import asyncio
 import logging
+from typing import NamedTuple
 
 from kube.api import Api, ApiError
 from kube.events import EventWriter
 from kube.waiting import wait_for_change
+from placement.ledger.feed import Listener
 from placement.ledger.ledger import Ledger
 from protocol import keys
+from protocol.booking import Booking
 from protocol.codecs.resize import Status, encode_status, read_status, read_wish
 from protocol.errors import InputError
 from protocol.objects import Pod
-from scheduler.features.resize.planning import plan_resize
+from protocol.refusals import Refusal
+from scheduler.features.resize.planning import draft_resize
+from scheduler.line.features import Feature, Parts
 from scheduler.settings import SchedulerSettings
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 1.0
+GROWING = "Growing"
 
 
-class Resizer:
+def resize(parts: Parts) -> Feature:
+    """Always on, so that a request in a namespace where it is not allowed gets an answer too."""
+    resizer = Resizer(parts.settings, parts.ledger, parts.events)
+    return Feature(listeners=[resizer], duties=[resizer.run])
+
+
+class _Answer(NamedTuple):
+    status: Status
+    annotations: dict[str, str]
+
+
+class Resizer(Listener):
     """An answer is written only onto the version of the pod that it was worked out for. Growth is held from before
     that write until the watch shows a later version, which either has the growth or never can.
     """
@@ -29,56 +45,77 @@ class Resizer:
         self._ledger = ledger
         self._events = events
         self._asking: dict[str, Pod] = {}
-        self._held_at: dict[str, str] = {}
+        self._held_at_version: dict[str, str] = {}
         self._news = asyncio.Event()
+
+    def pod_bound(self, pod: Pod, booking: Booking | None) -> None:
+        if booking:
+            self.observe(pod)
+
+    def pod_gone(self, uid: str, booking: Booking | None) -> None:
+        self.forget(uid)
 
     def observe(self, pod: Pod) -> None:
         """Once the ledger has this version of the bound pod."""
         uid, request = pod.metadata.uid, pod.metadata.annotations.get(keys.RESIZE)
-        if self._held_at.get(uid) != pod.metadata.resource_version:
+        if self._held_at_version.get(uid) != pod.metadata.resource_version:
             self.forget(uid)
-        if request and pod.started and ((status := read_status(pod)) is None or status.request != request):
+        if not request or not pod.started:
+            return
+        status = read_status(pod)
+        if status is None or status.request != request:
             self._asking[uid] = pod
             self._news.set()
 
     def forget(self, uid: str) -> None:
         self._asking.pop(uid, None)
-        if self._held_at.pop(uid, None) is not None:
+        if self._held_at_version.pop(uid, None) is not None:
             self._ledger.unhold(uid)
 
     async def run(self, api: Api) -> None:
         while True:
-            await wait_for_change(self._news, at_most_s=_RETRY_S)
+            await wait_for_change(self._news, at_most_s=self._settings.timings.retry_s)
             for uid in list(self._asking):
                 if pod := self._asking.get(uid):
-                    try:
-                        await self._answer(api, pod)
-                    except ApiError as error:
-                        log.warning("cannot answer the resize of pod %s yet: %s", pod.full_name, error)
-                        continue
-                    if self._asking.get(uid) is pod:
-                        del self._asking[uid]
+                    await self._answer(api, pod)
 
     async def _answer(self, api: Api, pod: Pod) -> None:
-        uid, version, request = pod.metadata.uid, pod.metadata.resource_version, pod.metadata.annotations[keys.RESIZE]
-        earlier_hold = self._ledger.unhold(uid)
+        uid = pod.metadata.uid
+        may_have_been_answered = uid in self._held_at_version
+        status, annotations = self._decide(pod)
+        annotations[keys.RESIZE_STATUS] = encode_status(status)
         try:
-            if not {"*", pod.metadata.namespace} & self._settings.resize_namespaces:
-                raise InputError("resizing is off in this namespace; ask the operator for --resize-namespaces")
-            names, target, assignment, growth = plan_resize(
-                self._ledger, pod, read_wish(request), self._settings.families
-            )
-            message = f"container {target.container} gets {target.memory_mib} MiB and {target.cores} cores"
-            status, annotations = Status(1, request, "granted", message, target), {names.allocated: assignment}
-            self._ledger.hold(uid, growth)
-            self._held_at[uid] = version
-        except InputError as error:
-            if earlier_hold:  # That write may still land.
-                self._ledger.hold(uid, earlier_hold)
-            pending = earlier.pending if (earlier := read_status(pod)) else None
-            status, annotations = Status(1, request, "refused", str(error), pending), {}
-        await api.annotate_pod(pod, {**annotations, keys.RESIZE_STATUS: encode_status(status)}, if_version=version)
+            await api.annotate_pod(pod, annotations, if_version=pod.metadata.resource_version)
+        except ApiError as error:
+            log.warning("cannot answer the resize of pod %s yet: %s", pod.full_name, error)
+            if error.is_final and error.status != 409 and not may_have_been_answered and self._asking.get(uid) is pod:
+                self._events.emit(pod.metadata, "ResizeRefused", f"the answer cannot be written: {error}", warning=True)
+                self.forget(uid)
+            return
+        if self._asking.get(uid) is pod:
+            del self._asking[uid]
         is_refused = status.state == "refused"
-        self._events.emit(
-            pod.metadata, "ResizeRefused" if is_refused else "ResizeGranted", status.message, warning=is_refused
-        )
+        reason = "ResizeRefused" if is_refused else "ResizeGranted"
+        self._events.emit(pod.metadata, reason, status.message, warning=is_refused)
+
+    def _decide(self, pod: Pod) -> _Answer:
+        """A refusal leaves the hold of an earlier answer in place, since that write may still land."""
+        request = pod.metadata.annotations[keys.RESIZE]
+        try:
+            return self._grant(pod, request)
+        except InputError as error:
+            earlier = read_status(pod)
+            return _Answer(Status(1, request, "refused", str(error), earlier.pending if earlier else None), {})
+
+    def _grant(self, pod: Pod, request: str) -> _Answer:
+        if not {"*", pod.metadata.namespace} & self._settings.resize_namespaces:
+            raise InputError("resizing is off in this namespace; ask the operator for --resize-namespaces")
+        draft = self._ledger.draft()
+        planned = draft_resize(draft, pod, read_wish(request), self._settings.families)
+        change = self._ledger.commit(draft, reason=GROWING)
+        if isinstance(change, Refusal):
+            raise InputError(str(change))
+        self._held_at_version[pod.metadata.uid] = pod.metadata.resource_version
+        target = planned.target
+        message = f"container {target.container} gets {target.memory_mib} MiB and {target.cores} cores"
+        return _Answer(Status(1, request, "granted", message, target), {planned.names.allocated: planned.assignment})

@@ -1,3 +1,6 @@
-from placement.search.constraints import Obstacle, Particulars, obstacles
+from placement.search.constraints import Obstacle, obstacles
+from placement.search.constraints import PodConstraints as Particulars
+from protocol.objects import Taint
+from protocol.selectors import NodeTerm
 
-__all__ = ["Obstacle", "Particulars", "obstacles"]
+__all__ = ["NodeTerm", "Obstacle", "Particulars", "Taint", "obstacles"]

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from placement.search.constraints import Particulars
+from placement.search.constraints import PodConstraints
 from scheduler.settings import SchedulerSettings
 from slicewise.cluster.manifests import read_pods
 from slicewise.cluster.view import Cluster
@@ -20,7 +20,7 @@ def explained(raw, *nodes, running=()):
         cluster.put_node(as_node(each))
     for each in running:
         cluster.put_pod(as_pod(each, phase="Running"))
-    return explain_waiting(cluster, as_pod(raw), msgspec.convert(raw, Particulars))
+    return explain_waiting(cluster, as_pod(raw), msgspec.convert(raw, PodConstraints))
 
 
 def test_causes_are_grouped_over_nodes_with_the_best_one_s_figures():

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placement.fit.fit_pass import MAX_BACKTRACKS_PER_PASS, FitPass
-from placement.ledger.ledger import RESERVATION_LIFETIME_S, State
+from placement.ledger.ledger import RESERVATION_LIFETIME_S
+from placement.ledger.records import State
 from placement.search.explain import MAX_EXPLAINED_CLAIMS, refusal_messages
 from placement.state.node import Inventory
 from placement.state.quota import Quota

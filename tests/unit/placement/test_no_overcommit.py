@@ -11,14 +11,16 @@ from copy import deepcopy
 import pytest
 
 from kube.events import EventWriter
-from placement.ledger.ledger import Ledger, State
+from placement.ledger.feed import Feed
+from placement.ledger.ledger import Ledger
+from placement.ledger.records import State
 from protocol.codecs.assignment import encode_for_pod
 from protocol.errors import InputError
 from protocol.refusals import Refusal
 from scheduler.extender.extender import Extender
 from scheduler.journal import Journal
-from scheduler.line.waiting import WaitingPods
-from scheduler.service.tracker import PodTracker
+from scheduler.line.waiting import WaitingLine
+from scheduler.service.listeners import LineListener
 from scheduler.wire import FilterArgs
 from tests.builders import ALLOCATED, as_pod, card, container, init, node, pod, sidecar
 from tests.unit.ledgers import SETTINGS, inventory_of
@@ -39,9 +41,11 @@ class World:
 
     def restart(self):
         self.ledger = Ledger(clock=lambda: self.now)
-        waiting = WaitingPods()
+        waiting = WaitingLine()
         self.extender = Extender(SETTINGS, self.ledger, waiting, Journal(EventWriter(None, component="")))
-        self.tracker = PodTracker(SETTINGS, self.ledger, {}, waiting)
+        feed = Feed(SETTINGS, self.ledger)
+        feed.subscribe(LineListener(SETTINGS, waiting))
+        self.tracker = feed.pods
         self.queued, self.in_flight = {}, {}
         for name in CARDS:
             self.set_cards(name, healthy=True)

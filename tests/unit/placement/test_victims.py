@@ -3,14 +3,28 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placement.victims.cheapest import Search, cheapest_eviction
+from placement.steps import run_to_end
+from placement.victims.job import Job, Member
+from placement.victims.search import make_room
 from protocol.booking import Booking
 from protocol.devices import Amount
 from protocol.quota import Account
 from protocol.refusals import Refusal
+from scheduler.features.preemption.feature import LowerPriority
 from tests.builders import as_pod, card, node, share, slices
 from tests.unit.ledgers import fitter_for, holding, ledger_of
 from tests.unit.placement.test_mig_placement import mig_cards
+
+RULE = LowerPriority(wall_clock=lambda: 0.0, bearable_wait_s=60)
+
+
+def victims_for(ledger, raw, *, priority, spared=()):
+    urgent = as_pod({**raw, "spec": {**raw["spec"], "priority": priority}})
+    urgent.metadata.uid = "new"
+    job = Job.of_pod(urgent, Member(urgent, fitter_for(raw), ["n1"]))
+    draft = run_to_end(make_room(ledger.draft(), job, RULE, spared=spared))
+    return draft and list(draft.removed.values())
+
 
 holders = st.tuples(
     st.sampled_from("ab"), st.sampled_from([2000, 4000, 8000]), st.sampled_from([0, 30]), st.integers(0, 3)
@@ -33,9 +47,9 @@ def test_the_victims_are_the_cheapest_that_brute_force_finds(held, mib, cores, c
         for chosen in combinations(lower, size)
         if not isinstance(ledger.place(fitter, "n1", without={f"uid-p{n}" for n in chosen}), Refusal)
     ]
-    found = cheapest_eviction(ledger, Search("new", fitter, 3, protected={"uid-p1"}, doomed=()), "n1")
+    found = victims_for(ledger, share(mib, cores=cores, gpu=cards), priority=3, spared={"uid-p1"})
     if isinstance(ledger.place(fitter, "n1"), Refusal):
-        assert (found and found.cost) == min(costs, default=None)
+        assert (found and RULE.cost(found)) == min(costs, default=None)
 
 
 def test_only_the_slices_in_the_way_are_evicted():
@@ -47,10 +61,7 @@ def test_only_the_slices_in_the_way_are_evicted():
         ledger.charge(f"uid-{name}", ledger.nodes["n1"].bookings[f"uid-{name}"])
     large = slices("2g.12gb")
     large["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = "1"
-    assert set(cheapest_eviction(ledger, Search("new", fitter_for(large), 9, (), ()), "n1").victims) == {
-        "uid-a",
-        "uid-b",
-    }
+    assert {victim.uid for victim in victims_for(ledger, large, priority=9)} == {"uid-a", "uid-b"}
 
 
 def test_held_room_is_kept_from_others_until_its_pod_is_bound(clock):

@@ -3,7 +3,7 @@ import pytest
 from placement.state.quota import Quota
 from protocol.codecs.resize import Wish, read_wish
 from protocol.errors import InputError
-from scheduler.features.resize.planning import plan_resize
+from scheduler.features.resize.planning import draft_resize
 from tests.builders import ALLOCATED, as_pod, card, container, init, node, pod
 from tests.unit.ledgers import SETTINGS, holding, ledger_of
 
@@ -16,7 +16,7 @@ def planned(text, *, raw=None, quota=None, **fields):
     ledger = ledger_of(node(card(**OURS | fields)), running=[raw, holding("GPU-a", 10000, 50)])
     if quota:
         ledger.quotas.set_quota(Quota("default", "q", {"nvidia.com/gpumem": quota}))
-    return plan_resize(ledger, as_pod(raw, phase="Running"), read_wish(text), SETTINGS.families)
+    return draft_resize(ledger.draft(), as_pod(raw, phase="Running"), read_wish(text), SETTINGS.families)
 
 
 @pytest.mark.parametrize(

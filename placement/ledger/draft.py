@@ -1,0 +1,304 @@
+"""The one what-if: pods removed, placed and grown, on top of the ledger and without touching it."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from placement.fit.fit_pass import FitPass
+from placement.fit.fitter import Fitter
+from placement.ledger.books import Books
+from placement.ledger.records import Plan, State, hold_key
+from placement.search.constraints import rule_obstacles
+from placement.search.finder import Finder
+from placement.search.recheck import why_no_room, why_unsound
+from placement.search.table import Mask
+from placement.state.hosts import host_minus, host_plus, host_shortfall, host_total
+from placement.state.node import NodeState
+from placement.state.occupants import Occupant
+from placement.state.quota import Allowance, over_quota
+from protocol.booking import Booking, plan_booking
+from protocol.devices import Amount
+from protocol.objects import Pod
+from protocol.quota import Account
+from protocol.refusals import Reason, Refusal
+from protocol.requests import NO_HOST, Assignment, Host
+
+_NODES_ASKED_FOR_A_REFUSAL = 16
+
+
+class Place(NamedTuple):
+    """What a draft has given to one pod."""
+
+    booking: Booking
+    host: Host = NO_HOST
+    pod: Pod | None = None
+    """None if it is the growth of a pod that runs."""
+
+
+class Draft:
+    """From `Ledger.draft`. Dropping it undoes everything, and `Ledger.commit` turns its places into holds.
+
+    It copies a node when it first changes it, and the table when it first searches after a change. The rest is read
+    from the ledger, which may move on meanwhile: that is why `commit` checks again.
+
+    kube-scheduler sees one pod at a time, so a draft itself checks CPU, memory, taints, selectors and node affinity.
+    """
+
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self.removed: dict[str, Occupant] = {}
+        self.places: dict[str, Place] = {}
+        self._copies: dict[str, NodeState] = {}
+        self._host_freed: dict[str, Host] = {}  # By node. Negative where more has been placed than removed.
+        self._uncounted: dict[str, Booking] = {}  # The ledger's bookings and holds that no longer count here.
+        self._own_finder: Finder | None = None
+        self._allowed: list[_AllowedNodes] = []
+
+    @property
+    def nodes(self) -> Mapping[str, NodeState]:
+        return ChainMap(self._copies, self.books.nodes)  # type: ignore[arg-type]
+
+    def fork(self) -> "Draft":
+        """Either can then change without the other."""
+        twin = copy.copy(self)
+        twin.removed, twin.places = dict(self.removed), dict(self.places)
+        twin._copies, twin._host_freed = dict(self._copies), dict(self._host_freed)
+        twin._uncounted = dict(self._uncounted)
+        twin._own_finder, twin._allowed = None, []
+        return twin
+
+    def occupants_on(self, name: str) -> Sequence[Occupant]:
+        return [occupant for occupant in self.books.occupants_on(name) if occupant.uid not in self.removed]
+
+    def remove(self, uid: str) -> None:
+        """As if that bound pod had gone. Nothing happens if it has, or is not bound."""
+        occupant = self.books.occupant(uid)
+        if occupant is None or uid in self.removed:
+            return
+        self._take_back(uid)
+        self.removed[uid] = occupant
+        self._uncount(self.books.counted_for(uid), occupant.node, self.books.host_of(uid, on=occupant.node))
+
+    def place(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Plan | Refusal:
+        """On the best of those nodes. From here on the pod's earlier place or hold no longer counts, even if it is
+        refused. A refusal is the nearest miss on the emptiest few nodes.
+        """
+        if refusal := self._make_way_for(pod):
+            return refusal
+        found = next(self._fits(pod, fitter, nodes), None)
+        if found is None:
+            return self._nearest_miss(pod, fitter, nodes)
+        name, assignment = found
+        booking = plan_booking(pod, name, fitter.demand, assignment, fitter.families, fitter.account)
+        # No slice is to be made yet, and the loads' masks keep their places.
+        self._add(pod.metadata.uid, Place(structs.replace(booking, partitions=()), fitter.demand.host, pod))
+        return Plan(pod, fitter, name, assignment)
+
+    def try_on(self, pod: Pod, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
+        """How a pod with no place or hold would fit that node, were those pods gone too. Changes nothing."""
+        node = self.nodes.get(name) or NodeState(name)
+        if refusal := self.why_ruled_out(pod, name) or self.host_refusal(fitter.demand.host, name, without=without):
+            return refusal
+        leaving: dict[str, Booking] = {}
+        for uid in without:
+            leaving |= self.books.counted_for(uid)
+        fit_pass = FitPass(fitter, self._allowances(fitter.account, without=leaving))
+        return fit_pass.place(node.without(leaving) if leaving else node)
+
+    def grow(self, uid: str, loads: Mapping[str, Amount], usage: Mapping[str, int]) -> Refusal | None:
+        """Give a bound pod more of the devices that it has, in place of any earlier growth. `usage` is for quotas."""
+        self._take_back(uid)
+        running = self.books.booking(uid)
+        if running is None or self.books.state(uid) is not State.BOUND or uid in self.removed:
+            return Refusal(Reason.NODE_RULED_OUT, detail="only a pod that is bound there can grow")
+        self._set_hold_aside(uid)
+        growth = Booking(running.node, running.pod, loads, (), running.account, usage)
+        node = self.nodes[running.node]
+        if not loads.keys() <= node.inventory.rows.keys() & running.loads.keys():
+            return Refusal(Reason.CARD_ID, detail="the node no longer lists its card")
+        refusal = why_no_room(node, growth) or _takes_all_cores_beside_others(node, running, growth)
+        refusal = refusal or over_quota(self._allowances(growth.account), usage)
+        if refusal is None:
+            self._add(uid, Place(growth))
+        return refusal
+
+    def put(self, pod: Pod, booking: Booking, host: Host, *, waits_for_leftovers: bool = False) -> Refusal | None:
+        """Give the pod exactly these devices, which were chosen earlier."""
+        name = booking.node
+        if refusal := self._make_way_for(pod) or self.why_ruled_out(pod, name):
+            return refusal
+        node = self.nodes.get(name) or NodeState(name)
+        refusal = (
+            why_unsound(node, booking)
+            or why_no_room(node, booking, waits_for_leftovers=waits_for_leftovers)
+            or self.host_refusal(host, name)
+            or over_quota(self._allowances(booking.account), booking.usage)
+        )
+        if refusal is None:
+            self._add(pod.metadata.uid, Place(booking, host, pod))
+        return refusal
+
+    def redone(self) -> "Draft | Refusal":
+        """The same changes, made to the ledger as it is now."""
+        fresh = Draft(self.books)
+        for uid in self.removed:
+            fresh.remove(uid)
+        for uid in self.places:
+            fresh._set_hold_aside(uid)
+        for uid, place in self.places.items():
+            if place.pod:
+                refusal = fresh.put(place.pod, place.booking, place.host)
+            else:
+                refusal = fresh.grow(uid, place.booking.loads, place.booking.usage)
+            if refusal:
+                return refusal
+        return fresh
+
+    def why_ruled_out(self, pod: Pod, name: str) -> Refusal | None:
+        rules = self.books.rules_of(name)
+        obstacle = rules and next(rule_obstacles(pod, pod.spec.node_selector, rules), None)
+        return Refusal(Reason.NODE_RULED_OUT, detail=obstacle.cause) if obstacle else None
+
+    def host_refusal(self, needed: Host, name: str, *, without: Collection[str] = ()) -> Refusal | None:
+        node = self.books.nodes.get(name)
+        if needed == NO_HOST or node is None or node.inventory.host == NO_HOST:
+            return None
+        freed = host_total(self.books.host_of(uid, on=name) for uid in without)
+        return host_shortfall(needed, host_plus(self._free_host(name), freed))
+
+    # Searching
+
+    def _fits(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Iterator[tuple[str, Assignment]]:
+        finder = self._finder()
+        allowed = self._allowed_for(pod, nodes, finder)
+        possible = finder.table.possible(fitter, check_hosts=False) & ~allowed.ruled_out
+        host, width = fitter.demand.host, len(possible)
+        if host.cpu_milli:
+            possible &= finder.table.host_cpu[:width] >= host.cpu_milli
+        if host.memory_mib:
+            possible &= finder.table.host_memory[:width] >= host.memory_mib
+        return finder.best_first(FitPass(fitter, self._allowances(fitter.account)), possible, allowed)
+
+    def _finder(self) -> Finder:
+        if self._own_finder is None and self._copies:
+            table = self.books.finder.table.copy()
+            self._own_finder = Finder(self.nodes, table, self.books.waste.on_copy(table))
+            for name in self._copies:
+                self._show_in_table(name)
+        return self._own_finder or self.books.finder
+
+    def _allowed_for(self, pod: Pod, nodes: Container[str], finder: Finder) -> "_AllowedNodes":
+        """The members of a gang are alike, so a node that one cannot take is not asked about again."""
+        for known in self._allowed:
+            if known.is_for(pod, nodes, finder):
+                return known
+        self._allowed = [known for known in self._allowed if known.finder is finder]
+        self._allowed.append(_AllowedNodes(self, pod, nodes, finder))
+        return self._allowed[-1]
+
+    def _nearest_miss(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Refusal:
+        names = (name for name in self._finder().emptiest_first() if name in nodes)
+        outcomes = (self.try_on(pod, fitter, name) for name in islice(names, _NODES_ASKED_FOR_A_REFUSAL))
+        refusals = (outcome for outcome in outcomes if isinstance(outcome, Refusal))
+        return max(refusals, key=lambda refusal: refusal.nearness, default=Refusal(Reason.NODE_UNREGISTERED))
+
+    # Counting
+
+    def _make_way_for(self, pod: Pod) -> Refusal | None:
+        uid = pod.metadata.uid
+        if state := self.books.state(uid):
+            return Refusal(Reason.NODE_RULED_OUT, detail=f"pod {pod.full_name} is already {state.value}")
+        self._take_back(uid)
+        self._set_hold_aside(uid)
+        return None
+
+    def _set_hold_aside(self, uid: str) -> None:
+        key = hold_key(uid)
+        hold = self.books.hold_of(uid)
+        if hold and key in self.books.counted_for(uid) and key not in self._uncounted:
+            self._uncount({key: hold.booking}, hold.node, hold.host)
+
+    def _uncount(self, bookings: Mapping[str, Booking], name: str, host: Host) -> None:
+        self._uncounted |= bookings
+        self._change_node(name, without=bookings, freed=host)
+
+    def _add(self, uid: str, place: Place) -> None:
+        self.places[uid] = place
+        taken = host_minus(NO_HOST, place.host)
+        self._change_node(place.booking.node, adding={hold_key(uid): place.booking}, freed=taken)
+
+    def _take_back(self, uid: str) -> None:
+        if place := self.places.pop(uid, None):
+            self._change_node(place.booking.node, without=[hold_key(uid)], freed=place.host)
+
+    def _change_node(
+        self, name: str, *, without: Collection[str] = (), adding: Mapping[str, Booking] | None = None, freed: Host
+    ) -> None:
+        """Always on a new copy, since a fork may share the last one."""
+        node = (self.nodes.get(name) or NodeState(name)).without(without)
+        for key, booking in (adding or {}).items():
+            node.add(key, booking)
+        self._copies[name] = node
+        self._host_freed[name] = host_plus(self._host_freed.get(name, NO_HOST), freed)
+        self._show_in_table(name)
+
+    def _show_in_table(self, name: str) -> None:
+        if self._own_finder and name in self._own_finder.table.columns and name in self.books.nodes:
+            self._own_finder.table.set_node(self._copies[name])
+            self._own_finder.table.set_host(name, self._free_host(name))
+
+    def _free_host(self, name: str) -> Host:
+        return host_plus(self.books.free_host(name), self._host_freed.get(name, NO_HOST))
+
+    def _allowances(self, account: Account, *, without: Mapping[str, Booking] | None = None) -> list[Allowance]:
+        if not self.books.quotas.has_any(account.namespace):
+            return []
+        gone = list((self._uncounted | dict(without or {})).values())
+        added = [place.booking for place in self.places.values()]
+        return self.books.quotas.allowances(account, without=gone, adding=added)
+
+
+class _AllowedNodes:
+    """The nodes that a pod may take. It remembers, by column, those that it has turned down."""
+
+    def __init__(self, draft: Draft, pod: Pod, nodes: Container[str], finder: Finder) -> None:
+        self.finder = finder
+        self.ruled_out: Mask = np.zeros(len(finder.table.names), dtype=np.bool_)
+        self._draft = draft
+        self._pod = pod
+        self._nodes = nodes
+
+    def __contains__(self, name: object) -> bool:
+        assert isinstance(name, str)
+        is_allowed = name in self._nodes and name in self._draft.books.nodes
+        if is_allowed and not self._draft.why_ruled_out(self._pod, name):
+            return True
+        self.ruled_out[self.finder.table.columns[name]] = True
+        return False
+
+    def is_for(self, pod: Pod, nodes: Container[str], finder: Finder) -> bool:
+        ours, theirs = self._pod.spec, pod.spec
+        has_same_columns = finder is self.finder and len(self.ruled_out) == len(finder.table.names)
+        return (
+            has_same_columns
+            and nodes is self._nodes
+            and ours.node_selector == theirs.node_selector
+            and ours.tolerations == theirs.tolerations
+            and ours.affinity == theirs.affinity
+        )
+
+
+def _takes_all_cores_beside_others(node: NodeState, running: Booking, growth: Booking) -> Refusal | None:
+    """All of a card's cores mean the card to oneself."""
+    for device_id, more in growth.loads.items():
+        capacity = node.inventory.devices[node.inventory.rows[device_id]].kind.capacity
+        own = running.loads[device_id]
+        takes_all = more.compute_milli > 0 and own.compute_milli + more.compute_milli == capacity.compute_milli
+        if takes_all and node.used(device_id).slots > own.slots:
+            return Refusal(Reason.CARD_NOT_IDLE)
+    return None

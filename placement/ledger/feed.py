@@ -1,0 +1,213 @@
+"""From the API server's objects to the ledger. The scheduler and the tools both fill theirs this way."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import structs
+
+from placement.ledger.ledger import Ledger
+from placement.ledger.nominations import Nominations
+from placement.ledger.quota_intake import QuotaIntake
+from placement.ledger.records import State
+from placement.state.inventory import IsAlive, lock_refusal, read_inventory
+from placement.state.node import Inventory
+from placement.state.occupants import occupant_of
+from protocol import keys
+from protocol.booking import Ask, Booking, read_booking
+from protocol.errors import InputError
+from protocol.family import Families
+from protocol.objects import Node, Pod
+from protocol.quota import Account
+from protocol.requests import PodShape
+
+Item = TypeVar("Item", Node, Pod)
+
+_FLEETING = frozenset({keys.NODE_LOCK, keys.DEVICE_TREE, keys.DEVICE_USE})
+
+
+class FeedSettings(Protocol):
+    @property
+    def families(self) -> Families: ...
+    @property
+    def node_labels(self) -> Mapping[str, str]: ...
+    @property
+    def release_init_early(self) -> bool: ...
+    @property
+    def subtract_foreign_memory(self) -> bool: ...
+    def ask_of(self, pod: Pod) -> Ask: ...
+    def shape_of(self, pod: Pod) -> PodShape: ...
+
+
+class Listener:
+    """Override what you need. Each call comes once the ledger has the change, and must neither wait nor raise."""
+
+    def node_seen(self, node: Node) -> None:
+        """Every version, also one that changes no device."""
+
+    def inventory_read(self, name: str, before: Inventory, now: Inventory) -> None: ...
+
+    def node_gone(self, name: str) -> None: ...
+
+    def pod_waits(self, pod: Pod) -> None: ...
+
+    def pod_bound(self, pod: Pod, booking: Booking | None) -> None:
+        """Every version of a bound pod. It has no booking if it asks for no device."""
+
+    def pod_gone(self, uid: str, booking: Booking | None) -> None:
+        """Deleted or finished. It may be one that was never seen."""
+
+    def pod_uids(self) -> Iterable[str]:
+        """Those that it keeps, so that it is told of any that were deleted while the watch was broken."""
+        return ()
+
+
+class Intake(Generic[Item]):
+    """What a watch of one kind of object feeds."""
+
+    def __init__(
+        self, uids: Callable[[], Iterable[str]], put: Callable[[Item], None], drop: Callable[[str], None]
+    ) -> None:
+        self._uids = uids
+        self._put: Callable[[Item], None] = put
+        self._drop = drop
+
+    def uids(self) -> Iterable[str]:
+        return self._uids()
+
+    def put(self, item: Item) -> None:
+        self._put(item)
+
+    def drop(self, uid: str) -> None:
+        self._drop(uid)
+
+
+class Feed:
+    def __init__(
+        self,
+        settings: FeedSettings,
+        ledger: Ledger,
+        *,
+        is_alive: IsAlive = lambda *_: True,
+        lists_occupants: bool = False,
+    ) -> None:
+        """`lists_occupants` costs memory for every pod of the cluster, and is needed only to choose victims."""
+        self.nominations = Nominations(ledger, settings.families)
+        self.nodes = Intake(lambda: self._node_names, self.put_node, self.drop_node)
+        self.pods = Intake(self._pod_uids, self.put_pod, self.drop_pod)
+        self.quotas = QuotaIntake(settings.families, ledger.quotas)
+        self._settings = settings
+        self._ledger = ledger
+        self._is_alive = is_alive
+        self._lists_occupants = lists_occupants
+        self._listeners: list[Listener] = []
+        self._node_names: dict[str, str] = {}  # By UID.
+        self._node_uids: dict[str, str] = {}
+        self._digests: dict[str, int] = {}
+
+    def subscribe(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    # Nodes
+
+    def put_node(self, node: Node) -> None:
+        name = node.metadata.name
+        uid = node.metadata.uid or name  # One from a file has none.
+        earlier_uid = self._node_uids.get(name, uid)
+        if earlier_uid != uid:
+            self.drop_node(earlier_uid)  # Deleted and made again while the watch was broken.
+        self._node_names[uid], self._node_uids[name] = name, uid
+        self._ledger.set_rules(node)
+        for listener in self._listeners:
+            listener.node_seen(node)
+
+        # Most events are of a lock or a report, which say nothing of the devices.
+        is_ours = self._settings.node_labels.items() <= node.metadata.labels.items()
+        digest = hash((uid, is_ours, _digest_of(node)))
+        if self._digests.get(name) != digest:
+            self._digests[name] = digest
+            self._set_inventory(name, self._read_inventory(node) if is_ours else Inventory())
+
+    def drop_node(self, uid: str) -> None:
+        name = self._node_names.pop(uid, None)
+        if name is None:
+            return
+        del self._node_uids[name], self._digests[name]
+        self._ledger.drop_rules(name)
+        self._set_inventory(name, Inventory())
+        for listener in self._listeners:
+            listener.node_gone(name)
+
+    def _read_inventory(self, node: Node) -> Inventory:
+        families, subtract_foreign = self._settings.families, self._settings.subtract_foreign_memory
+        return read_inventory(node, families, is_alive=self._is_alive, subtract_foreign=subtract_foreign)
+
+    def _set_inventory(self, name: str, inventory: Inventory) -> None:
+        known = self._ledger.nodes.get(name)
+        before = known.inventory if known else Inventory()
+        if inventory != before:
+            self._ledger.set_inventory(name, inventory)
+        for listener in self._listeners:
+            listener.inventory_read(name, before, inventory)
+
+    # Pods
+
+    def put_pod(self, pod: Pod) -> None:
+        if pod.finished:
+            self.drop_pod(pod.metadata.uid)
+        elif pod.spec.node_name:
+            self._charge(pod)
+        else:
+            self.nominations.put(pod)
+            for listener in self._listeners:
+                listener.pod_waits(pod)
+
+    def put_unreadable_pod(self, uid: str, full_name: str, node_name: str, problem: str) -> None:
+        """It may hold any card of its node, so that one node is closed."""
+        if not node_name:
+            return
+        known = self._ledger.booking(uid) if self._ledger.state(uid) is State.BOUND else None
+        booking = known or Booking(node_name, full_name, {}, (), Account(), {})
+        closing = structs.replace(booking, problem=f"pod {full_name} cannot be read: {problem}; delete the pod")
+        self._ledger.charge(uid, closing, self._ledger.host_of(uid, on=node_name))
+
+    def drop_pod(self, uid: str) -> None:
+        self.nominations.drop(uid)
+        self._ledger.unhold(uid)
+        booking = self._ledger.release(uid)
+        for listener in self._listeners:
+            listener.pod_gone(uid, booking)
+
+    def _charge(self, pod: Pod) -> None:
+        uid, ledger, settings = pod.metadata.uid, self._ledger, self._settings
+        ask, state = settings.ask_of(pod), ledger.state(uid)
+        booking = read_booking(pod, settings.families, release_init_early=settings.release_init_early, ask=ask)
+        ledger.lowest_priority = min(ledger.lowest_priority, pod.spec.priority)
+        if state is not State.BOUND:  # The room that was held for it has served.
+            self.nominations.drop(uid)
+            ledger.unhold(uid)
+        if booking is None:
+            if state:
+                self.drop_pod(uid)
+            ledger.charge_host(uid, sys.intern(pod.spec.node_name), ask.host)
+        else:
+            if state is None:  # Else it was seen when it was placed.
+                with suppress(InputError):
+                    ledger.waste.observe(settings.shape_of(pod))
+            ledger.charge(uid, booking, ask.host)
+        if self._lists_occupants and (occupant := occupant_of(pod, booking)):
+            ledger.occupants.put(occupant)
+        for listener in self._listeners:
+            listener.pod_bound(pod, booking)
+
+    def _pod_uids(self) -> Iterable[str]:
+        ledger = self._ledger
+        kept_by_listeners = (listener.pod_uids() for listener in self._listeners)
+        return chain(ledger.uids(), ledger.host_uids(), ledger.all_holds(), ledger.occupants.uids(), *kept_by_listeners)
+
+
+def _digest_of(node: Node) -> int:
+    facts = (item for item in node.metadata.annotations.items() if item[0] not in _FLEETING)
+    return hash((lock_refusal(node), *facts, *node.status.allocatable.items(), *node.status.capacity.items()))

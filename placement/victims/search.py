@@ -1,0 +1,115 @@
+"""The one search for victims. A feature says who may be evicted and what that costs, and this finds who must be."""
+
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+from placement.ledger.draft import Draft
+from placement.state.occupants import Occupant
+from placement.steps import Steps
+from placement.victims.job import Job, Member
+from placement.victims.on_node import Pods, Price, Trial, cheapest_victims, without_spare_ones
+from protocol.refusals import Refusal
+
+MAX_COMPARED_NODES = 100
+
+
+class VictimRule(Protocol):
+    def may_evict(self, job: Job, victim: Occupant) -> bool:
+        """Or wait for, if it is leaving already."""
+
+    def cost(self, victims: Pods) -> Price:
+        """Lower is better. The first figure is of the gravest victim, and no set costs less than a part of it."""
+
+    def accepts(self, draft: Draft) -> bool:
+        """The last word on a draft in which those victims are removed, and the pod is placed."""
+
+
+class _Way(NamedTuple):
+    """To make room on one node."""
+
+    cost: Price
+    node: str
+    victims: Pods
+    leaving: Pods
+    """On their way out already, and needed too."""
+
+
+def make_room(draft: Draft, job: Job, rule: VictimRule, *, spared: Collection[str] = ()) -> Steps[Draft | None]:
+    """A fork of the draft in which the whole job is placed, or None. Members take the cheapest room in turn.
+
+    Victims are chosen for devices, CPU, memory and quota together. None has a UID that is `spared`.
+    """
+    search = _Search(job, rule, spared, doomed=draft.books.doomed())
+    draft = draft.fork()
+    for member in job.members:
+        if isinstance(draft.place(member.pod, member.fitter, member.nodes or ()), Refusal):
+            with_room = yield from search.room_for(member, draft)
+            if with_room is None:
+                return None
+            draft = with_room
+        yield
+    return draft
+
+
+class _Search:
+    def __init__(self, job: Job, rule: VictimRule, spared: Collection[str], *, doomed: Collection[str]) -> None:
+        self._job = job
+        self._rule = rule
+        self._spared = spared
+        self._doomed = doomed
+
+    def room_for(self, member: Member, draft: Draft) -> Steps[Draft | None]:
+        best, best_cost, compared = None, (float("inf"),), 0
+        for least_cost, name in (yield from self._by_least_cost(member, draft)):
+            if compared >= MAX_COMPARED_NODES or best_cost <= least_cost:
+                break
+            way = yield from self._cheapest_on(name, member, draft)
+            if way:
+                compared += 1
+            if way and way.cost < best_cost and (accepted := self._taken(way, member, draft)):
+                best, best_cost = accepted, way.cost
+            yield
+        return best
+
+    def _by_least_cost(self, member: Member, draft: Draft) -> Steps[list[tuple[Price, str]]]:
+        """The nodes that have somebody to evict, each with a cost that no way there can beat."""
+        bounds = []
+        for name in member.nodes or ():
+            if evictable := self._evictable(name, draft):
+                costs = (self._rule.cost([] if self._is_leaving(pod) else [pod]) for pod in evictable)
+                bounds.append((min(costs), name))
+            yield
+        return sorted(bounds)
+
+    def _cheapest_on(self, name: str, member: Member, draft: Draft) -> Steps[_Way | None]:
+        evictable = self._evictable(name, draft)
+        if not draft.host_refusal(member.fitter.demand.host, name):
+            evictable = [pod for pod in evictable if pod.booking]  # The others free nothing that it lacks.
+        leaving = [pod for pod in evictable if self._is_leaving(pod)]
+        candidates = [pod for pod in evictable if not self._is_leaving(pod) and pod.uid not in self._spared]
+
+        def fits_without(gone: Pods) -> bool:
+            outcome = draft.try_on(member.pod, member.fitter, name, without=[pod.uid for pod in gone])
+            return not isinstance(outcome, Refusal)
+
+        trial = Trial(lambda victims: fits_without([*leaving, *victims]), self._rule.cost)
+        victims = yield from cheapest_victims(trial, candidates)
+        if victims is None:
+            return None
+        slowest_first = sorted(leaving, key=lambda pod: pod.gone_by_s or float("inf"), reverse=True)
+        needed = yield from without_spare_ones(lambda awaited: fits_without([*awaited, *victims]), slowest_first)
+        return _Way(self._rule.cost(victims), name, victims, needed)
+
+    def _taken(self, way: _Way, member: Member, draft: Draft) -> Draft | None:
+        taken = draft.fork()
+        for occupant in (*way.victims, *way.leaving):
+            taken.remove(occupant.uid)
+        if isinstance(taken.place(member.pod, member.fitter, [way.node]), Refusal):
+            return None
+        return taken if self._rule.accepts(taken) else None
+
+    def _evictable(self, name: str, draft: Draft) -> list[Occupant]:
+        return [occupant for occupant in draft.occupants_on(name) if self._rule.may_evict(self._job, occupant)]
+
+    def _is_leaving(self, occupant: Occupant) -> bool:
+        return occupant.is_leaving or occupant.uid in self._doomed

@@ -1,0 +1,12 @@
+"""Every feature, a line each. Remedies are tried in this order, so the gentlest comes first."""
+
+from scheduler.features.preemption.feature import preemption
+from scheduler.features.resize.resizer import resize
+from scheduler.line.features import Feature, Parts
+
+
+def all_features(parts: Parts) -> list[Feature]:
+    return [
+        resize(parts),
+        preemption(parts),
+    ]

@@ -1,0 +1,45 @@
+"""The nodes that kube-scheduler has offered to each waiting pod, in one byte a node."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import compress
+
+_MOST_NAMES = 50_000
+
+
+class NodeSet(Collection[str]):
+    def __init__(self, places: dict[str, int], flags: bytes) -> None:
+        self._places = places  # Shared with other sets, and so it may have grown beyond `flags`.
+        self._flags = flags
+
+    def __contains__(self, name: object) -> bool:
+        place = self._places.get(name) if isinstance(name, str) else None
+        return place is not None and place < len(self._flags) and bool(self._flags[place])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(compress(self._places, self._flags)))
+
+    def __len__(self) -> int:
+        return self._flags.count(1)
+
+
+class NodeSets:
+    """Pods come in replicas, so a set that equals the last one is that same object."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, int] = {}
+        self._last_flags = b""
+        self._last = NodeSet(self._places, self._last_flags)
+
+    def of(self, names: Iterable[str]) -> NodeSet:
+        if len(self._places) > _MOST_NAMES:  # Autoscaled nodes come and go. Earlier sets keep the old numbering.
+            self._places, self._last_flags = {}, b""
+            self._last = NodeSet(self._places, self._last_flags)
+        places = self._places
+        chosen = [places.setdefault(name, len(places)) for name in names]
+        flags = bytearray(len(places))
+        for place in chosen:
+            flags[place] = 1
+        if flags != self._last_flags:
+            self._last_flags = bytes(flags)
+            self._last = NodeSet(places, self._last_flags)
+        return self._last

@@ -1,0 +1,132 @@
+"""Trying the features' remedies on the jobs that wait, in the line's order."""
+
+import logging
+from collections.abc import Hashable, Sequence
+from enum import Enum
+
+from msgspec import json
+
+from kube.api import Api, ApiError
+from kube.events import EventWriter
+from kube.waiting import wait_for_change
+from placement.ledger.draft import Draft
+from placement.ledger.ledger import Change, Ledger
+from placement.victims.job import Job, place_all
+from scheduler.line.evictor import Evictor
+from scheduler.line.features import Remedy
+from scheduler.line.pacing import paced
+from scheduler.line.waiting import Waiter, WaitingLine
+from scheduler.settings import Timings
+
+log = logging.getLogger(__name__)
+
+MAX_ROUNDS = 3
+"""Of evictions for one job. Whatever keeps it from using its room, it must not cost others theirs for ever."""
+
+_MOST_PROPOSALS = 64
+
+
+class _Outcome(Enum):
+    SETTLED = "room is being made, or is not needed any more"
+    PROTECTED = "disruption budgets are in the way"
+    HOPELESS = "the remedy has nothing to offer"
+
+
+class Planner:
+    def __init__(
+        self,
+        line: WaitingLine,
+        ledger: Ledger,
+        remedies: Sequence[Remedy],
+        evictor: Evictor,
+        events: EventWriter,
+        timings: Timings,
+    ) -> None:
+        self._line = line
+        self._ledger = ledger
+        self._remedies = remedies
+        self._evictor = evictor
+        self._events = events
+        self._timings = timings
+
+    async def run(self, api: Api) -> None:
+        while self._remedies:
+            await wait_for_change(self._line.refused, at_most_s=self._timings.retry_s)
+            hopeless: set[Hashable] = set()
+            for waiter in self._line.asleep(due_by_s=self._ledger.clock()):
+                if self._needs_room(waiter):
+                    await self._help(api, waiter, hopeless)
+
+    def _needs_room(self, waiter: Waiter) -> bool:
+        job, ledger = waiter.job, self._ledger
+        has_a_place = any(ledger.hold_of(uid) or ledger.state(uid) for uid in job.uids())
+        return self._line.is_asleep(waiter) and not has_a_place and not self._line.refusal(job)
+
+    async def _help(self, api: Api, waiter: Waiter, hopeless: set[Hashable]) -> None:
+        waiter.due_s = self._ledger.clock() + self._timings.look_again_s
+        case = _case_of(waiter.job)
+        if case in hopeless:
+            return
+        try:
+            outcomes = []
+            for remedy in self._remedies:
+                outcomes.append(await self._try(api, waiter, remedy))
+                if outcomes[-1] is _Outcome.SETTLED:
+                    return
+        except ApiError as error:
+            log.warning("cannot make room for pod %s yet: %s", waiter.job.members[0].pod.full_name, error)
+            waiter.due_s = self._ledger.clock() + self._timings.retry_s
+            return
+        if _Outcome.PROTECTED not in outcomes:
+            hopeless.add(case)
+
+    async def _try(self, api: Api, waiter: Waiter, remedy: Remedy) -> _Outcome:
+        """Raises ApiError."""
+        job, spared = waiter.job, set[str]()
+        for _ in range(_MOST_PROPOSALS):
+            draft = await paced(remedy.propose(job, self._ledger.draft(), spared=spared))
+            if draft is None:
+                break
+            if not draft.removed:
+                return _Outcome.SETTLED  # It fits as it is, and so its turn is coming.
+            if waiter.rounds >= MAX_ROUNDS:
+                self._report(job, remedy, f"room was made for it {MAX_ROUNDS} times in vain; create the pod again")
+                return _Outcome.SETTLED
+            if protected := await self._evictor.first_protected(api, draft):
+                spared.add(protected.uid)
+                continue
+            # Time has passed: the room must still be needed, and still be there once they have gone.
+            if not self._needs_room(waiter) or place_all(self._ledger.draft(), job):
+                return _Outcome.SETTLED
+            if await self._carry_out(api, job, draft, remedy):
+                waiter.rounds += 1
+                return _Outcome.SETTLED
+        if not spared:
+            return _Outcome.HOPELESS
+        self._report(job, remedy, f"{remedy.words.victims} hold the room, but their disruption budgets protect them")
+        return _Outcome.PROTECTED
+
+    async def _carry_out(self, api: Api, job: Job, draft: Draft, remedy: Remedy) -> bool:
+        """False if the draft is out of date."""
+        if not all(self._ledger.occupant(uid) for uid in draft.removed):
+            return False  # One has gone meanwhile, so fewer may do.
+        doomed = self._ledger.doomed()
+        # The deadline counts only until the watch shows the record.
+        change = self._ledger.commit(draft, reason=remedy.words.started, lasts_s=self._timings.stale_after_s)
+        if not isinstance(change, Change):
+            return False
+        await self._evictor.record(api, job, change, doomed=doomed)
+        return True
+
+    def _report(self, job: Job, remedy: Remedy, message: str) -> None:
+        for member in job.members:
+            self._events.emit(member.pod.metadata, remedy.words.failed, message, warning=True)
+
+
+def _case_of(job: Job) -> Hashable:
+    """Equal for jobs that the remedies cannot tell apart, such as the replicas of one Deployment."""
+    specs = [member.pod.spec for member in job.members]
+    rules = json.encode(
+        [(spec.node_selector, spec.tolerations, spec.affinity, spec.preemption_policy) for spec in specs]
+    )
+    return job.shape, job.queue, job.priority, rules, *(id(member.nodes) for member in job.members)

@@ -1,0 +1,125 @@
+"""Handing new room to waiting jobs, in order. kube-scheduler cannot see that moment itself.
+
+It also picks which pod comes next, so waking pods in order is not enough: a job's room is held before it is woken.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection, Hashable
+
+from kube.api import Api, ApiError
+from kube.fence import touch
+from placement.ledger.ledger import Ledger
+from placement.steps import Steps
+from placement.victims.job import Job, Member, place_all
+from protocol.objects import Pod
+from protocol.refusals import Refusal
+from scheduler.line.pacing import paced
+from scheduler.line.waiting import News, Waiter, WaitingLine
+from scheduler.settings import Timings
+
+log = logging.getLogger(__name__)
+
+TURN = "Turn"
+
+_FEW_NODES = 8
+_GONE_OR_REPLACED = (404, 409, 422)
+
+
+class Turns:
+    def __init__(self, line: WaitingLine, ledger: Ledger, timings: Timings, *, scheduler_name: str | None) -> None:
+        """Room is held only for the pods of that scheduler. Nobody else is sure to come for it."""
+        self._line = line
+        self._ledger = ledger
+        self._timings = timings
+        self._scheduler_name = scheduler_name
+        self._to_wake: asyncio.Queue[Pod] = asyncio.Queue()
+
+    async def run(self, api: Api) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_waking(api))
+            while True:
+                news = await self._line.next_news(settle_s=self._timings.settle_s)
+                await paced(self.hand_out(news))
+
+    def hand_out(self, news: News) -> Steps[None]:
+        hopeless: set[Hashable] = set()
+        for waiter in self._line.asleep():
+            job = waiter.job
+            has_hold = any(self._ledger.hold_of(uid) for uid in job.uids())
+            if not self._line.is_asleep(waiter) or (not has_hold and job.shape in hopeless):
+                continue
+            is_under_new_quota = any(member.pod.metadata.namespace in news.namespaces for member in job.members)
+            nodes = self._ledger.nodes if is_under_new_quota else news.nodes
+            if not all(self._has_devices(member, nodes) for member in job.members):
+                hopeless.add(job.shape)
+            elif not self._line.refusal(job):
+                if not has_hold:
+                    self._hold_room(waiter, nodes)
+                self._wake(waiter)
+            yield
+
+    def _has_devices(self, member: Member, nodes: Collection[str]) -> bool:
+        """That is enough to wake it. The rest is for kube-scheduler to judge."""
+        uid, ledger = member.pod.metadata.uid, self._ledger
+        if hold := ledger.hold_of(uid):
+            if not isinstance(ledger.place(member.fitter, hold.node, without=[uid]), Refusal):
+                return True
+            return not isinstance(ledger.draft().place(member.pod, member.fitter, nodes), Refusal)
+        if len(nodes) > _FEW_NODES:
+            return any(ledger.fits(member.fitter, nodes))
+        return any(not isinstance(ledger.place(member.fitter, name), Refusal) for name in nodes)
+
+    def _hold_room(self, waiter: Waiter, nodes: Collection[str]) -> None:
+        """The nodes that it was last offered leave out those whose CPU was full, so they bind it only after a miss."""
+        if any(member.pod.spec.scheduler_name != self._scheduler_name for member in waiter.job.members):
+            return
+        draft = self._ledger.draft()
+        if place_all(draft, waiter.job, None if waiter.has_missed_a_turn else nodes):
+            self._ledger.commit(draft, reason=TURN, lasts_s=self._timings.turn_s)
+
+    def _wake(self, waiter: Waiter) -> None:
+        waiter.is_woken = True  # Before the patch, so that a refusal which follows it counts.
+        for member in waiter.job.members:
+            self._to_wake.put_nowait(member.pod)
+
+    async def _keep_waking(self, api: Api) -> None:
+        while True:
+            pod = await self._to_wake.get()
+            waiter = self._line.waiter(pod.metadata.uid)
+            if waiter is None or not waiter.is_woken:
+                continue  # kube-scheduler came for it unasked.
+            try:
+                await touch(api, pod)
+            except ApiError as error:
+                await self._after_failure(pod, error)
+
+    async def _after_failure(self, pod: Pod, error: ApiError) -> None:
+        if not error.is_final:
+            log.warning("cannot wake waiting pods, and will try again: %s", error)
+            self._to_wake.put_nowait(pod)
+            await asyncio.sleep(self._timings.retry_s)
+            return
+        if error.status not in _GONE_OR_REPLACED:
+            log.warning("cannot wake pod %s: %s", pod.full_name, error)
+        self._line.discard(pod.metadata.uid)
+        end_turn(self._ledger, pod.metadata.uid)
+
+
+def end_turn(ledger: Ledger, uid: str) -> bool:
+    """Whether it had one."""
+    hold = ledger.hold_of(uid)
+    if hold is None or hold.reason != TURN:
+        return False
+    ledger.unhold(uid)
+    return True
+
+
+def end_turns_behind(job: Job, line: WaitingLine, ledger: Ledger) -> bool:
+    """For a job that is new to the line, and would have been served before them. Whether there were any."""
+    place, has_ended_any = line.order.key(job), False
+    for uid in list(ledger.all_holds()):
+        waiter = line.waiter(uid)
+        if waiter and line.order.key(waiter.job) > place and end_turn(ledger, uid):
+            waiter.is_woken, has_ended_any = False, True
+    return has_ended_any
