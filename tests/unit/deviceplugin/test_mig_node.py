@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from deviceplugin.node.instances.claims import Instances, OccupiedError
+from deviceplugin.node.instances.claims import Instances
 from deviceplugin.node.instances.strangers import free_of_strangers
 from deviceplugin.node.view import tenants_of
 from protocol.booking import read_holders
@@ -19,7 +19,7 @@ from protocol.codecs.partitions import Partition, Placement, State
 from protocol.devices import Amount, Grant
 from protocol.errors import InputError
 from tests.builders import ALLOCATED, ROOT, as_pod, pod
-from vendors.common.driver import DriverError, Occupancy, Tenant
+from vendors.common.driver import DriverError, Occupancy, OccupiedError, Tenant
 from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
