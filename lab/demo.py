@@ -70,7 +70,7 @@ def _start(plane: ControlPlane, console: Console) -> None:
     def nodes_are_up() -> bool:
         nodes = msgspec.convert(plane.client.get("/api/v1/nodes")["items"], list[Node])
         inventories = (read_inventory(node, all_families()) for node in nodes)
-        return len(_NODES) == sum(bool(each.devices) and not each.closed for each in inventories)
+        return len(_NODES) == sum(bool(inventory.devices) and not inventory.closed for inventory in inventories)
 
     plane.processes.wait_for("the nodes' cards", nodes_are_up)
     # Only now, so that ties between idle nodes go by name, and no share takes the MIG card from the example for it.

@@ -95,17 +95,8 @@ def _wheelhouse(source: Path) -> Path:
     constraints = source / "constraints.txt"
 
     def download(folder: Path) -> None:
-        run(
-            [
-                sys.executable,
-                "-m",
-                "pip",
-                "wheel",
-                f"--wheel-dir={folder}",
-                f"--constraint={constraints}",
-                *requirements,
-            ]
-        )
+        pip_wheel = [sys.executable, "-m", "pip", "wheel"]
+        run([*pip_wheel, f"--wheel-dir={folder}", f"--constraint={constraints}", *requirements])
 
     return cached_folder("wheels", (requirements, constraints.read_text(), sys.version), download)
 

@@ -68,7 +68,7 @@ def isolate_mounts(folder: Path) -> None:
     """For the first process of new mount, PID and cgroup namespaces. What the node stores goes under `folder`."""
     hierarchies = _hierarchies()
     run(["mount", "-t", "sysfs", "sysfs", "/sys"])
-    if all(each.target != Path("/sys/fs/cgroup") for each in hierarchies):
+    if all(hierarchy.target != Path("/sys/fs/cgroup") for hierarchy in hierarchies):
         run(["mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup"])
     for target, kind, options in hierarchies:
         target.mkdir(exist_ok=True)

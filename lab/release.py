@@ -33,12 +33,12 @@ class Release:
             *("--set", f"scheduler.admissionWebhook.customURL.port={self.webhook_port}"),
             stdin=json.dumps(values or {}),
         )
-        objects = [each for each in yaml.safe_load_all(self.manifest) if each]
-        self._deployment: Any = next(each for each in objects if each["kind"] == "Deployment")
-        self._files = {
-            name: text for each in objects if each["kind"] == "ConfigMap" for name, text in each["data"].items()
-        }
-        self.applied = yaml.safe_dump_all(each for each in objects if each["kind"] not in ("Deployment", "DaemonSet"))
+        objects = [made for made in yaml.load_all(self.manifest, yaml.CSafeLoader) if made]
+        self._deployment: Any = next(made for made in objects if made["kind"] == "Deployment")
+        config_maps = (made for made in objects if made["kind"] == "ConfigMap")
+        self._files = {name: text for config_map in config_maps for name, text in config_map["data"].items()}
+        without_pods = (made for made in objects if made["kind"] not in ("Deployment", "DaemonSet"))
+        self.applied = yaml.safe_dump_all(without_pods)
         plane.kubectl("apply", "--filename", "-", stdin=self.applied)
 
         self.scheduler_token = plane.token_for(NAMESPACE, f"{NAME}-scheduler")
@@ -47,9 +47,8 @@ class Release:
 
     def start_scheduler(self, *more_args: str | Path) -> None:
         chart_args = self._deployment["spec"]["template"]["spec"]["containers"][0]["args"]
-        chart_args = [
-            each for each in chart_args if not each.startswith("--kube-scheduler-")
-        ]  # No kubelet restarts ours.
+        # No kubelet restarts our kube-scheduler, so it needs no gate.
+        chart_args = [flag for flag in chart_args if not flag.startswith("--kube-scheduler-")]
         device_config = self._plane.folder / "device-config.yaml"
         device_config.write_text(self._files[device_config.name])
         local_args = [
