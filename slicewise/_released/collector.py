@@ -1,3 +1,3 @@
-from slicewise.serving.gc_tuning import keep_pauses_short
+from slicewise.config.gc_tuning import keep_pauses_short
 
 __all__ = ["keep_pauses_short"]

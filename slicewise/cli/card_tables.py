@@ -134,6 +134,9 @@ def _problems(node: Json) -> list[str]:
 def _notes(card: Json) -> Iterator[str]:
     for instance in card["slices"]:
         yield f"has slice {instance['profile']} at {instance['start']}: {instance['state']} {instance['pod']}".rstrip()
+    for share in card["held_for"]:
+        size = f"{share['memory_mib']} MiB and {share['cores']} cores" if share["memory_mib"] else "room"
+        yield f"holds {size} for {share['pod']}, which waits"
     if _health(card) != "ok":
         yield f"takes no new pods: {card['fault'] or 'it is cordoned'}"
 

@@ -1,11 +1,12 @@
 """Where the devices went, as the JSON of `slicewise top`. docs/reference/tools.md gives the format."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from placement.state.node import NodeState
 from protocol import keys
+from protocol.booking import Booking
 from protocol.codecs.reports import decode_memory
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
 from slicewise.cluster.view import Cluster
@@ -22,25 +23,28 @@ class _Room(NamedTuple):
 
 
 def describe_cluster(cluster: Cluster) -> Json:
+    """Room that is held for a waiting pod is not free, but neither is it booked."""
     nodes = [
-        _node(cluster, node)
-        for _, node in sorted(cluster.ledger.nodes.items())
-        if node.inventory.devices or node.inventory.closed
+        node for _, node in sorted(cluster.ledger.nodes.items()) if node.inventory.devices or node.inventory.closed
     ]
-    return {"nodes": nodes, "namespaces": _namespaces(cluster)}
+    with cluster.holds_aside():
+        tenants = {node.name: _tenants_by_device(node) for node in nodes}
+        totals = _totals_by_namespace(cluster)
+    return {
+        "nodes": [_node(cluster, node, tenants[node.name]) for node in nodes],
+        "namespaces": _namespaces(cluster, totals),
+    }
 
 
-def _node(cluster: Cluster, node: NodeState) -> Json:
-    holders = _holders_by_device(node)
-    slices = _slices_by_device(node)
+def _node(cluster: Cluster, node: NodeState, tenants: dict[str, Json]) -> Json:
+    held_for = _shares_by_device(hold.booking for hold in cluster.ledger.all_holds().values() if hold.node == node.name)
     used_mib = decode_memory(cluster.nodes[node.name].metadata.annotations.get(keys.DEVICE_USE))
     devices = [
         {
             **_device(node, device),
             "used_memory_mib": used_mib.get(device.id),
-            "slices": slices[device.id],
-            "holders": holders[device.id],
-            "pods": [holder["pod"] for holder in holders[device.id]],
+            **tenants[device.id],
+            "held_for": held_for[device.id],
         }
         for device in node.inventory.devices
     ]
@@ -49,12 +53,26 @@ def _node(cluster: Cluster, node: NodeState) -> Json:
     return {"name": node.name, "problems": problems, "largest": _largest(node), "devices": devices}
 
 
-def _holders_by_device(node: NodeState) -> defaultdict[str, list[Json]]:
-    holders: defaultdict[str, list[Json]] = defaultdict(list)
-    for booking in sorted(node.bookings.values(), key=lambda booking: booking.pod):
+def _tenants_by_device(node: NodeState) -> dict[str, Json]:
+    holders = _shares_by_device(node.bookings.values())
+    slices = _slices_by_device(node)
+    return {
+        device.id: {
+            "booked_memory_mib": node.booked(device.id).memory_mib,
+            "slices": slices[device.id],
+            "holders": holders[device.id],
+            "pods": [holder["pod"] for holder in holders[device.id]],
+        }
+        for device in node.inventory.devices
+    }
+
+
+def _shares_by_device(bookings: Iterable[Booking]) -> defaultdict[str, list[Json]]:
+    shares: defaultdict[str, list[Json]] = defaultdict(list)
+    for booking in sorted(bookings, key=lambda booking: booking.pod):
         for device_id, load in booking.loads.items():
-            holders[device_id].append({"pod": booking.pod, "memory_mib": load.memory_mib, "cores": load.cores})
-    return holders
+            shares[device_id].append({"pod": booking.pod, "memory_mib": load.memory_mib, "cores": load.cores})
+    return shares
 
 
 def _slices_by_device(node: NodeState) -> defaultdict[str, list[Json]]:
@@ -83,7 +101,6 @@ def _device(node: NodeState, device: Device) -> Json:
         "topology": topology.place(device.id) if topology else {"numa": str(device.numa)},
         "memory_mib": kind.capacity.memory_mib,
         **withheld,
-        "booked_memory_mib": node.booked(device.id).memory_mib,
         "free_memory_mib": max(kind.capacity.memory_mib - used.memory_mib, 0),
         "foreign_memory_mib": inventory.foreign_mib.get(device.id, 0),
         "cores": kind.capacity.cores,
@@ -119,8 +136,7 @@ def _rooms(kind: Kind, used: Amount) -> Iterator[_Room]:
         yield _Room(capacity.memory_mib - used.memory_mib, min(free_cores, 100))
 
 
-def _namespaces(cluster: Cluster) -> list[Json]:
-    totals = _totals_by_namespace(cluster)
+def _namespaces(cluster: Cluster, totals: defaultdict[str, Json]) -> list[Json]:
     quotas = _quotas_by_namespace(cluster)
     return [
         {"name": name, **totals[name], "quotas": None if cluster.quota_problem else quotas[name]}

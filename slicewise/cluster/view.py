@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from argparse import Namespace
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 from kube.api import Api, ApiError
@@ -15,13 +15,13 @@ from protocol.booking import Booking
 from protocol.codecs.handshake import has_signed_off
 from protocol.codecs.register import Register
 from protocol.devices import Kind
-from protocol.errors import InputError
 from protocol.family import Names
 from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota
 from scheduler.settings import SchedulerSettings
+from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.families import families_for
-from slicewise.serving.gc_tuning import keep_pauses_short
+from slicewise.config.gc_tuning import keep_pauses_short
 
 T = TypeVar("T")
 
@@ -63,6 +63,14 @@ class Cluster:
 
     def put_pod(self, pod: Pod) -> None:
         self._feed.put_pod(pod)
+
+    @contextmanager
+    def holds_aside(self) -> Iterator[None]:
+        """For questions about the pods that are on the nodes, and not about room. Never wait inside."""
+        with ExitStack() as stack:
+            for uid in list(self.ledger.all_holds()):
+                stack.enter_context(self.ledger.hold_aside(uid))
+            yield
 
     def _watchers(self, api: Api, only_node: str | None) -> list[Watcher[Any]]:
         feed = self._feed
@@ -139,15 +147,7 @@ def empty_cluster(args: Namespace) -> Cluster:
 
 def with_api(args: Namespace, work: Callable[[Api], Awaitable[T]]) -> T:
     """Raises InputError."""
-
-    async def connected() -> T:
-        async with Api.connect(args.kubeconfig, timeout_s=args.kube_timeout, context=args.context) as api:
-            return await work(api)
-
-    try:
-        return asyncio.run(connected())
-    except ApiError as error:
-        raise InputError(" ".join(str(error).split())) from None
+    return run_with_api(Connection(args.kubeconfig, args.context, args.kube_timeout), work)
 
 
 def read_cluster(args: Namespace) -> Cluster:

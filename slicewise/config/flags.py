@@ -5,7 +5,6 @@ import re
 
 from protocol.errors import InputError, quoted
 from protocol.text import parse_count
-from vendors.common.flags import address as address
 from vendors.common.flags import labels, resource_name
 
 _LARGEST_RATIO = 10

@@ -16,7 +16,7 @@ from protocol.errors import InputError
 from protocol.objects import Pod
 from slicewise.cluster.report import Json, describe_cluster
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis.waiting import explain_waiting
+from slicewise.cluster.waiting import explain_waiting
 
 MAX_WAITING = 200
 

@@ -1,4 +1,4 @@
-"""Why a pod waits, and what is wrong with an installation."""
+"""What is wrong with an installation, and the cure."""
 
 __all__: list[str] = []
 

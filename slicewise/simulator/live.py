@@ -18,6 +18,12 @@ if TYPE_CHECKING:  # It loads the Kubernetes client, which a run from files does
 
 
 def nodes_of(cluster: "Cluster") -> list[TraceNode]:
+    """Without the room that is held for waiting pods, since a run places those anew."""
+    with cluster.holds_aside():
+        return _nodes_of(cluster)
+
+
+def _nodes_of(cluster: "Cluster") -> list[TraceNode]:
     nodes = []
     for name, node in cluster.ledger.nodes.items():
         cards = [device for device in node.inventory.devices if _is_shared_and_open(device, node)]

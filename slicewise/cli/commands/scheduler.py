@@ -24,8 +24,8 @@ from scheduler.service.service import SchedulerService
 from scheduler.settings import Election, SchedulerSettings, Timings
 from slicewise.config.connection import Connection, connect
 from slicewise.config.families import families_for
+from slicewise.config.gc_tuning import keep_pauses_short
 from slicewise.config.records import settings_from
-from slicewise.serving.gc_tuning import keep_pauses_short
 from slicewise.serving.listeners import Listener, Tls, probe_routes
 from slicewise.serving.startup import start_up
 from vendors.common.flags import Address

@@ -102,6 +102,12 @@ def check_counts(cluster: Cluster) -> Iterator[Finding]:
 
 
 def check_bookings(cluster: Cluster) -> Iterator[Finding]:
+    with cluster.holds_aside():  # A hold overlaps the pods that are being evicted for it.
+        findings = list(_wrong_bookings(cluster))
+    yield from findings
+
+
+def _wrong_bookings(cluster: Cluster) -> Iterator[Finding]:
     for name, node in cluster.nodes.items():
         said = decode_disagreements(node.metadata.annotations.get(keys.DISAGREEMENTS))
         for pod in said.unserved:

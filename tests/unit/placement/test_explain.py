@@ -5,7 +5,7 @@ from placement.search.constraints import PodConstraints
 from scheduler.settings import SchedulerSettings
 from slicewise.cluster.manifests import read_pods
 from slicewise.cluster.view import Cluster
-from slicewise.diagnosis.waiting import explain_waiting
+from slicewise.cluster.waiting import explain_waiting
 from tests.builders import as_node, as_pod, card, container, node, pod, share, slices
 from tests.unit.ledgers import SETTINGS, holding
 from tests.unit.placement.test_mig_placement import mig_cards

@@ -1,0 +1,3 @@
+from slicewise.cluster.waiting import Explanation, explain_waiting
+
+__all__ = ["Explanation", "explain_waiting"]
