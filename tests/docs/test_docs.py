@@ -12,6 +12,7 @@ from tests.released.python_api import PACKAGES
 DOCS = ROOT / "docs"
 ALL_PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 SOURCE_FOLDERS = (*PACKAGES, "benchmarks", "charts", "examples", "limiter", "tests")
+MADE_UP_VENDOR = "vendors/acme/"
 
 
 def prose(page):
@@ -77,7 +78,8 @@ def test_the_source_files_that_pages_name_exist():
     pattern = rf"`((?:{'|'.join(SOURCE_FOLDERS)})/[a-z0-9_./-]*)`"
     named = {(path, page.name) for page in ALL_PAGES for path in re.findall(pattern, prose(page))}
     assert len(named) > 10
-    assert [(path, page) for path, page in sorted(named) if not (ROOT / path).exists()] == []
+    missing = [(path, page) for path, page in sorted(named) if not (ROOT / path).exists()]
+    assert [(path, page) for path, page in missing if not path.startswith(MADE_UP_VENDOR)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: Path(page).stem)
