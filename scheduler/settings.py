@@ -47,6 +47,8 @@ class Timings:
     """A pod that takes longer to stop is slow, and a quicker victim is looked for."""
     unusable_for_s: float = 5.0
     """A hold that cannot be used for this long is given up."""
+    closed_for_s: float = 30.0
+    """The same where its node is closed, which a restart of the node's plugin does for a while."""
     blocked_for_s: float = 60.0
     """So is one whose victim cannot be evicted for this long."""
     hold_lasts_s: float = 300.0

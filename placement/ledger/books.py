@@ -149,6 +149,7 @@ class Books:
         return listed + [occupant for uid in unlisted if (occupant := self.occupant(uid))]
 
     def charge(self, uid: str, booking: Booking, host: Host = NO_HOST) -> None:
+        self.lowest_priority = min(self.lowest_priority, booking.priority)
         self._put(uid, Entry(State.BOUND, booking))
         self.charge_host(uid, booking.node, host)
 

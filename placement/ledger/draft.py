@@ -101,7 +101,7 @@ class Draft:
 
     def try_on(self, pod: Pod, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
         """How a pod with no place or hold would fit that node, were those pods gone too. Changes nothing."""
-        node = self.nodes.get(name) or NodeState(name)
+        node = self._node(name)
         if refusal := self.why_ruled_out(pod, name) or self.host_refusal(fitter.demand.host, name, without=without):
             return refusal
         leaving: dict[str, Booking] = {}
@@ -118,7 +118,7 @@ class Draft:
             return Refusal(Reason.NODE_RULED_OUT, detail="only a pod that is bound there can grow")
         self._set_hold_aside(uid)
         growth = Booking(running.node, running.pod, loads, (), running.account, usage)
-        node = self.nodes[running.node]
+        node = self._node(running.node)
         if not loads.keys() <= node.inventory.rows.keys() & running.loads.keys():
             return Refusal(Reason.CARD_ID, detail="the node no longer lists its card")
         refusal = why_no_room(node, growth) or _takes_all_cores_beside_others(node, running, growth)
@@ -132,7 +132,7 @@ class Draft:
         name = booking.node
         if refusal := self._make_way_for(pod) or self.why_ruled_out(pod, name):
             return refusal
-        node = self.nodes.get(name) or NodeState(name)
+        node = self._node(name)
         refusal = (
             why_unsound(node, booking)
             or why_no_room(node, booking, waits_for_leftovers=waits_for_leftovers)
@@ -188,8 +188,8 @@ class Draft:
         if self._own_finder is None and self._copies:
             table = self.books.finder.table.copy()
             self._own_finder = Finder(self.nodes, table, self.books.waste.on_copy(table))
-            for name in self._copies:
-                self._show_in_table(name)
+            for name, node in self._copies.items():
+                self._show_in_table(name, node.inventory.rows)
         return self._own_finder or self.books.finder
 
     def _allowed_for(self, pod: Pod, nodes: Container[str], finder: Finder) -> "_AllowedNodes":
@@ -225,32 +225,41 @@ class Draft:
 
     def _uncount(self, bookings: Mapping[str, Booking], name: str, host: Host) -> None:
         self._uncounted |= bookings
-        self._change_node(name, without=bookings, freed=host)
-
-    def _add(self, uid: str, place: Place) -> None:
-        self.places[uid] = place
-        taken = host_minus(NO_HOST, place.host)
-        self._change_node(place.booking.node, adding={hold_key(uid): place.booking}, freed=taken)
+        self._free(name, keys=bookings, host=host)
 
     def _take_back(self, uid: str) -> None:
         if place := self.places.pop(uid, None):
-            self._change_node(place.booking.node, without=[hold_key(uid)], freed=place.host)
+            self._free(place.booking.node, keys=[hold_key(uid)], host=place.host)
 
-    def _change_node(
-        self, name: str, *, without: Collection[str] = (), adding: Mapping[str, Booking] | None = None, freed: Host
-    ) -> None:
-        """Always on a new copy, since a fork may share the last one."""
-        node = (self.nodes.get(name) or NodeState(name)).without(without)
-        for key, booking in (adding or {}).items():
-            node.add(key, booking)
-        self._copies[name] = node
-        self._host_freed[name] = host_plus(self._host_freed.get(name, NO_HOST), freed)
-        self._show_in_table(name)
+    def _add(self, uid: str, place: Place) -> None:
+        self.places[uid] = place
+        node = self._new_copy(place.booking.node)
+        node.add(hold_key(uid), place.booking)
+        self._host_freed[node.name] = host_minus(self._host_freed.get(node.name, NO_HOST), place.host)
+        self._show_in_table(node.name, place.booking.loads)
 
-    def _show_in_table(self, name: str) -> None:
-        if self._own_finder and name in self._own_finder.table.columns and name in self.books.nodes:
-            self._own_finder.table.set_node(self._copies[name])
-            self._own_finder.table.set_host(name, self._free_host(name))
+    def _free(self, name: str, *, keys: Collection[str], host: Host) -> None:
+        node = self._new_copy(name, without=keys)
+        self._host_freed[name] = host_plus(self._host_freed.get(name, NO_HOST), host)
+        self._show_in_table(name, node.inventory.rows)
+
+    def _new_copy(self, name: str, *, without: Collection[str] = ()) -> NodeState:
+        """For every change, since a fork may share the last copy."""
+        node = self._copies[name] = self._node(name).without(without)
+        return node
+
+    def _node(self, name: str) -> NodeState:
+        return self._copies.get(name) or self.books.nodes.get(name) or NodeState(name)
+
+    def _show_in_table(self, name: str, device_ids: Collection[str]) -> None:
+        if self._own_finder is None or name not in self._own_finder.table.columns or name not in self.books.nodes:
+            return
+        table, node = self._own_finder.table, self._copies[name]
+        if len(device_ids) < len(node.inventory.devices) <= len(table.memory):
+            table.update(node, device_ids)
+        else:  # All of it, for which the table grows if the node has gained devices.
+            table.set_node(node)
+        table.set_host(name, self._free_host(name))
 
     def _free_host(self, name: str) -> Host:
         return host_plus(self.books.free_host(name), self._host_freed.get(name, NO_HOST))

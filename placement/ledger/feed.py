@@ -184,13 +184,13 @@ class Feed:
         uid, ledger, settings = pod.metadata.uid, self._ledger, self._settings
         ask, state = settings.ask_of(pod), ledger.state(uid)
         booking = read_booking(pod, settings.families, release_init_early=settings.release_init_early, ask=ask)
-        ledger.lowest_priority = min(ledger.lowest_priority, pod.spec.priority)
         if state is not State.BOUND:  # The room that was held for it has served.
             self.nominations.drop(uid)
             ledger.unhold(uid)
         if booking is None:
             if state:
                 self.drop_pod(uid)
+            ledger.lowest_priority = min(ledger.lowest_priority, pod.spec.priority)
             ledger.charge_host(uid, sys.intern(pod.spec.node_name), ask.host)
         else:
             if state is None:  # Else it was seen when it was placed.

@@ -130,9 +130,13 @@ class NodeState:
     def without(self, uids: Collection[str]) -> "NodeState":
         """A copy of this node, as it would be once those pods and their partitions have gone."""
         rest = NodeState(self.name, self._inventory_without(uids))
-        for uid, booking in self.bookings.items():
-            if uid not in uids:
-                rest.add(uid, booking)
+        if any(uid in self.bookings for uid in uids):
+            for uid, booking in self.bookings.items():
+                if uid not in uids:
+                    rest.add(uid, booking)
+        else:  # The quick way, for a draft that only adds.
+            rest.bookings, rest.counted = self.bookings.copy(), self.counted.copy()
+            rest._booked, rest._problems = self._booked.copy(), self._problems.copy()
         return rest
 
     def _inventory_without(self, uids: Collection[str]) -> Inventory:

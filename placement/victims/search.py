@@ -59,7 +59,9 @@ class _Search:
         self._doomed = doomed
 
     def room_for(self, member: Member, draft: Draft) -> Steps[Draft | None]:
-        best, best_cost, compared = None, (float("inf"),), 0
+        best: Draft | None = None
+        best_cost: Price = (float("inf"),)
+        compared = 0
         for least_cost, name in (yield from self._by_least_cost(member, draft)):
             if compared >= MAX_COMPARED_NODES or best_cost <= least_cost:
                 break

@@ -123,12 +123,17 @@ class Evictor(Listener):
             await self._give_up(api, nominee, progress, "the feature that made the room is off")
         elif problem:
             progress.unusable_since_s = progress.unusable_since_s or now_s
-            if now_s - progress.unusable_since_s >= self._timings.unusable_for_s:
+            if now_s - progress.unusable_since_s >= self._patience_s(nominee.nomination.node):
                 await self._give_up(api, nominee, progress, problem)
         else:
             progress.unusable_since_s = None
             if problem := await self._evict(api, nominee, progress, remedy):
                 await self._give_up(api, nominee, progress, problem)
+
+    def _patience_s(self, node_name: str) -> float:
+        node = self._ledger.nodes.get(node_name)
+        is_closed = node is not None and bool(node.inventory.closed)
+        return self._timings.closed_for_s if is_closed else self._timings.unusable_for_s
 
     def _still_waits(self, nominee: Nominee) -> bool:
         uid = nominee.pod.metadata.uid
