@@ -15,14 +15,17 @@ unexport PYTHONDONTWRITEBYTECODE
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 KIT := build/gpu-kit
 
-.PHONY: demo test test-all test-matrix kubernetes gpu-kit test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint protos constraints clean
+.PHONY: demo test tiers test-all test-matrix kubernetes gpu-kit test-gpu bench bench-packing bench-limiter bench-mig bench-topology chaos lint style types protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
 	@$(BIN)/slicewise demo $(ARGS)
 
-# Every tier once. With ARGS, only those tests, in one process.
-test: lint $(LIMITER)
+# Every tier once, with mypy beside them. With ARGS, only those tests, in one process.
+test: style
+	@$(MAKE) --no-print-directory --jobs=2 types tiers
+
+tiers: .venv/.dev $(LIMITER)
 	$(BIN)/pytest -m "not matrix" $(or $(ARGS),$(IN_LANES))
 
 test-all: test test-matrix
@@ -73,13 +76,17 @@ $(LIMITER): $(wildcard limiter/*/*.[ch]) limiter/build.py | .venv/.dev
 chaos: .venv/.dev
 	CHAOS_SEED=$(SEED) CHAOS_NODES=50 CHAOS_PODS=2000 $(BIN)/pytest tests/chaos --capture=no
 
-lint: .venv/.dev
+lint: style types
+
+style: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror limiter/*/*.[ch] tests/*/*.[ch]
-	$(BIN)/mypy
-	$(BIN)/mypy limiter/build.py benchmarks/*.py --follow-imports=silent --allow-untyped-calls
 	$(BIN)/lint-imports --no-logo
+
+types: .venv/.dev
+	nice $(BIN)/mypy
+	nice $(BIN)/mypy limiter/build.py benchmarks/*.py --follow-imports=silent --allow-untyped-calls
 
 protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. deviceplugin/kubelet.proto

@@ -16,7 +16,7 @@ pytest.register_assert_rewrite(
 )
 
 # In a run with several lanes, a lane that is free takes the next piece of work. The longest come first.
-ORDER_OF_TIERS = ("e2e", "limiter", "integration", "chaos", "commands", "unit")
+ORDER_OF_TIERS = ("e2e", "chaos", "limiter", "integration", "commands", "unit")
 CONTROL_NODE = Path("/dev/nvidiactl")
 
 
@@ -35,6 +35,10 @@ def piece_of_work(path):
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # The lanes keep every core busy. Go's programs then get by on a seventh less with one thread and more memory.
+        os.environ.setdefault("GOMAXPROCS", "1")
+        os.environ.setdefault("GOGC", "400")
     # Run as root, NVIDIA's own programs make this node even where there is no driver.
     if not hasattr(config, "workerinput") and not CONTROL_NODE.exists() and not Path("/proc/driver/nvidia").exists():
         config.add_cleanup(lambda: CONTROL_NODE.unlink(missing_ok=True))

@@ -134,6 +134,7 @@ class RealSite:
         )
 
     def doctor(self, *flags):
+        # Not a fork: it must start inside the cluster's private network.
         command = [sys.executable, "-m", "slicewise", "doctor", f"--kubeconfig={self.plane.kubeconfig}", *flags]
         return subprocess.run(command, capture_output=True, text=True)
 
