@@ -183,6 +183,16 @@ class Soak:
         self.processes.stop(f"plugins-{order.randrange(PLUGIN_PROCESSES)}" if what == "plugins" else what)
         self._start_missing()
 
+    def _start_api_server(self):
+        """If that takes long, kube-scheduler loses its Lease and exits, which would end the wait with an error."""
+        try:
+            self.plane.start_api_server()
+        except LabError as error:
+            if not str(error).startswith("our-kube-scheduler exited"):
+                raise
+            self.processes.stop("our-kube-scheduler")
+            self.processes.wait_for("the API server", lambda: self.plane.client.get("/readyz"))
+
     def _start_missing(self):
         """As a kubelet would. kube-scheduler also exits by itself when it cannot renew its Lease."""
 
@@ -193,7 +203,7 @@ class Soak:
             return name not in self.processes
 
         if is_missing("kube-apiserver"):
-            self.plane.start_api_server()
+            self._start_api_server()
         if is_missing("scheduler"):
             self.release.start_scheduler(f"--kubeconfig={self._kubeconfigs['scheduler']}")
         if is_missing("our-kube-scheduler"):
