@@ -127,3 +127,70 @@ def test_a_hold_that_cannot_be_used_is_given_up_and_planned_anew(rig, space, tro
     assert rig.used_mib(nodes[first]) == 20000
     space.delete(second)
     assert space.bound("p")["spec"]["nodeName"] == nodes[second]
+
+
+def given_up(space):
+    return [event["message"].partition("given up: ")[2] for event in space.events("reason=HoldGivenUp")]
+
+
+def preempt_by_hand(rig, space, **timings):
+    """For a pod that no kube-scheduler comes for."""
+    node = rig.add_node()
+    run_low(rig, "low", node, 20000)
+    rig.start_scheduler("--preemption", timings={"retry_s": 0.1, **timings})
+    urgent = rig.unscheduled(share(20000, **URGENT))
+    rig.filter(urgent, node)
+    eventually(lambda: evicted(space) == {"low"})
+    return node, urgent
+
+
+def test_room_that_stays_empty_is_given_up_and_made_only_three_times(rig, space):
+    node, urgent = preempt_by_hand(rig, space, hold_lasts_s=0.2)
+    for gone, successor in (("low", "second"), ("second", "third"), ("third", "fourth")):
+        space.delete(gone)
+        eventually(lambda: nomination(space) is None and rig.used_mib(node) == 0)
+        run_low(rig, successor, node, 20000)
+        rig.filter(urgent, node)
+        if successor != "fourth":
+            eventually(lambda successor=successor: evicted(space) == {successor})
+    [failure] = eventually(lambda: space.events("reason=PreemptionFailed"))
+    assert (failure["message"], evicted(space)) == ("room was made for it 3 times in vain; create the pod again", set())
+    assert set(given_up(space)) == {"kube-scheduler has not come for it in 0.2 s"}
+
+
+def test_room_on_a_node_that_is_no_longer_offered_is_given_up(rig, space):
+    node, urgent = preempt_by_hand(rig, space, turn_s=0.1, unusable_for_s=0.1)
+    space.delete("low")
+    eventually(lambda: rig.filter(urgent, "elsewhere") and given_up(space))
+    assert given_up(space) == ["kube-scheduler no longer offers that node"]
+    eventually(lambda: rig.used_mib(node) == 0)
+
+
+def test_a_scheduler_without_preemption_gives_up_the_holds_that_it_finds(rig, space):
+    preempt_by_hand(rig, space)
+    rig.start_scheduler()
+    assert eventually(lambda: given_up(space)) == ["the feature that made the room is off"]
+
+
+def test_a_recorded_victim_that_cannot_be_evicted_ends_the_hold(rig, space):
+    node = rig.add_node()
+    run_low(rig, "low", node, 20000)
+    budgets = f"/apis/policy/v1/namespaces/{space.name}/poddisruptionbudgets"
+    space.api.post(budgets, {"metadata": {"name": "b"}, "spec": {"minAvailable": 1, "selector": {}}})
+    rig.start_scheduler("--preemption", timings={"retry_s": 0.1, "blocked_for_s": 0.2})
+    rig.unscheduled(share(20000, **URGENT))
+    victim = {"namespace": space.name, "name": "low", "uid": space.get("low")["metadata"]["uid"]}
+    as_first_released = {"version": 1, "node": node, "loads": {"GPU-a": [1, 20000, 0, 0]}, "victims": [victim]}
+    space.writer.patch(f"{space.pods}/p", {"metadata": {"annotations": {NOMINATION: json.dumps(as_first_released)}}})
+    assert eventually(lambda: given_up(space)) == [f"{space.name}/low cannot be evicted"]
+    assert (nomination(space), evicted(space)) == (None, set())
+
+
+def test_a_resize_whose_answer_does_not_fit_on_the_pod_holds_nothing(rig, space):
+    node = rig.add_node(card(slicewise={"version": 1}))
+    run_low(rig, "p", node, 1000)
+    taken = sum(len(key + value) for key, value in space.get("p")["metadata"]["annotations"].items())
+    filling = {"slicewise.io/resize": "gpumem=24000", "full": "x" * (256 * 1024 - taken - 50)}
+    space.api.patch(f"{space.pods}/p", {"metadata": {"annotations": filling}})
+    [refusal] = eventually(lambda: space.events("reason=ResizeRefused"))
+    assert ("the answer cannot be written" in refusal["message"], rig.used_mib(node)) == (True, 1000)

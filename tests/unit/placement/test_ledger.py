@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placement.fit.fit_pass import MAX_BACKTRACKS_PER_PASS, FitPass
+from placement.fit.budget import MAX_BACKTRACKS_PER_PASS
+from placement.fit.options import DeviceSurvey
 from placement.ledger.ledger import RESERVATION_LIFETIME_S
 from placement.ledger.records import State
 from placement.search.explain import MAX_EXPLAINED_CLAIMS, refusal_messages
@@ -114,8 +115,8 @@ def test_a_hopeless_pod_of_many_containers_costs_bounded_work(monkeypatch, asks)
     names = [f"n{number}" for number in range(1200)]
     ledger = ledger_of(*(node(*(card(f"GPU-{i}") for i in range(8)), name=name) for name in names))
     fitter = fitter_for(pod(*(container(f"c{i}", gpu=1, **asks) for i in range(9))))
-    steps, options = [], FitPass._options
-    monkeypatch.setattr(FitPass, "_options", lambda *args: steps.append(1) or options(*args))
+    steps, options = [], DeviceSurvey.options
+    monkeypatch.setattr(DeviceSurvey, "options", lambda *args: steps.append(1) or options(*args))
 
     assert list(ledger.fits(fitter, names)) == []
     assert len(steps) <= (9 * len(names) + MAX_BACKTRACKS_PER_PASS if asks else 0)

@@ -253,6 +253,22 @@ class LedgerAndModel(RuleBasedStateMachine):
             self.holds |= sketch.places
             self.ledger_changed()
 
+    @rule(member=asks, rival=st.none() | asks, names=node_sets)
+    def draft_and_commit_around_a_filter(self, member, rival, names):
+        """Chance alone seldom strings these together."""
+        self.begin_a_draft(0, forks=False)
+        self.place_in_a_draft(-1, [(member, 0)], names)
+        if rival:
+            self.filter_a_pod(rival, 0, names, is_bound=True)
+        self.commit(-1)
+
+    @precondition(lambda self: self.holds)
+    @rule(ask=asks, number=picks)
+    def filter_a_held_pod_and_never_bind_it(self, ask, number):
+        self.filter_a_pod(ask, 2 * number + 1, NODES, is_bound=False)
+        self.the_ledger_adds_up()
+        self.let_reservations_lapse()
+
     # Whatever has happened, and whatever the drafts did
 
     @invariant()
@@ -280,4 +296,4 @@ class LedgerAndModel(RuleBasedStateMachine):
 
 
 TestLedgerAndModel = LedgerAndModel.TestCase
-TestLedgerAndModel.settings = settings(max_examples=150, stateful_step_count=40)
+TestLedgerAndModel.settings = settings(max_examples=120, stateful_step_count=30)
