@@ -25,6 +25,7 @@ class Reason(Enum):
     CARD_NOT_IDLE = ("ExclusiveDeviceAllocateConflict", "needs a card to itself, and each is in use")
     CARD_COMPUTE_TAKEN = ("CardComputeUnitsExhausted", "all cores of the cards with room are reserved")
     CARD_PLACEMENT = ("CardMigTopologyInfeasible", "no placement for the slice is free")
+    CARD_TENANTS = ("CardTenantConflict", "the cards with room have pods that it may not share with")
     TOO_FEW_FIT = ("AllocatedCardsInsufficientRequest", "needs {needed} cards that fit, the best node has {available}")
     NUMA = ("NumaNotFit", "needs {needed} cards that fit on one NUMA node, the best has {available}")
     NO_TOPOLOGY = ("TopologyUnknown", "affinity is required, and the node does not say how its cards lie")

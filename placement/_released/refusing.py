@@ -1,3 +1,4 @@
-from placement.fit.refusing import fits_share, refuse, shortfall
+from placement.fit.refusing import refuse
+from placement.fit.shortfalls import fits_share, shortfall
 
 __all__ = ["fits_share", "refuse", "shortfall"]

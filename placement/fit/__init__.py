@@ -1,6 +1,10 @@
-"""One pod on one node: which cards, slices and neighbours it gets, or why none."""
+"""One pod on one node: which cards, slices and neighbours it gets, or why none.
 
-from placement.fit.fit_pass import MAX_BACKTRACKS, MAX_BACKTRACKS_PER_PASS
+Start at `fit_pass`. For each container it asks `options` which devices have room, and `choices` which sets of them to
+try. `refusing` says why there is none.
+"""
+
+from placement.fit.budget import MAX_BACKTRACKS, MAX_BACKTRACKS_PER_PASS
 from placement.fit.fitter import Fitter
 
 __all__ = ["MAX_BACKTRACKS", "MAX_BACKTRACKS_PER_PASS", "Fitter"]

@@ -1,218 +1,139 @@
 """The one exact fit: a pod on a node, all or nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from placement.fit.affinity import nearest_first, tightest_first
-from placement.fit.nearby import companions_of, leaders_of, sized_request
-from placement.fit.packing import partition_sets
-from placement.fit.policies import card_order
-from placement.fit.refusing import fits_share, naming_withheld, refuse, shortfall
-from placement.fit.sets import Option, device_sets, groups
+from placement.fit.budget import Budget
+from placement.fit.choices import choices_for
+from placement.fit.nearby import sized_request
+from placement.fit.options import DeviceSurvey
+from placement.fit.refusing import refuse, refuse_counts
+from placement.fit.sets import DeviceSet, Option
+from placement.fit.vendor_rules import VendorRanking
 from placement.state.node import NodeState
 from placement.state.quota import Allowance, over_quota
 from protocol.booking import usage_of, with_grants
-from protocol.devices import NOTHING, Amount, Device, Grant, Kind, Offer
+from protocol.devices import Amount
 from protocol.objects import Role
-from protocol.policy import Affinity, CardRule
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Assignment, Request
-from protocol.topology import bits_of
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A fitter makes a pass for its released methods.
     from placement.fit.fitter import Fitter
-
-MAX_BACKTRACKS = 256
-MAX_BACKTRACKS_PER_PASS = 2048
 
 
 class FitPass:
-    """One search for a place, over any number of nodes and under these quotas. It changes no node.
-
-    Each container takes the cards that its policy likes best. When that leaves no room for a later container,
-    other choices are tried, up to MAX_BACKTRACKS on a node and MAX_BACKTRACKS_PER_PASS on all the nodes of a pass.
-    """
+    """One search for a place, over any number of nodes and under these quotas. It changes no node, nor the fitter."""
 
     def __init__(self, fitter: "Fitter", allowances: Sequence[Allowance] = ()) -> None:
         self.fitter = fitter
         self.allowances = allowances
-        self._preferred_card: int | None = None
-        self._needs_idle = CardRule.MUTEX in fitter.policy.card
-        self._backtracks_left = 0
-        self._pass_backtracks_left = MAX_BACKTRACKS_PER_PASS
+        self._budget = Budget()
+        self._quota_refusal = over_quota(allowances, fitter.least_usage) if allowances else None
 
     @property
     def is_over_quota(self) -> bool:
-        """Wherever it would land."""
-        return bool(self.allowances and over_quota(self.allowances, self.fitter.least_usage))
+        """Wherever the pod would land."""
+        return self._quota_refusal is not None
 
     @property
     def can_backtrack(self) -> bool:
-        """Whether this pass could still give a node all its tries."""
-        return self._pass_backtracks_left >= MAX_BACKTRACKS
+        """Whether this pass could still give a node all its tries. If not, another may find room where it does not."""
+        return self._budget.covers_a_node
 
     def place(self, node: NodeState, preferred_card: int | None = None) -> Assignment | Refusal:
-        """`preferred_card` is that of the card which the node policy has picked for the pod's largest request."""
-        self._preferred_card = preferred_card
-        if self.allowances and (refusal := over_quota(self.allowances, self.fitter.least_usage)):
-            return refusal
-        for claim in self.fitter.demand.claims:
+        """`preferred_card` is the row of the card that the node policy has picked for the pod's largest request."""
+        if self._quota_refusal:
+            return self._quota_refusal
+        demand = self.fitter.demand
+        for claim in demand.claims:
             if refusal := node.closed_to(claim.request.family):
                 return refusal
-        self._backtracks_left = granted = min(MAX_BACKTRACKS, self._pass_backtracks_left)
-        outcome = self._place_rest((), node, {})
-        self._pass_backtracks_left -= granted - self._backtracks_left
+
+        self._budget.start_node()
+        outcome = _NodeFit(self, node, preferred_card, self._budget).place_rest(chosen=(), running={})
         if isinstance(outcome, Refusal):
             return outcome
-        for resource, needed in self.fitter.demand.counts:
-            free = node.inventory.allocatable.get(resource, 0) - node.counted[resource]
-            if free < needed:
-                return Refusal(Reason.NODE_RESOURCE, needed, max(free, 0), f"the resource is {resource}")
-        return outcome
+        return refuse_counts(demand, node) or outcome
 
-    def _place_rest(self, chosen: Assignment, node: NodeState, running: Mapping[str, Amount]) -> Assignment | Refusal:
-        """Place the claims after those `chosen`, beside the pod's containers that are `running` by then."""
+
+class _NodeFit:
+    """Places a pod's claims on one node, in their order.
+
+    Each takes the devices that its policy likes best. When that leaves no room for a later claim, its next choice is
+    tried, for as long as the budget lasts.
+    """
+
+    def __init__(self, fit_pass: FitPass, node: NodeState, preferred_card: int | None, budget: Budget) -> None:
+        self._fitter = fit_pass.fitter
+        self._claims = fit_pass.fitter.demand.claims
+        self._allowances = fit_pass.allowances
+        self._node = node
+        self._preferred_card = preferred_card
+        self._budget = budget
+
+    def place_rest(self, chosen: Assignment, running: Mapping[str, Amount]) -> Assignment | Refusal:
+        """Place the claims after those `chosen`. `running` is what the pod's own containers use by then, by device."""
         position = len(chosen)
-        if position == len(self.fitter.demand.claims):
-            usage = usage_of(self.fitter.demand, chosen, self.fitter.families) if self.allowances else {}
-            return over_quota(self.allowances, usage) or chosen
-        role, request = self.fitter.demand.claims[position].role, sized_request(self.fitter.demand, position, node)
-        options, misses = self._options(node, request, running)
+        if position == len(self._claims):
+            return self._quota_refusal(chosen) or chosen
+
+        # 1. Find the devices that have room for this claim.
+        fitter, node = self._fitter, self._node
+        request = sized_request(fitter.demand, position, node)
+        survey = DeviceSurvey(fitter, node, request, running)
+        options = self._with_preferred_card_first(survey.options(), request)
+
+        # 2. Line up the sets of them that it could take, best first.
+        choices = choices_for(fitter, node, request, options, chosen, self._budget)
+        ranking = None
+        if request.family in fitter.families_that_rank:
+            ranking = VendorRanking(fitter.families[request.family], node, request, options)
+            choices = ranking.best_first(choices, self._budget)
+
+        # 3. Take the first set that leaves room for the later claims.
         later_refusal = None
-        for group in groups(options, request):
-            for grants in self._sets(group, request, chosen, node):
-                is_beside = role is not Role.INIT and position + 1 < len(self.fitter.demand.claims)
-                beside = with_grants(running, grants) if is_beside else running
-                outcome = self._place_rest((*chosen, grants), node, beside)
-                if not isinstance(outcome, Refusal):
-                    return outcome
-                later_refusal = later_refusal or outcome
-                self._backtracks_left -= 1
-                # No later container runs beside an init container, so another choice for one makes no room.
-                is_last = all(
-                    each.request.family != request.family for each in self.fitter.demand.claims[position + 1 :]
-                )
-                is_in_no_one_s_way = is_last or (role is Role.INIT and not grants[0].cost.mask)
-                if (is_in_no_one_s_way and outcome.reason is not Reason.QUOTA) or self._backtracks_left <= 0:
-                    return later_refusal
+        for grants in choices:
+            outcome = self.place_rest((*chosen, grants), self._running_after(position, grants, running))
+            if not isinstance(outcome, Refusal):
+                return outcome
+            later_refusal = later_refusal or outcome
+            has_tries_left = self._budget.spend_backtrack()
+            if not has_tries_left or not self._could_another_choice_help(position, grants, outcome):
+                break
         if later_refusal:
             return later_refusal
-        nearest_miss = self._nearest_miss(node, request, misses)
-        return refuse(
-            self.fitter.demand, self.fitter.families[request.family], position, request, node, options, nearest_miss
-        )
 
-    def _spend_backtrack(self) -> bool:
-        self._backtracks_left = max(self._backtracks_left - 1, 0)
-        return self._backtracks_left > 0
+        # 4. There was no set to try. Say why.
+        family = fitter.families[request.family]
+        veto = ranking.veto() if ranking else None
+        return refuse(fitter.demand, family, position, request, node, options, survey.nearest_miss(), veto=veto)
 
-    def _sets(
-        self, group: Sequence[Option], request: Request, chosen: Assignment, node: NodeState
-    ) -> Iterable[tuple[Grant, ...]]:
-        if group and group[0].offer.cost.mask:
-            if request.count > len(group):
-                return ()
-            served = zip(self.fitter.demand.claims, chosen, strict=False)
-            of_inits = [grant for claim, grants in served if claim.role is Role.INIT for grant in grants]
-            return partition_sets(group, request.profiles or [""] * request.count, of_inits, self._spend_backtrack)
-        topology = node.inventory.topologies.get(request.family)
-        if request.follows:
-            leaders = leaders_of(self.fitter.demand, chosen, len(chosen), node)
-            return device_sets(
-                nearest_first(group, topology, leaders) if topology and leaders else group, request.count
-            )
-        if (
-            self.fitter.policy.affinity is Affinity.REQUIRED
-            and request.count > 1
-            and not (topology and topology.shape.dimensions)
-        ):
-            return ()
-        if topology is None or not (self.fitter.uses_topology or topology.shape.by_rings):
-            return () if group[0].offer.least_rings else device_sets(group, request.count)
-        companions = companions_of(self.fitter.demand, len(chosen), node)
-        if (
-            request.count == 1
-            and not companions
-            and CardRule.TOPOLOGY not in self.fitter.policy.card
-            and _leads_alone(group)
-        ):
-            return device_sets(group, 1)
-        idle = bits_of(position for position, each in enumerate(topology.ids) if not node.booked(each).slots)
-        return tightest_first(group, request.count, topology, self.fitter.policy, idle=idle, companions=companions)
+    def _quota_refusal(self, assignment: Assignment) -> Refusal | None:
+        if not self._allowances:
+            return None
+        return over_quota(self._allowances, usage_of(self._fitter.demand, assignment, self._fitter.families))
 
-    def _options(
-        self, node: NodeState, request: Request, running: Mapping[str, Amount]
-    ) -> tuple[list[Option], list[tuple[Device, Amount]]]:
-        """What fits, in the card policy's order; and the devices where nothing does, with what is used of them."""
-        options: list[Option] = []
-        misses: list[tuple[Device, Amount]] = []
-        inventory, kind, only = node.inventory, None, None
-        is_plain = not (request.selector.ids or request.selector.not_ids or inventory.cordoned or self._needs_idle)
-        for device in inventory.devices:
-            if device.kind is not kind:
-                kind, offers = device.kind, self._offers_here(device.kind, request)
-                is_one = is_plain and len(offers) == 1
-                only = offers[0] if is_one and not isinstance(offers, Refusal) and not offers[0].cost.mask else None
-            if kind.family != request.family:
-                continue
-            used = node.used(device.id).plus(running.get(device.id, NOTHING)) if running else node.used(device.id)
-            if only and not device.fault and not used[3]:
-                if fits_share(kind.capacity, used, only):
-                    options.append(Option(device, used, only))
-                else:
-                    misses.append((device, used))
-            elif isinstance(outcome := self._fitting_offers(node, device, used, request), Refusal):
-                misses.append((device, used))
-            else:
-                options += [Option(device, used, offer) for offer in outcome]
-        topology = inventory.topologies.get(request.family)
-        kubelet_aligns = bool(topology and topology.kubelet_aligns)
-        options.sort(key=card_order(self.fitter.policy, same_numa=request.same_numa, low_numa_first=kubelet_aligns))
-        if (
-            self._preferred_card is not None
-            and request == self.fitter.shape.request
-            and self._preferred_card < len(inventory.devices)
-        ):
-            first = inventory.devices[self._preferred_card]
-            like_it = first.kind, node.used(first.id)
-            options.sort(key=lambda option: (option.device.kind, option.used) != like_it)
-        return options, misses
+    def _with_preferred_card_first(self, options: list[Option], request: Request) -> list[Option]:
+        """Any card of the same kind and load is as good as the preferred one."""
+        row, devices = self._preferred_card, self._node.inventory.devices
+        if row is None or row >= len(devices) or request != self._fitter.shape.request:
+            return options
+        kind = devices[row].kind
+        used = self._node.used(devices[row].id)
+        return sorted(options, key=lambda option: option.used != used or option.device.kind != kind)
 
-    def _offers_here(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
-        if kind.family != request.family:
-            return ()
-        offers = self.fitter.offers(kind, request)
-        if isinstance(offers, Refusal) or not offers[0].once_per_pod:
-            return offers
-        if sum(each.request.family == request.family for each in self.fitter.demand.claims) > 1:
-            return Refusal(Reason.CARD_TYPE, detail=f"in mode {kind.mode}, only one container of a pod gets a card")
-        return offers
+    def _running_after(self, position: int, grants: DeviceSet, running: Mapping[str, Amount]) -> Mapping[str, Amount]:
+        is_last = position + 1 == len(self._claims)
+        if is_last or self._claims[position].role is Role.INIT:
+            return running
+        return with_grants(running, grants)
 
-    def _fitting_offers(self, node: NodeState, device: Device, used: Amount, request: Request) -> list[Offer] | Refusal:
-        offers = self._offers_here(device.kind, request)
-        if isinstance(offers, Refusal):
-            return offers
-        if not request.selector.allows_id(device.id):
-            return Refusal(Reason.CARD_ID)
-        if device.fault:
-            return Refusal(Reason.CARD_UNHEALTHY, detail=device.fault)
-        if device.id in node.inventory.cordoned:
-            return Refusal(Reason.CARD_CORDONED)
-        if used.slots and (self._needs_idle or bool(used.mask) != bool(offers[0].cost.mask)):
-            return Refusal(Reason.CARD_NOT_IDLE)  # Or it still has the pods of another mode.
-        misses = [shortfall(device.kind.capacity, used, offer) for offer in offers]
-        fitting = [offer for offer, miss in zip(offers, misses, strict=True) if miss is None]
-        return fitting or naming_withheld(max(filter(None, misses), key=lambda miss: miss.nearness), device)
-
-    def _nearest_miss(
-        self, node: NodeState, request: Request, misses: Sequence[tuple[Device, Amount]]
-    ) -> Refusal | None:
-        outcomes = (self._fitting_offers(node, device, used, request) for device, used in misses)
-        return max(
-            (each for each in outcomes if isinstance(each, Refusal)), key=lambda each: each.nearness, default=None
-        )
-
-
-def _leads_alone(options: Sequence[Option]) -> bool:
-    """Whether topology has no tie to break."""
-    return len(options) < 2 or options[0].used != options[1].used
+    def _could_another_choice_help(self, position: int, grants: DeviceSet, later_refusal: Refusal) -> bool:
+        if later_refusal.reason is Reason.QUOTA:
+            return True  # A percentage of a smaller card counts for less.
+        claim = self._claims[position]
+        is_partition = bool(grants[0].cost.mask)
+        if claim.role is Role.INIT and not is_partition:
+            return False  # Its share is free again before the next container starts.
+        return any(later.request.family == claim.request.family for later in self._claims[position + 1 :])

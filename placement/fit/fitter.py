@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from placement.fit.distance import distance_of
 from placement.fit.fit_pass import FitPass
-from placement.fit.nearby import distance_of
+from placement.fit.vendor_rules import families_with_own
 from placement.state.node import NodeState
 from placement.state.quota import Allowance
 from protocol.booking import least_usage
@@ -26,6 +27,9 @@ class Fitter:
         self.families = families
         self.account = account
         self.shape = PodShape.of(demand)
+        self.needs_idle_cards = CardRule.MUTEX in policy.card
+        self.families_that_pick_tenants = families_with_own("may_share", families)
+        self.families_that_rank = families_with_own("rank", families)
         self.needs: dict[Request, Any] = {}
         """For the room table to keep what it works out."""
         self._offers: dict[tuple[Kind, Request], Sequence[Offer] | Refusal] = {}
@@ -41,15 +45,19 @@ class Fitter:
     @cached_property
     def compares_nodes(self) -> bool:
         """Whether `distance` can differ between nodes."""
-        claims = self.demand.claims
-        return self.uses_topology and any(c.request.count > 1 or c.request.follows or c.associated for c in claims)
+        has_devices_to_keep_close = any(
+            claim.request.count > 1 or claim.request.follows or claim.associated for claim in self.demand.claims
+        )
+        return self.uses_topology and has_devices_to_keep_close
 
     def distance(self, node: NodeState, assignment: Assignment) -> int:
         return distance_of(self.demand, assignment, node, self.policy)
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
-        if (offers := self._offers.get((kind, request))) is None:
-            offers = self._offers[kind, request] = self.families[request.family].offers(kind, request)
+        offers = self._offers.get((kind, request))
+        if offers is None:
+            offers = self.families[request.family].offers(kind, request)
+            self._offers[kind, request] = offers
         return offers
 
     # The released way to search. All its callers share one pass, so new code makes a `FitPass` of its own.

@@ -1,4 +1,4 @@
-"""Scores, and the order in which cards are tried."""
+"""The order in which cards are tried."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,25 +9,61 @@ from protocol.policy import CardRule, NodePolicy, Policy
 
 CardKey = Callable[[Option], tuple[float, ...]]
 
+# What a number is multiplied by in a sort key.
+_LOW_FIRST = 1
+_HIGH_FIRST = -1
+_IGNORED = 0
+
+_card_fullness = lru_cache(maxsize=4096)(fullness)  # Most cards are idle, or hold what many others do.
+
 
 @lru_cache(maxsize=256)
 def card_order(policy: Policy, *, same_numa: bool, low_numa_first: bool = False) -> CardKey:
-    """A sort key: the smallest is tried first. `least-waste` names one card itself, and packs the others."""
-    rules = [rule for rule in policy.card if rule not in (CardRule.MUTEX, CardRule.TOPOLOGY)]
-    numa_sign = -1
-    rules = [CardRule.BINPACK] if policy.node is NodePolicy.LEAST_WASTE else rules or [CardRule.SPREAD]
-    if len(policy.card) == 1:
-        rules.append(CardRule.NUMA)
-        numa_sign = 1 if low_numa_first or (same_numa and policy.card == (CardRule.BINPACK,)) else -1
-    if same_numa:
-        rules.insert(0, CardRule.NUMA)
-    sign = next((1 if rule is CardRule.SPREAD else -1 for rule in rules if rule is not CardRule.NUMA), 0)
-    numa_sign *= CardRule.NUMA in rules
-    first_sign, weights = numa_sign * (rules[0] is CardRule.NUMA), policy.weights
+    """A sort key: the smallest is tried first. Of cards that stand equal, the one with the highest index wins."""
+    rules = _sorting_rules(policy, same_numa=same_numa)
+    by_fullness = _fullness_direction(rules)
+    by_numa = _IGNORED
+    if CardRule.NUMA in rules:
+        by_numa = _numa_direction(policy, same_numa=same_numa, low_numa_first=low_numa_first)
+    numa_comes_first = rules[0] is CardRule.NUMA
+    weights = policy.weights
 
     def key(option: Option) -> tuple[float, ...]:
-        device, used, _ = option
-        score = sign * fullness(used, device.kind.capacity, weights)
-        return first_sign * device.numa, score, numa_sign * device.numa, -device.index
+        device = option.device
+        load = by_fullness * _card_fullness(option.used, device.kind.capacity, weights)
+        numa = by_numa * device.numa
+        if numa_comes_first:
+            return numa, load, -device.index
+        return load, numa, -device.index
 
     return key
+
+
+def _sorting_rules(policy: Policy, *, same_numa: bool) -> list[CardRule]:
+    """The weightiest first."""
+    rules = [rule for rule in policy.card if rule not in (CardRule.MUTEX, CardRule.TOPOLOGY)]
+    if policy.node is NodePolicy.LEAST_WASTE:
+        rules = [CardRule.BINPACK]  # It names one card itself, and packs the others.
+    elif not rules:
+        rules = [CardRule.SPREAD]
+    if len(policy.card) == 1:
+        rules.append(CardRule.NUMA)
+    if same_numa:
+        rules.insert(0, CardRule.NUMA)
+    return rules
+
+
+def _fullness_direction(rules: list[CardRule]) -> int:
+    for rule in rules:
+        if rule is CardRule.SPREAD:
+            return _LOW_FIRST
+        if rule is CardRule.BINPACK:
+            return _HIGH_FIRST
+    return _IGNORED
+
+
+def _numa_direction(policy: Policy, *, same_numa: bool, low_numa_first: bool) -> int:
+    if len(policy.card) != 1:
+        return _HIGH_FIRST
+    packs_one_numa_node = same_numa and policy.card == (CardRule.BINPACK,)
+    return _LOW_FIRST if low_numa_first or packs_one_numa_node else _HIGH_FIRST

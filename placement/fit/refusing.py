@@ -1,47 +1,15 @@
-"""Why a device, or a node, does not serve one container."""
+"""Why a node does not serve one container."""
 
-from placement.fit.affinity import refuse_affinity
-from placement.fit.sets import Option, groups
+from collections.abc import Sequence
+
+from placement.fit.sets import Option, groups, positions_in
+from placement.fit.shortfalls import with_notes
+from placement.fit.tightness import best_tightness, level_of
 from placement.state.node import NodeState
-from protocol.devices import MILLI_PER_CORE, Amount, Device, Offer
 from protocol.family import Family
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Demand, Request
-
-
-def fits_share(capacity: Amount, used: Amount, offer: Offer) -> bool:
-    """Whether there is no `shortfall`, without working out which."""
-    cost = offer.cost
-    has_room = (
-        used[1] + cost[1] <= capacity[1] and used[2] + cost[2] <= capacity[2] and used[0] + cost[0] <= capacity[0]
-    )
-    return has_room and not (offer.needs_idle and used[0]) and not 0 < capacity[2] == used[2]
-
-
-def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
-    cost = offer.cost
-    if cost.mask:
-        return Refusal(Reason.CARD_PLACEMENT, detail=f"it needs {offer.profile}") if cost.mask & used.mask else None
-    if (free := capacity.slots - used.slots) < cost.slots:
-        return Refusal(Reason.CARD_SLOTS, cost.slots, max(free, 0))
-    if (free := capacity.memory_mib - used.memory_mib) < cost.memory_mib:
-        return Refusal(Reason.CARD_MEMORY, cost.memory_mib, max(free, 0))
-    if (free := capacity.compute_milli - used.compute_milli) < cost.compute_milli:
-        return Refusal(Reason.CARD_CORES, cost.cores, max(free, 0) // MILLI_PER_CORE)
-    if offer.needs_idle and used.slots:
-        return Refusal(Reason.CARD_NOT_IDLE)
-    if capacity.compute_milli and not free:
-        return Refusal(Reason.CARD_COMPUTE_TAKEN)  # This is what keeps others off a card that one pod has to itself.
-    return None
-
-
-def naming_withheld(miss: Refusal, device: Device) -> Refusal:
-    """Whoever asks for the size on the card's data sheet could not tell why it is too much."""
-    offered_mib = device.kind.capacity.memory_mib
-    if miss.reason is Reason.CARD_MEMORY and offered_mib < miss.needed <= offered_mib + device.withheld_mib:
-        cause = f"{device.withheld_mib} MiB of the card are kept for its driver and the margin"
-        return miss._replace(detail=f"{cause}, so ask for at most {offered_mib} MiB, or for a percentage")
-    return miss
+from protocol.topology import Topology, bits_of, groups_of
 
 
 def refuse(
@@ -52,34 +20,87 @@ def refuse(
     node: NodeState,
     options: list[Option],
     nearest_miss: Refusal | None,
+    *,
+    veto: Refusal | None = None,
 ) -> Refusal:
-    cards = sum(device.kind.family == request.family for device in node.inventory.devices)
-    fitting = len({option.device.id for option in options})
+    """For the claim at `position`, which has no set to try. `veto` is why its family has ruled all of them out."""
+    cards = [device for device in node.inventory.devices if device.kind.family == request.family]
     if not cards:
         refusal = Refusal(Reason.NODE_UNREGISTERED)
-        return refusal._replace(detail=family.advice(request, refusal))
-    if any(option.offer.cost.mask for option in options):
-        refusal = _refuse_partitions(node, request)
-    elif cards < request.count and not request.profiles and not any(d.kind.profiles for d in node.inventory.devices):
-        refusal = Refusal(Reason.NODE_TOO_FEW_CARDS, request.count, cards)
-    elif nearest_miss and not fitting:
-        refusal = nearest_miss
-    elif fitting < request.count:
-        refusal = Refusal(Reason.TOO_FEW_FIT, request.count, fitting, others=nearest_miss)
-    elif len(largest := max(groups(options, request), key=len)) >= request.count:
-        topology = node.inventory.topologies.get(request.family)
-        refusal = refuse_affinity(largest, request.count, topology, node.inventory.topology_problem)
-    elif request.same_numa:
-        refusal = Refusal(Reason.NUMA, request.count, len(largest))
-    else:
-        refusal = Refusal(Reason.TOO_FEW_FIT, request.count, len(largest), "they must all be in one mode")
+        return with_notes(refusal, family.advice(request, refusal))
+
+    refusal = veto or _cause(request, node, len(cards), options, nearest_miss)
     whose = f"for container {demand.claims[position].container}" if len(demand.claims) > 1 else ""
-    notes = (refusal.detail, whose, family.advice(request, refusal))
-    return refusal._replace(detail="; ".join(filter(None, notes)))
+    return with_notes(refusal, whose, family.advice(request, refusal))
+
+
+def refuse_counts(demand: Demand, node: NodeState) -> Refusal | None:
+    """Whether the kubelet would find too little of a resource that it counts."""
+    for resource, needed in demand.counts:
+        free = node.inventory.allocatable.get(resource, 0) - node.counted[resource]
+        if free < needed:
+            return Refusal(Reason.NODE_RESOURCE, needed, max(free, 0), f"the resource is {resource}")
+    return None
+
+
+def refuse_affinity(options: Sequence[Option], count: int, topology: Topology | None, why_none: str) -> Refusal:
+    """For options that are enough in number, but do not lie as they must."""
+    least_rings = options[0].offer.least_rings
+    if topology is None:
+        return Refusal(Reason.RINGS, least_rings, 0) if least_rings else Refusal(Reason.NO_TOPOLOGY, detail=why_none)
+
+    free = bits_of(positions_in(topology, options))
+    rings = best_tightness(topology.shape, count, free).rings
+    if rings < least_rings:
+        return Refusal(Reason.RINGS, least_rings, rings)
+
+    level = level_of(topology.shape, count)
+    if level is None:
+        return Refusal(Reason.NO_TOPOLOGY, detail=why_none)
+
+    free_by_group = {
+        group.value: (group.members & free).bit_count()
+        for group in groups_of(topology.shape)
+        if group.dimension == level.dimension
+    }
+    largest = max(free_by_group, key=lambda value: free_by_group[value])
+    span = "one" if level.groups == 1 else level.groups
+    detail = f"they must lie in {span} of the {level.dimension} groups, and that group is {largest}"
+    return Refusal(Reason.AFFINITY, count, free_by_group[largest], detail)
+
+
+def _cause(
+    request: Request, node: NodeState, card_count: int, options: list[Option], nearest_miss: Refusal | None
+) -> Refusal:
+    if any(option.offer.cost.mask for option in options):
+        return _refuse_partitions(node, request)
+    if card_count < request.count and not _may_take_partitions(node, request):
+        return Refusal(Reason.NODE_TOO_FEW_CARDS, request.count, card_count)
+    if nearest_miss and not options:
+        return nearest_miss
+
+    fitting = len({option.device.id for option in options})
+    if fitting < request.count:
+        return Refusal(Reason.TOO_FEW_FIT, request.count, fitting, others=nearest_miss)
+
+    # Enough cards fit, each by itself. So they do not go together.
+    largest_group = max(groups(options, request), key=len)
+    if len(largest_group) >= request.count:
+        topology = node.inventory.topologies.get(request.family)
+        return refuse_affinity(largest_group, request.count, topology, node.inventory.topology_problem)
+    if request.same_numa:
+        return Refusal(Reason.NUMA, request.count, len(largest_group))
+    return Refusal(Reason.TOO_FEW_FIT, request.count, len(largest_group), "they must all be in one mode")
+
+
+def _may_take_partitions(node: NodeState, request: Request) -> bool:
+    """If so, one card can count for several."""
+    return bool(request.profiles) or any(device.kind.profiles for device in node.inventory.devices)
 
 
 def _refuse_partitions(node: NodeState, request: Request) -> Refusal:
     known = dict.fromkeys(profile.name for device in node.inventory.devices for profile in device.kind.profiles)
-    if unknown := next((name for name in request.profiles if name not in known), None):
-        return Refusal(Reason.CARD_PROFILE, detail=f"it asks for {unknown}, and they have {', '.join(known)}")
+    for name in request.profiles:
+        if name not in known:
+            return Refusal(Reason.CARD_PROFILE, detail=f"it asks for {name}, and they have {', '.join(known)}")
     return Refusal(Reason.CARD_PLACEMENT, detail="there are some, but not for all of the pod's slices")

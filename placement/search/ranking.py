@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,54 +20,100 @@ Fit = Callable[[str, int | None], tuple[Assignment, int] | None]
 """From a node's name and the row of the card to try first, to the assignment there and its distance."""
 
 
+class _Standing(NamedTuple):
+    """Lower is better."""
+
+    distance: int
+    score: float
+    column: int
+
+
+class _FittingNode(NamedTuple):
+    standing: _Standing
+    name: str
+    assignment: Assignment
+
+
 class Ranking:
     """Of one request, for as long as the ledger does not change."""
 
     def __init__(self, table: RoomTable, waste: WasteModel, fitter: Fitter, possible: Mask) -> None:
         self._table = table
         self._fitter = fitter
-        self._rows: NDArray[np.uint8] | None = None
-        scores: Scores = table.fullness[: len(possible)]
-        if fitter.policy.node is NodePolicy.LEAST_WASTE and table.kinds:
-            scores, self._rows = waste.costs(fitter, possible)
-        elif fitter.policy.node is not NodePolicy.SPREAD:
-            scores = -scores
+        self._by_distance = fitter.compares_nodes and table.has_topologies
+        self._best_cards: NDArray[np.uint8] | None = None
+
+        policy = fitter.policy.node
+        scores: Scores
+        if policy is NodePolicy.LEAST_WASTE and table.kinds:
+            scores, self._best_cards = waste.costs(fitter, possible)
+        elif policy is NodePolicy.SPREAD:
+            scores = table.fullness[: len(possible)]
+        else:
+            scores = -table.fullness[: len(possible)]
         self.scores: Scores = np.where(possible, scores, np.inf)
         """By column. Lower is better, and infinity is no room."""
 
     def first_row(self, column: int) -> int | None:
-        return None if self._rows is None or self.scores[column] == np.inf else int(self._rows[column])
+        """That of the card which the node policy has picked on this node, if it picks cards."""
+        if self._best_cards is None or self.scores[column] == np.inf:
+            return None
+        return int(self._best_cards[column])
 
     def best_first(self, allowed: Container[str], fit: Fit) -> Iterator[tuple[str, Assignment]]:
-        """The best node is nearly always the answer, so the others are sorted only if it is not."""
-        table, fitter = self._table, self._fitter
-        if not len(self.scores) or self.scores[best := int(self.scores.argmin())] == np.inf:
+        """The node with the best score is nearly always the answer, so the others are sorted only if it is not."""
+        if len(self.scores) == 0:
             return
-        by_distance = fitter.compares_nodes and table.has_topologies
-        settled, name = -1, table.names[best]
-        if name and name in allowed and not (by_distance and CardRule.TOPOLOGY in fitter.policy.card):
+        best = int(self.scores.argmin())
+        if self.scores[best] == np.inf:
+            return
+
+        settled = None
+        name = self._table.names[best]
+        # No distance beats 0, unless the strength of links is taken off it.
+        compares_links = self._by_distance and CardRule.TOPOLOGY in self._fitter.policy.card
+        if name and name in allowed and not compares_links:
             found = fit(name, self.first_row(best))
-            settled = -1 if found and found[1] else best
-            if found and not found[1]:
-                yield name, found[0]
-        columns = np.flatnonzero(self.scores != np.inf)
-        columns = columns[columns != settled]
-        least = table.least_distances(fitter, columns) if by_distance else np.zeros(len(columns), dtype=np.int64)
-        order = np.lexsort((self.scores[columns], least))
+            if found is None:
+                settled = best
+            else:
+                assignment, distance = found
+                if distance == 0:
+                    settled = best
+                    yield name, assignment
+        yield from self._all_in_order(allowed, fit, settled)
 
-        # A node waits only until no other can still beat it.
-        fitting: list[tuple[int, float, int, Assignment]] = []
-        for column, bound in zip(columns[order].tolist(), least[order].tolist(), strict=True):
-            if not (name := table.names[column]) or name not in allowed:
+    def _all_in_order(self, allowed: Container[str], fit: Fit, settled: int | None) -> Iterator[tuple[str, Assignment]]:
+        """Only the fit tells a node's true distance. So one that fits waits until no other can still beat it."""
+        waiting: list[_FittingNode] = []  # A heap.
+        for column, least_distance in self._most_promising_first(settled):
+            name = self._table.names[column]
+            if not name or name not in allowed:
                 continue
-            place = float(self.scores[column]), column
-            while fitting and (fitting[0][:3] < (bound, *place) or len(fitting) >= MAX_COMPARED_NODES):
-                yield self._pop(fitting)
+            score = float(self.scores[column])
+            while waiting and _is_due(waiting, best_to_come=_Standing(least_distance, score, column)):
+                node = heapq.heappop(waiting)
+                yield node.name, node.assignment
             if found := fit(name, self.first_row(column)):
-                heapq.heappush(fitting, (found[1], *place, found[0]))
-        while fitting:
-            yield self._pop(fitting)
+                assignment, distance = found
+                heapq.heappush(waiting, _FittingNode(_Standing(distance, score, column), name, assignment))
+        for node in sorted(waiting):
+            yield node.name, node.assignment
 
-    def _pop(self, fitting: list[tuple[int, float, int, Assignment]]) -> tuple[str, Assignment]:
-        *_, column, assignment = heapq.heappop(fitting)
-        return self._table.names[column], assignment
+    def _most_promising_first(self, settled: int | None) -> Iterator[tuple[int, int]]:
+        """The columns with room, each with the least distance that it could have."""
+        has_room = self.scores != np.inf
+        if settled is not None:
+            has_room[settled] = False
+        columns = np.flatnonzero(has_room)
+        if self._by_distance:
+            least_distances = self._table.least_distances(self._fitter, columns)
+        else:
+            least_distances = np.zeros(len(columns), dtype=np.int64)
+        order = np.lexsort((self.scores[columns], least_distances))  # The last key weighs most.
+        return zip(columns[order].tolist(), least_distances[order].tolist(), strict=True)
+
+
+def _is_due(waiting: list[_FittingNode], *, best_to_come: _Standing) -> bool:
+    """Whether the best of the waiting nodes need wait no longer."""
+    return waiting[0].standing < best_to_come or len(waiting) >= MAX_COMPARED_NODES

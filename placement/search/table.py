@@ -3,114 +3,114 @@
 import copy
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from placement.fit.affinity import node_distance
 from placement.fit.fitter import Fitter
-from placement.fit.tightness import best_tightness
-from placement.state.node import Inventory, NodeState
-from protocol.devices import Kind
+from placement.search.layouts import Layouts
+from placement.search.needs import MOST_ROOM, Need, need_of
+from placement.state.node import NodeState
+from protocol.devices import Amount, Kind
 from protocol.objects import Role
-from protocol.refusals import Refusal
 from protocol.requests import Host, Request
-from protocol.text import INT32_MAX
-from protocol.topology import Shape
 
 Mask = NDArray[np.bool_]
 Columns = NDArray[np.intp]
 
 _NO_ROOM = -1
-_IMPOSSIBLE = INT32_MAX
-_MOST = INT32_MAX - 1
-_KEYED_DEVICES = 40  # As many as fit in one integer, beside a layout's number.
-
-_Layout = tuple[tuple[str, int, Shape], ...]
-"""For each family with a topology: the row of its first device, and its shape."""
-
-
-class Need(NamedTuple):
-    """What a request takes at least of one device of each kind, and on how many devices."""
-
-    memory: NDArray[np.int32]
-    compute: NDArray[np.int32]
-    devices: int
-    same_memory: int | None
-    """The one value of `memory`, if it has only one; like `same_compute`."""
-    same_compute: int | None
+_FIRST_WIDTH = 16
+_MORE_THAN_ANY_NODE_HAS = 999
 
 
 class RoomTable:
-    """Each node has a column, and each of its devices a cell in it. A device that takes no pod has no memory."""
+    """Each node has a column, and each of its devices a cell in it. A device that takes no pod has no memory.
+
+    The arrays are wider than `names`, so that they seldom have to grow.
+    """
 
     def __init__(self) -> None:
         self.kinds: list[Kind] = []
-        """Replaced, never changed: copies share the list, and with it what fitters have worked out for it."""
+        """By id. Replaced, never changed: copies share the list, and with it what fitters have worked out for it."""
         self.names: list[str] = []
+        """By column; empty for a spare one."""
         self.columns: dict[str, int] = {}
-        self.kind_ids = np.zeros((1, 16), dtype=np.intp)
-        self.memory = np.full((1, 16), _NO_ROOM, dtype=np.int32)
-        self.compute = np.zeros((1, 16), dtype=np.int32)
-        self.slots = np.zeros((1, 16), dtype=np.int32)
-        self.fullness = np.zeros(16)
-        self.host_cpu = np.zeros(16, dtype=np.int64)
-        self.host_memory = np.zeros(16, dtype=np.int64)
-        self.stamps = np.zeros(16, dtype=np.int64)
-        """Each column's is raised whenever it changes. A table and its copies never give out the same one."""
         self.has_topologies = False
-        self._new_stamps = itertools.count(1)
-        self._layouts = np.zeros(16, dtype=np.int64)
-        self._layout_ids: dict[_Layout, int] = {}
+        self.has_mixed_nodes = False
+
+        # By row and column: each device's kind, and what is free of it.
+        self.kind_ids = np.zeros((1, _FIRST_WIDTH), dtype=np.intp)
+        self.memory = np.full((1, _FIRST_WIDTH), _NO_ROOM, dtype=np.int32)
+        self.compute = np.zeros((1, _FIRST_WIDTH), dtype=np.int32)
+        self.slots = np.zeros((1, _FIRST_WIDTH), dtype=np.int32)
+
+        # By column.
+        self.fullness = np.zeros(_FIRST_WIDTH)
+        self.host_cpu = np.zeros(_FIRST_WIDTH, dtype=np.int64)
+        self.host_memory = np.zeros(_FIRST_WIDTH, dtype=np.int64)
+        self.card_kind_ids = np.zeros(_FIRST_WIDTH, dtype=np.intp)
+        """The kind of the node's cards, unless it `is_mixed`. A NIC is no card."""
+        self.is_mixed = np.zeros(_FIRST_WIDTH, dtype=np.bool_)
+        self.stamps = np.zeros(_FIRST_WIDTH, dtype=np.int64)
+        """Raised whenever the column changes. A table and its copies never give out the same one."""
+        self._layout_ids = np.zeros(_FIRST_WIDTH, dtype=np.int64)
+
+        self._id_of_kind: dict[Kind, int] = {}
         self._spare_columns: list[int] = []
-        self._kind_ids: dict[Kind, int] = {}
+        self._layouts = Layouts()
+        self._new_stamps = itertools.count(1)
 
     def copy(self) -> "RoomTable":
         """Either can then change without the other."""
         twin = copy.copy(self)
         for name, value in vars(self).items():
-            if isinstance(value, np.ndarray | list | dict) and value is not self.kinds:
+            if isinstance(value, np.ndarray | list | dict):
                 setattr(twin, name, value.copy())
+        twin.kinds = self.kinds
         return twin
 
     def set_node(self, node: NodeState) -> None:
         inventory = node.inventory
-        column = self._column(node.name, len(inventory.devices))
+        column = self._column_for(node.name)
+        self._grow_to_hold(len(inventory.devices), column)
+
         self.memory[:, column] = _NO_ROOM
+        card_kind_ids = set()
         for row, device in enumerate(inventory.devices):
-            if device.kind not in self._kind_ids:
-                self._kind_ids[device.kind] = len(self.kinds)
-                self.kinds = [*self.kinds, device.kind]
-            self.kind_ids[row, column] = self._kind_ids[device.kind]
-        self._layouts[column] = self._layout_ids.setdefault(_layout_of(inventory), len(self._layout_ids))
+            kind_id = self._kind_id(device.kind)
+            self.kind_ids[row, column] = kind_id
+            if device.kind.capacity.memory_mib:
+                card_kind_ids.add(kind_id)
+        is_mixed = len(card_kind_ids) > 1
+        self.card_kind_ids[column] = min(card_kind_ids, default=0)
+        self.is_mixed[column] = is_mixed
+        self._layout_ids[column] = self._layouts.id_of(inventory)
+        self.has_mixed_nodes |= is_mixed
         self.has_topologies |= bool(inventory.topologies)
         self.update(node, inventory.rows)
 
     def update(self, node: NodeState, device_ids: Iterable[str]) -> None:
-        column, inventory = self.columns[node.name], node.inventory
+        """After a change in what is used of these devices."""
+        column = self.columns[node.name]
+        inventory = node.inventory
         for device_id in device_ids:
-            if (row := inventory.rows.get(device_id)) is None:
+            row = inventory.rows.get(device_id)
+            if row is None:
                 continue
             device = inventory.devices[row]
-            kind, used = device.kind, node.used(device_id)
-            slots, memory, compute, _ = kind.capacity
-            if kind.profiles:  # An upper bound: it is idle until no profile fits. Rounded cores bound nothing.
-                is_full = all(mask & used.mask for profile in kind.profiles for mask in profile.masks)
-                slots, compute = slots * (not is_full), _MOST
-            else:
-                slots, memory, compute = slots - used[0], memory - used[1], compute - used[2]
+            slots, memory, compute = _room_left(device.kind, node.used(device_id))
             if slots <= 0 or memory < 0 or device.fault or device_id in inventory.cordoned:
                 memory = _NO_ROOM
-            self.memory[row, column] = min(memory, _MOST)
-            self.compute[row, column] = min(max(compute, 0), _MOST)
+            self.memory[row, column] = min(memory, MOST_ROOM)
+            self.compute[row, column] = min(max(compute, 0), MOST_ROOM)
             self.slots[row, column] = max(slots, 0)
         self.fullness[column] = node.fullness()
         self.stamps[column] = next(self._new_stamps)
 
     def set_host(self, name: str, free: Host) -> None:
         column = self.columns[name]
-        self.host_cpu[column], self.host_memory[column] = free
+        self.host_cpu[column] = free.cpu_milli
+        self.host_memory[column] = free.memory_mib
         self.stamps[column] = next(self._new_stamps)
 
     def remove(self, name: str) -> None:
@@ -121,113 +121,131 @@ class RoomTable:
 
     def possible(self, fitter: Fitter, *, check_hosts: bool) -> Mask:
         """The nodes that may fit. Necessary, not sufficient: the exact fit has the last word."""
-        width, demand = len(self.names), fitter.demand
-        if len(demand.claims) == 1 and self.kinds and not check_hosts:
-            return self._could_serve(self.need(fitter, demand.claims[0].request))
-        possible = np.ones(width, dtype=np.bool_)
+        possible = self._has_devices_for(fitter)
         if check_hosts:
-            possible &= self.host_cpu[:width] >= demand.host.cpu_milli
-            possible &= self.host_memory[:width] >= demand.host.memory_mib
-        if not self.kinds:
-            return possible & (not demand.claims)
-        for request in {claim.request for claim in demand.claims}:
-            possible &= self._could_serve(self.need(fitter, request))
-        if len(demand.claims) > 1:
-            together = [
-                (c.request.count, self.need(fitter, c.request)) for c in demand.claims if c.role is not Role.INIT
-            ]
-            usable = self.memory[:, :width] >= 0
-            for cells, total in (
-                (self.slots, sum(count for count, _ in together)),
-                (self.memory, sum(count * int(need.memory.min()) for count, need in together)),
-                (self.compute, sum(count * int(need.compute.min()) for count, need in together)),
-            ):
-                possible &= cells[:, :width].sum(axis=0, where=usable) >= total
+            width, host = len(self.names), fitter.demand.host
+            possible &= self.host_cpu[:width] >= host.cpu_milli
+            possible &= self.host_memory[:width] >= host.memory_mib
         return possible
 
     def need(self, fitter: Fitter, request: Request) -> Need:
-        known = fitter.needs.get(request)
-        if known is None or known[0] is not self.kinds:
-            known = fitter.needs[request] = self.kinds, self._least_costs(fitter, request)
-        need: Need = known[1]
-        return need
+        return need_of(fitter, request, self.kinds)
 
     def has_room(self, need: Need) -> Mask:
-        cells = np.s_[:, : len(self.names)]
-        memory = need.memory.take(self.kind_ids[cells]) if need.same_memory is None else need.same_memory
-        has_room: Mask = self.memory[cells] >= memory
+        """By row and column."""
+        width = len(self.names)
+        has_room: Mask = self.memory[:, :width] >= self._by_cell(need.memory, need.same_memory)
         if need.same_compute != 0:
-            compute = need.compute.take(self.kind_ids[cells]) if need.same_compute is None else need.same_compute
-            has_room &= self.compute[cells] >= compute
+            has_room &= self.compute[:, :width] >= self._by_cell(need.compute, need.same_compute)
         return has_room
 
     def least_distances(self, fitter: Fitter, columns: Columns) -> NDArray[np.int64]:
         """For each node, a distance that no assignment there can beat."""
-        layouts, distances = list(self._layout_ids), np.zeros(len(columns), dtype=np.int64)
+        distances = np.zeros(len(columns), dtype=np.int64)
         for claim in fitter.demand.claims:
-            if (request := claim.request).count == 1 or request.follows:
+            request = claim.request
+            if request.count == 1 or request.follows:
                 continue
-            has_room = self.has_room(self.need(fitter, request))[:_KEYED_DEVICES, columns]
-            keys = self._layouts[columns] << _KEYED_DEVICES | (1 << np.arange(len(has_room))) @ has_room
-            distinct, of_node = np.unique(keys, return_inverse=True)
-            least = [_least_distance(layouts[key >> _KEYED_DEVICES], key, request, fitter) for key in distinct.tolist()]
-            distances += np.array(least, dtype=np.int64)[of_node]
+            has_room = self.has_room(self.need(fitter, request))[:, columns]
+            distances += self._layouts.least_distances(self._layout_ids[columns], has_room, request, fitter.policy)
         return distances
+
+    def _by_cell(self, by_kind: NDArray[np.int32], only_value: int | None) -> NDArray[np.int32] | int:
+        if only_value is not None:
+            return only_value
+        return by_kind.take(self.kind_ids[:, : len(self.names)])
+
+    def _has_devices_for(self, fitter: Fitter) -> Mask:
+        claims = fitter.demand.claims
+        if not claims:
+            return np.ones(len(self.names), dtype=np.bool_)
+        if not self.kinds:
+            return np.zeros(len(self.names), dtype=np.bool_)
+        if len(claims) == 1:
+            return self._could_serve(self.need(fitter, claims[0].request))
+        possible = self._has_enough_in_all(fitter)
+        for request in {claim.request for claim in claims}:
+            possible &= self._could_serve(self.need(fitter, request))
+        return possible
 
     def _could_serve(self, need: Need) -> Mask:
         has_room = self.has_room(need)
-        could: Mask = (
-            np.logical_or.reduce(has_room)
-            if need.devices == 1
-            else has_room.sum(0, np.uint16) >= min(need.devices, 999)
-        )
-        return could
+        could_serve: Mask
+        if need.devices == 1:
+            could_serve = np.logical_or.reduce(has_room)
+        else:  # Small integers are summed faster.
+            could_serve = has_room.sum(axis=0, dtype=np.uint16) >= min(need.devices, _MORE_THAN_ANY_NODE_HAS)
+        return could_serve
 
-    def _least_costs(self, fitter: Fitter, request: Request) -> Need:
-        memory, compute = [_IMPOSSIBLE] * len(self.kinds), {}
-        devices = request.count
-        for kind_id, kind in enumerate(self.kinds):
-            if kind.family != request.family or isinstance(offers := fitter.offers(kind, request), Refusal):
+    def _has_enough_in_all(self, fitter: Fitter) -> Mask:
+        """Whether a node's devices, added up, could hold the containers that run at the same time."""
+        slots = memory = compute = 0
+        for claim in fitter.demand.claims:
+            if claim.role is Role.INIT:
                 continue
-            memory[kind_id] = min(_MOST, *(offer.cost.memory_mib for offer in offers))
-            compute[kind_id] = min(_MOST, *(offer.cost.compute_milli for offer in offers))
-            if any(offer.cost.mask for offer in offers):
-                devices = 1  # One card can serve several partitions.
-        usual = min(compute.values(), default=0)
-        computes = [compute.get(kind_id, usual) for kind_id in range(len(self.kinds))]
-        return Need(np.array(memory, np.int32), np.array(computes, np.int32), devices, _only(memory), _only(computes))
+            count = claim.request.count
+            need = self.need(fitter, claim.request)
+            slots += count
+            memory += count * int(need.memory.min())
+            compute += count * int(need.compute.min())
 
-    def _column(self, name: str, devices: int) -> int:
-        if (column := self.columns.get(name)) is None:
-            if not self._spare_columns:
-                self._spare_columns.append(len(self.names))
-                self.names.append("")
-            column = self.columns[name] = self._spare_columns.pop()
+        width = len(self.names)
+        is_open = self.memory[:, :width] != _NO_ROOM
+        has_enough: Mask = self.slots[:, :width].sum(axis=0, where=is_open) >= slots
+        has_enough &= self.memory[:, :width].sum(axis=0, where=is_open) >= memory
+        has_enough &= self.compute[:, :width].sum(axis=0, where=is_open) >= compute
+        return has_enough
+
+    def _kind_id(self, kind: Kind) -> int:
+        kind_id = self._id_of_kind.get(kind)
+        if kind_id is None:
+            kind_id = len(self.kinds)
+            self._id_of_kind[kind] = kind_id
+            self.kinds = [*self.kinds, kind]
+        return kind_id
+
+    def _column_for(self, name: str) -> int:
+        if name in self.columns:
+            return self.columns[name]
+        if self._spare_columns:
+            column = self._spare_columns.pop()
             self.names[column] = name
-        depth, width = self.memory.shape
-        wider = (0, width // 2 if column >= width else 0)
-        if devices > depth or wider[1]:
-            more = (0, max(devices - depth, 0)), wider
-            self.memory = np.pad(self.memory, more, constant_values=_NO_ROOM)
-            self.kind_ids, self.compute = np.pad(self.kind_ids, more), np.pad(self.compute, more)
-            self.slots = np.pad(self.slots, more)
-            self.host_cpu, self.host_memory = np.pad(self.host_cpu, wider), np.pad(self.host_memory, wider)
-            self.stamps, self._layouts = np.pad(self.stamps, wider), np.pad(self._layouts, wider)
-            self.fullness = np.pad(self.fullness, wider)
+        else:
+            column = len(self.names)
+            self.names.append(name)
+        self.columns[name] = column
         return column
 
+    def _grow_to_hold(self, devices: int, column: int) -> None:
+        depth, width = self.memory.shape
+        more_rows = max(devices - depth, 0)
+        more_columns = width // 2 if column >= width else 0
+        if not more_rows and not more_columns:
+            return
 
-def _only(values: list[int]) -> int | None:
-    return values[0] if len(set(values)) == 1 else None
+        wider = (0, more_columns)
+        deeper_and_wider = ((0, more_rows), wider)
+        self.kind_ids = np.pad(self.kind_ids, deeper_and_wider)
+        self.memory = np.pad(self.memory, deeper_and_wider, constant_values=_NO_ROOM)
+        self.compute = np.pad(self.compute, deeper_and_wider)
+        self.slots = np.pad(self.slots, deeper_and_wider)
+        self.fullness = np.pad(self.fullness, wider)
+        self.host_cpu = np.pad(self.host_cpu, wider)
+        self.host_memory = np.pad(self.host_memory, wider)
+        self.card_kind_ids = np.pad(self.card_kind_ids, wider)
+        self.is_mixed = np.pad(self.is_mixed, wider)
+        self.stamps = np.pad(self.stamps, wider)
+        self._layout_ids = np.pad(self._layout_ids, wider)
 
 
-def _layout_of(inventory: Inventory) -> _Layout:
-    return tuple((family, inventory.rows[each.ids[0]], each.shape) for family, each in inventory.topologies.items())
-
-
-def _least_distance(layout: _Layout, with_room: int, request: Request, fitter: Fitter) -> int:
-    for family, first_row, shape in layout:
-        if family == request.family:
-            free = (with_room | -1 << _KEYED_DEVICES) >> first_row & (1 << len(shape.places)) - 1
-            return node_distance(best_tightness(shape, request.count, free), fitter.policy)
-    return 0
+def _room_left(kind: Kind, used: Amount) -> tuple[int, int, int]:
+    """The slots, memory and compute that a device has left at most."""
+    capacity = kind.capacity
+    if kind.profiles:  # It counts as idle until no profile fits. Rounded cores bound nothing.
+        is_full = all(mask & used.mask for profile in kind.profiles for mask in profile.masks)
+        slots = 0 if is_full else capacity.slots
+        return slots, capacity.memory_mib, MOST_ROOM
+    slots = capacity.slots - used.slots
+    memory = capacity.memory_mib - used.memory_mib
+    compute = capacity.compute_milli - used.compute_milli
+    return slots, memory, compute

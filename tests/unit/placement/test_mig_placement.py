@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from placement.fit import packing
-from placement.fit.fit_pass import MAX_BACKTRACKS_PER_PASS
+from placement.fit.budget import MAX_BACKTRACKS_PER_PASS
 from placement.ledger.ledger import Ledger
 from protocol.booking import read_booking, read_holders
 from protocol.codecs.partitions import State, encode_partitions, plan_partitions
