@@ -8,6 +8,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
+from kube._access.sockets import Sockets
 from lab.processes import free_ports
 from tests.builders import unique
 from tests.loopback import InThread
@@ -26,6 +27,8 @@ class FaultyProxy(InThread):
         self.slowed = threading.Event()
         self._plane = plane
         self._held = []
+        self._late = []
+        self._sockets = Sockets()
         self._expiring = False
         self._not_expired = set()
         [self._port] = free_ports(1)
@@ -53,16 +56,18 @@ class FaultyProxy(InThread):
 
     async def _start(self):
         context = ssl.create_default_context(cafile=self._plane.folder / "ca.crt")
-        self._session = aiohttp.ClientSession(
-            self._plane.client.url, connector=aiohttp.TCPConnector(ssl=context, limit=0)
-        )
+        connector = aiohttp.TCPConnector(ssl=context, limit=0, socket_factory=self._sockets.make)
+        self._session = aiohttp.ClientSession(self._plane.client.url, connector=connector)
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
 
     async def _stop(self):
         await self._runner.cleanup()
+        for late in self._late:
+            late.cancel()
         await self._session.close()
+        await self._sockets.close()
 
     async def _status_of(self, forward):
         async with self._session.request(**forward) as answer:
@@ -95,7 +100,7 @@ class FaultyProxy(InThread):
         suffix = next((each for each in self.faults if request.path.endswith(each) and request.method != "GET"), None)
         match self.faults.pop(suffix, None) or ((request.method != "GET" and self.choose_fault()) or None):
             case "late":
-                self._held.append(asyncio.create_task(self._deliver_late(forward)))
+                self._late.append(asyncio.create_task(self._deliver_late(forward)))
                 return web.Response(status=504, text="lost")
             case "lose answer":
                 await self._status_of(forward)

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import logging
-import socket
 import ssl
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +13,12 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from kube._access.login import Login
+from kube._access.sockets import Sockets
 from protocol.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _CONNECTIONS = 64
-# A peer that is gone is noticed within 30 s, whether we wait for it or write to it. Not every system has each option.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 30_000}
 
 
 class Pool(RESTClientObject):
@@ -32,17 +30,24 @@ class Pool(RESTClientObject):
         self.ssl_context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts a CA that is not a root.
         self.requests = 0
         self._kubectl_socket = kubectl_socket
+        self._sockets = Sockets()
 
     def successor(self) -> "Pool":
         """The same, with no connection yet."""
         fresh = copy.copy(self)
-        fresh.pool_manager, fresh.requests = None, 0
+        fresh.pool_manager = None
+        fresh.requests = 0
+        fresh._sockets = Sockets()
         return fresh
+
+    async def close(self) -> None:
+        await super().close()
+        await self._sockets.close()
 
     def _create_connector(self) -> Any:
         if self._kubectl_socket:
             return aiohttp.UnixConnector(str(self._kubectl_socket), limit=_CONNECTIONS)
-        return aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=self.ssl_context, socket_factory=_kept_alive)
+        return aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=self.ssl_context, socket_factory=self._sockets.make)
 
 
 class Connection:
@@ -146,14 +151,3 @@ def _identity(configuration: Configuration) -> list[object]:
     """What a pool is made from."""
     paths = configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file
     return [configuration.client_session_kwargs, *(Path(path).read_bytes() for path in paths if path)]
-
-
-def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, _, _ = address
-    made = socket.socket(family, kind, protocol)
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEP_ALIVE.items():
-        if hasattr(socket, name):
-            with suppress(OSError):  # Sandboxes such as gVisor refuse some.
-                made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return made
