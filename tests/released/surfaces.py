@@ -61,10 +61,20 @@ def _flag(command, parser, action, pinned):
         values = pinned_values or _values_to_try(parser, action)
         parsed = {f"={value}": _parsed(parser, action, f"{spelling}={value}") for value in values}
         facts |= {value: result for value, result in parsed.items() if result != REFUSED}
-    if variable := re.search(r"\$(\w+)\)$", action.help or ""):
-        value = next(fact[1:] for fact in facts if fact[0] == "=" and facts[fact] != facts["default"])
-        facts[f"${variable[1]}={value}"] = _parsed(_commands(**{variable[1]: value})[command], action)
+    pinned_settings = [fact.removeprefix("$") for fact in pinned if fact.startswith("$")]
+    for setting in pinned_settings or _settings_to_try(action, facts):
+        variable, _, value = setting.partition("=")
+        facts[f"${setting}"] = _parsed(_commands(**{variable: value})[command], action)
     return facts
+
+
+def _settings_to_try(action, facts):
+    """`VARIABLE=VALUE` if the help names a variable, with a value that is not the default."""
+    variable = re.search(r"\$(\w+)\)$", action.help or "")
+    if not variable:
+        return []
+    value = next(fact for fact in facts if fact.startswith("=") and facts[fact] != facts["default"])
+    return [variable[1] + value]
 
 
 def _values_to_try(parser, action):
