@@ -56,7 +56,7 @@ class PodSpec(Record):
     containers: list[_Container] = field(default_factory=list)
     volumes: list[_Volume] = field(default_factory=list)
     tolerations: list[dict[str, Any]] = field(default_factory=list)
-    image_pull_secrets: list[_Reference] = field(default_factory=list)
+    image_pull_secrets: list[dict[str, str]] = field(default_factory=list)
 
     def flag(self, name: str) -> str | None:
         """The last value that the first container is given, as in `--name=value`. A bare flag is `true`."""
