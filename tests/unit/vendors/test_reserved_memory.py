@@ -7,7 +7,7 @@ from protocol.booking import read_holders
 from protocol.codecs.register import decode_register, encode_register
 from protocol.codecs.resize import Wish
 from protocol.errors import InputError
-from scheduler.features.resize.planning import plan_resize
+from scheduler.features.resize.planning import draft_resize
 from tests.builders import as_pod, node, share
 from tests.fake_cuda.boxes import Node
 from tests.unit.ledgers import SETTINGS, holding, ledger_of, placed
@@ -77,9 +77,9 @@ def test_old_bookings_close_nothing_and_nothing_new_goes_beyond_the_size(h100):
 def test_an_old_share_can_shrink_but_not_grow(h100):
     halves = [holding(h100.devices[0].id, PHYSICAL // 2) for _ in range(2)]
     ledger, first = ledger_with(h100, *halves), as_pod(halves[0], phase="Running")
-    assert plan_resize(ledger, first, Wish(40700, cores=None), SETTINGS.families).target.memory_mib == 40700
+    assert draft_resize(ledger.draft(), first, Wish(40700, cores=None), SETTINGS.families).target.memory_mib == 40700
     with pytest.raises(InputError, match="has 0 free"):
-        plan_resize(ledger, first, Wish(PHYSICAL // 2 + 1, cores=None), SETTINGS.families)
+        draft_resize(ledger.draft(), first, Wish(PHYSICAL // 2 + 1, cores=None), SETTINGS.families)
 
 
 @pytest.mark.parametrize("margin_mib", [0, 2000])
