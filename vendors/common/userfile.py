@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # The last takes any bytes, such as a comment in Shift JIS.
 _MAX_DEPTH = 16
 _JSON_COMMENT = re.compile(r"^[ \t]*//.*$", re.MULTILINE)
 _WHOLE_WITH_POINT = re.compile(r"([0-9]+)\.0+")
@@ -35,8 +35,7 @@ def _decoded(path: Path, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
     # With no chunk to sample, it takes the first encoding that fits. Its statistics are for prose, and misjudge data.
-    match = from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best()
-    return str(match) if match else data.decode("cp1252", errors="replace")  # Such as a comment in Shift JIS.
+    return str(from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best())
 
 
 def _plain_lines(text: str) -> str:
