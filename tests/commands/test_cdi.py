@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import stat
-import time
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -21,6 +21,7 @@ from tests.needs import cannot_run
 from tests.unit.deviceplugin.test_mig_node import NOBODY, Plugin
 from vendors.common.driver import Occupancy, Tenant
 from vendors.nvidia.delivery.listing import Listing
+from vendors.nvidia.driver import NvidiaDriver
 
 SCHEMA = Path("/usr/share/gocode/src/github.com/container-orchestrated-devices/container-device-interface/schema")
 NODES = ("nvidiactl", "nvidia4", "nvidia5")
@@ -32,7 +33,7 @@ def needs(is_there, what):
 
 
 @pytest.fixture
-def served(nvml_machine, tmp_path, clock):
+def served(nvml_machine, tmp_path, clock, monkeypatch):
     """A slice of the first card and a share of the second, with the names that their containers are given."""
     root = tmp_path / "root"
     for folder in ("dev", "usr/lib64"):
@@ -45,6 +46,8 @@ def served(nvml_machine, tmp_path, clock):
     hook.chmod(0o755)
     listing = Listing(("cdi-cri",), cdi_hook=str(hook), **places, **fill_proc(tmp_path / "proc"))
     nvml_machine.install("A100-40GB", "A30")
+    on_our_clock = partial(NvidiaDriver, clock_ns=lambda: int(clock() * 10**9))
+    monkeypatch.setattr(f"{Plugin.__module__}.NvidiaDriver", on_our_clock)
     plugin = Plugin(nvml_machine, tmp_path, clock, listing=listing, card_modes={"1": "hami-core"})
     share = Tenant(as_pod(pod()), "main", [Grant(plugin.devices[1].id, Amount(1, 100))])
     handovers = plugin.hand_over(plugin.provide("a", ("1g.5gb", 0))), plugin.driver.hand_over(share)
@@ -52,7 +55,7 @@ def served(nvml_machine, tmp_path, clock):
     plugin.source.close()
 
 
-def test_a_spec_lists_what_pods_hold_and_goes_with_the_last_of_them(served, tmp_path, monkeypatch):
+def test_a_spec_lists_what_pods_hold_and_goes_with_the_last_of_them(served, tmp_path, clock):
     plugin, share, names = served
 
     def listed():
@@ -61,8 +64,7 @@ def test_a_spec_lists_what_pods_hold_and_goes_with_the_last_of_them(served, tmp_
 
     plugin.driver.supervise(NOBODY)
     assert listed() == names
-    later = time.monotonic() + 60
-    monkeypatch.setattr(time, "monotonic", lambda: later)
+    clock.now += 60
     plugin.driver.supervise(Occupancy([], None))
     assert listed() == names
     plugin.driver.supervise(Occupancy([share], frozenset({"uid-p"})))
