@@ -15,7 +15,8 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 2**20
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # The last takes any bytes, such as a comment in Shift JIS.
+# The last has a printable character for every byte, so that a comment in any other encoding does no harm.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1256"]
 _MAX_DEPTH = 16
 _JSON_COMMENT = re.compile(r"^[ \t]*//.*$", re.MULTILINE)
 _WHOLE_WITH_POINT = re.compile(r"([0-9]+)\.0+")
