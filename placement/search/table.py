@@ -59,17 +59,26 @@ class RoomTable:
         self._spare_columns: list[int] = []
         self._layouts = Layouts()
         self._new_stamps = itertools.count(1)
+        self._shares_nodes = False
 
     def copy(self) -> "RoomTable":
-        """Either can then change without the other."""
+        """Either can then change without the other.
+
+        Which nodes and devices there are seldom changes, so the two share that until it does.
+        """
+        self._shares_nodes = True
         twin = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray | list | dict):
-                setattr(twin, name, value.copy())
-        twin.kinds = self.kinds
+        twin.memory = self.memory.copy()
+        twin.compute = self.compute.copy()
+        twin.slots = self.slots.copy()
+        twin.fullness = self.fullness.copy()
+        twin.host_cpu = self.host_cpu.copy()
+        twin.host_memory = self.host_memory.copy()
+        twin.stamps = self.stamps.copy()
         return twin
 
     def set_node(self, node: NodeState) -> None:
+        self._stop_sharing_nodes()
         inventory = node.inventory
         column = self._column_for(node.name)
         self._grow_to_hold(len(inventory.devices), column)
@@ -114,6 +123,7 @@ class RoomTable:
         self.stamps[column] = next(self._new_stamps)
 
     def remove(self, name: str) -> None:
+        self._stop_sharing_nodes()
         column = self.columns.pop(name)
         self.memory[:, column] = _NO_ROOM
         self.names[column] = ""
@@ -170,12 +180,12 @@ class RoomTable:
 
     def _could_serve(self, need: Need) -> Mask:
         has_room = self.has_room(need)
-        could_serve: Mask
         if need.devices == 1:
-            could_serve = np.logical_or.reduce(has_room)
-        else:  # Small integers are summed faster.
-            could_serve = has_room.sum(axis=0, dtype=np.uint16) >= min(need.devices, _MORE_THAN_ANY_NODE_HAS)
-        return could_serve
+            has_one: Mask = np.logical_or.reduce(has_room)
+            return has_one
+        devices_with_room = has_room.sum(axis=0, dtype=np.uint16)  # Small integers are summed faster.
+        has_enough: Mask = devices_with_room >= min(need.devices, _MORE_THAN_ANY_NODE_HAS)
+        return has_enough
 
     def _has_enough_in_all(self, fitter: Fitter) -> Mask:
         """Whether a node's devices, added up, could hold the containers that run at the same time."""
@@ -195,6 +205,19 @@ class RoomTable:
         has_enough &= self.memory[:, :width].sum(axis=0, where=is_open) >= memory
         has_enough &= self.compute[:, :width].sum(axis=0, where=is_open) >= compute
         return has_enough
+
+    def _stop_sharing_nodes(self) -> None:
+        if not self._shares_nodes:
+            return
+        self._shares_nodes = False
+        self.names = self.names.copy()
+        self.columns = self.columns.copy()
+        self.kind_ids = self.kind_ids.copy()
+        self.card_kind_ids = self.card_kind_ids.copy()
+        self.is_mixed = self.is_mixed.copy()
+        self._layout_ids = self._layout_ids.copy()
+        self._id_of_kind = self._id_of_kind.copy()
+        self._spare_columns = self._spare_columns.copy()
 
     def _kind_id(self, kind: Kind) -> int:
         kind_id = self._id_of_kind.get(kind)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from protocol.booking import Booking
 from protocol.devices import Amount, Device, Kind
 from protocol.quota import Account
 from protocol.refusals import Refusal
+from protocol.requests import Host
 from tests.builders import as_pod, card, container, node, pod, share
 from tests.unit.ledgers import fitter_for, ledger_of
 
@@ -205,3 +207,20 @@ def test_what_a_copy_learns_stays_in_the_copy():
     assert copy.possible(small, check_hosts=False).tolist() == [True, False]
     assert costs_of(copy, on_copy, small)[0][0] > 0.5
     assert (table.names, costs_of(table, model, small)) == (["n0"], before)
+
+
+@pytest.mark.parametrize("changed", ["original", "copy"])
+def test_no_change_to_a_table_or_its_copy_reaches_the_other(changed):
+    def contents(table):
+        return {name: repr(value) for name, value in vars(table).items() if isinstance(value, np.ndarray | list | dict)}
+
+    cards = [gpu(0, 8000), gpu(1, 8000)]
+    original, _ = model_of(cards, cards, cards, seen=[])
+    one, other = (original, original.copy()) if changed == "original" else (original.copy(), original)
+    before = contents(other)
+
+    take(one, "n0", cards, 4000)
+    one.set_host("n0", Host(1000, 1024))
+    one.remove("n1")
+    one.set_node(NodeState("n2", Inventory(devices=(gpu(0, 1000, "A2"), gpu(1, 2000, "A2")))))
+    assert contents(other) == before != contents(one)
