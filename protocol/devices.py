@@ -8,16 +8,22 @@ MILLI_PER_CORE = 10  # Users and annotations count compute in percent of a card,
 
 MAX_PLACES = 16
 _EXCLUSIVE = 1 << MAX_PLACES
+_ALL_PLACES = _EXCLUSIVE - 1
 
 
 def mask_of(start: int, size: int, *, exclusive: bool = False) -> int:
     """A bit for each place that a partition takes, and one for what only one of a device's partitions can have."""
-    return ((1 << size) - 1 << start) & (_EXCLUSIVE - 1) | _EXCLUSIVE * exclusive
+    places = ((1 << size) - 1) << start
+    mask = places & _ALL_PLACES
+    return mask | _EXCLUSIVE if exclusive else mask
 
 
 def place_of(mask: int) -> tuple[int, int, bool]:
     """The start and size of one partition, and whether it is exclusive."""
-    return (mask & -mask).bit_length() - 1, (mask & (_EXCLUSIVE - 1)).bit_count(), mask >= _EXCLUSIVE
+    lowest_bit = mask & -mask
+    start = lowest_bit.bit_length() - 1
+    size = (mask & _ALL_PLACES).bit_count()
+    return start, size, mask >= _EXCLUSIVE
 
 
 class Amount(NamedTuple):
@@ -30,14 +36,30 @@ class Amount(NamedTuple):
     """One bit per hardware partition taken. Software shares take none."""
 
     def plus(self, other: "Amount") -> "Amount":
-        return Amount(self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] | other[3])
+        return Amount(
+            self.slots + other.slots,
+            self.memory_mib + other.memory_mib,
+            self.compute_milli + other.compute_milli,
+            self.mask | other.mask,
+        )
 
     def peak(self, other: "Amount") -> "Amount":
-        return Amount(max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]), self[3] | other[3])
+        return Amount(
+            max(self.slots, other.slots),
+            max(self.memory_mib, other.memory_mib),
+            max(self.compute_milli, other.compute_milli),
+            self.mask | other.mask,
+        )
 
     def within(self, capacity: "Amount") -> bool:
         """Partitions fit if they do not overlap. Their cores are rounded up, and may add up to more than all."""
-        return bool(self[3]) or (self[0] <= capacity[0] and self[1] <= capacity[1] and self[2] <= capacity[2])
+        if self.mask:
+            return True
+        return (
+            self.slots <= capacity.slots
+            and self.memory_mib <= capacity.memory_mib
+            and self.compute_milli <= capacity.compute_milli
+        )
 
     @property
     def cores(self) -> int:

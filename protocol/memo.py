@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from cachetools import FIFOCache
+
 T = TypeVar("T")
 
 _MOST_ENTRIES = 4096
@@ -10,15 +12,17 @@ _LONGEST_KEY = 4096
 
 
 class Memo(Generic[T]):
+    """Not for use from several threads."""
+
     def __init__(self) -> None:
-        self._values: dict[bytes, T] = {}
+        self._values: FIFOCache[bytes, T] = FIFOCache(_MOST_ENTRIES)  # A hit costs less than in an LRUCache.
 
     def get(self, key: bytes, work_out: Callable[[], T]) -> T:
-        if key in self._values:
+        try:
             return self._values[key]
+        except KeyError:
+            pass
         value = work_out()
         if len(key) <= _LONGEST_KEY:
-            if len(self._values) >= _MOST_ENTRIES:
-                self._values.clear()
             self._values[key] = value
         return value

@@ -45,19 +45,20 @@ class Policy(NamedTuple):
 def read_policy(annotations: Mapping[str, str], default: Policy) -> Policy:
     """An unknown name means what it does in HAMi: binpack for nodes, spread for cards. Raises InputError."""
     node, card, weights, affinity = default
-    if (text := annotations.get(keys.NODE_POLICY)) is not None:
-        node = NodePolicy(text) if text in list(NodePolicy) else NodePolicy.BINPACK
-    if (text := annotations.get(keys.CARD_POLICY)) is not None:
-        card = tuple(CardRule(item) for item in comma_list(text) if item in list(CardRule)) or (CardRule.SPREAD,)
-    if (text := annotations.get(keys.CARD_WEIGHTS)) is not None:
-        weights = _weights(text)
+    if keys.NODE_POLICY in annotations:
+        node = _node_policy(annotations[keys.NODE_POLICY])
+    if keys.CARD_POLICY in annotations:
+        card = _card_rules(annotations[keys.CARD_POLICY])
+    if keys.CARD_WEIGHTS in annotations:
+        weights = _weights(annotations[keys.CARD_WEIGHTS])
     read_affinity(annotations, keys.NUMA_ALIGNMENT, affinity)  # The node reads it, but can only fail the pod.
     return Policy(node, card, weights, read_affinity(annotations, keys.DEVICE_AFFINITY, affinity))
 
 
 def read_affinity(annotations: Mapping[str, str], key: str, default: Affinity) -> Affinity:
     """Raises InputError."""
-    if not (text := annotations.get(key, "").strip().lower()):
+    text = annotations.get(key, "").strip().lower()
+    if not text:
         return default
     if text not in list(Affinity):
         raise InputError(f"invalid {key} {quoted(text)}: use one of {', '.join(Affinity)}")
@@ -66,11 +67,23 @@ def read_affinity(annotations: Mapping[str, str], key: str, default: Affinity) -
 
 def policy_warnings(annotations: Mapping[str, str]) -> list[str]:
     warnings = []
-    if (text := annotations.get(keys.NODE_POLICY, NodePolicy.BINPACK)) not in list(NodePolicy):
+    text = annotations.get(keys.NODE_POLICY, NodePolicy.BINPACK)
+    if text not in list(NodePolicy):
         warnings.append(f"{keys.NODE_POLICY} {quoted(text)} acts as binpack; use one of {', '.join(NodePolicy)}")
-    if unknown := [item for item in comma_list(annotations.get(keys.CARD_POLICY, "")) if item not in list(CardRule)]:
+    card_rules = comma_list(annotations.get(keys.CARD_POLICY, ""))
+    unknown = [name for name in card_rules if name not in list(CardRule)]
+    if unknown:
         warnings.append(f"{keys.CARD_POLICY} {quoted(unknown[0])} has no effect; use {', '.join(CardRule)}")
     return warnings
+
+
+def _node_policy(text: str) -> NodePolicy:
+    return NodePolicy(text) if text in list(NodePolicy) else NodePolicy.BINPACK
+
+
+def _card_rules(text: str) -> tuple[CardRule, ...]:
+    known = tuple(CardRule(name) for name in comma_list(text) if name in list(CardRule))
+    return known or (CardRule.SPREAD,)
 
 
 def _weights(text: str) -> Weights:
@@ -79,7 +92,8 @@ def _weights(text: str) -> Weights:
         values = {name.strip(): parse_count(number.strip()) for name, _, number in pairs}
     except InputError:
         values = {}
-    if len(pairs) != len(Weights._fields) or set(values) != set(Weights._fields) or not any(values.values()):
+    has_each_once = len(pairs) == len(Weights._fields) and set(values) == set(Weights._fields)
+    if not has_each_once or not any(values.values()):
         raise InputError(
             f"invalid {keys.CARD_WEIGHTS} {quoted(text)}: give slot, core and memory once each, "
             "as whole numbers that are not all 0, like slot=1,core=1,memory=3"

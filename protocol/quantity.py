@@ -17,10 +17,12 @@ _SUFFIXES = {
 def parse_quantity(value: Quantity) -> Fraction:
     """Read a quantity exactly."""
     match = _PATTERN.fullmatch(str(value).strip())
-    if match and match[2]:
-        return Fraction(match[1]) * Fraction(10) ** int(match[2])
-    if match and match[3] in _SUFFIXES:
-        return Fraction(match[1]) * _SUFFIXES[match[3]]
+    if match:
+        number, exponent, suffix = match.groups()
+        if exponent:
+            return Fraction(number) * Fraction(10) ** int(exponent)
+        if suffix in _SUFFIXES:
+            return Fraction(number) * _SUFFIXES[suffix]
     raise InputError(f"{quoted(value)} is not a quantity; write a number such as 3000 or 3k")
 
 

@@ -28,9 +28,13 @@ class ScopeRule(Record):
     def covers(self, account: Account) -> bool:
         if self.scope_name != "PriorityClass":
             return self.scope_name in account.scopes
-        if self.operator in ("In", "NotIn"):
-            return (account.priority_class in self.values) == (self.operator == "In")
-        return bool(account.priority_class) == (self.operator == "Exists")
+        if self.operator == "In":
+            return account.priority_class in self.values
+        if self.operator == "NotIn":
+            return account.priority_class not in self.values
+        if self.operator == "Exists":
+            return bool(account.priority_class)
+        return not account.priority_class
 
 
 class ScopeSelector(Record):
@@ -63,19 +67,30 @@ def deadline_scope(pod: Pod) -> str:
 
 
 def is_sized(pod: Pod) -> bool:
-    return any(each.quantity(name) not in (None, "0") for each, _ in pod.containers() for name in ("cpu", "memory"))
+    quantities = (container.quantity(name) for container, _ in pod.containers() for name in ("cpu", "memory"))
+    return any(quantity not in (None, "0") for quantity in quantities)
 
 
 def account_of(pod: Pod, *, sized: bool | None = None) -> Account:
     """`sized` saves working that out."""
+    if sized is None:
+        sized = is_sized(pod)
+    crosses_namespaces = _has_affinity_across_namespaces(pod)
+    return _account(
+        pod.metadata.namespace, deadline_scope(pod), sized, crosses_namespaces, pod.spec.priority_class_name
+    )
+
+
+def _has_affinity_across_namespaces(pod: Pod) -> bool:
     affinity = pod.spec.affinity
-    kinds = (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ()
-    crosses = bool(kinds) and any(kind and kind.crosses_namespaces for kind in kinds)
-    sized = is_sized(pod) if sized is None else sized
-    return _account(pod.metadata.namespace, deadline_scope(pod), sized, crosses, pod.spec.priority_class_name)
+    if affinity is None:
+        return False
+    return any(terms and terms.crosses_namespaces for terms in (affinity.pod_affinity, affinity.pod_anti_affinity))
 
 
 @lru_cache(maxsize=16384)
 def _account(namespace: str, deadline: str, sized: bool, crosses_namespaces: bool, priority_class: str) -> Account:
-    scopes = {deadline, "NotBestEffort" if sized else "BestEffort", *["CrossNamespacePodAffinity"] * crosses_namespaces}
+    scopes = {deadline, "NotBestEffort" if sized else "BestEffort"}
+    if crosses_namespaces:
+        scopes.add("CrossNamespacePodAffinity")
     return Account(namespace, frozenset(scopes), priority_class)

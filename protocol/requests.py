@@ -100,4 +100,8 @@ class PodShape(NamedTuple):
     @classmethod
     def of(cls, demand: Demand) -> "PodShape":
         requests = (claim.request for claim in demand.claims if not claim.request.follows)
-        return cls(max(requests, key=lambda r: (r.count, r.memory_percent, r.memory_mib), default=None), demand.host)
+        return cls(max(requests, key=_size, default=None), demand.host)
+
+
+def _size(request: Request) -> tuple[int, int, int]:
+    return request.count, request.memory_percent, request.memory_mib

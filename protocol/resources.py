@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from operator import add
 
 from protocol.errors import InputError, quoted
 from protocol.family import Names
@@ -35,10 +34,8 @@ def invalid_value(container: Container, resource: str, rule: str) -> InputError:
 
 def asks_for_devices(container: Container, names: Names) -> bool:
     """Whether the kubelet calls the family's plugin for it."""
-    resources = container.resources
-    return any(
-        names.is_served(name) and device_count(container, name) for name in (*resources.limits, *resources.requests)
-    )
+    resources = (*container.resources.limits, *container.resources.requests)
+    return any(names.is_served(name) and device_count(container, name) for name in resources)
 
 
 def uncounted_profiles(container: Container, names: Names) -> dict[str, int]:
@@ -47,11 +44,12 @@ def uncounted_profiles(container: Container, names: Names) -> dict[str, int]:
     Admission adds the count resource to those that our plugin is to make. Without that, they are another plugin's.
     """
     resources = container.resources.requests | container.resources.limits
-    if not any(name.startswith(names.profile_prefixes) for name in resources):
+    profiles = [name for name in resources if name.startswith(names.profile_prefixes)]
+    if not profiles:
         return {}
     if any(device_count(container, name) for name in names.resources | names.aliases):
         return {}
-    counts = {name: device_count(container, name) for name in resources if name.startswith(names.profile_prefixes)}
+    counts = {name: device_count(container, name) for name in profiles}
     return {name: count for name, count in counts.items() if count}
 
 
@@ -69,27 +67,37 @@ def aliased_count(container: Container, names: Names) -> int | None:
 
 def host_of(quantities: Mapping[str, Quantity]) -> Host:
     """What cannot be read counts as nothing, since only a preference depends on it."""
-    return Host(_scaled(quantities.get("cpu", 0), 1000, 1), _scaled(quantities.get("memory", 0), 1, 2**20))
+    cpu_milli = _scaled(quantities.get("cpu", 0), times=1000)
+    memory_mib = _scaled(quantities.get("memory", 0), over=2**20)
+    return Host(cpu_milli, memory_mib)
 
 
 def pod_host(pod: Pod) -> Host:
     """As kube-scheduler counts it."""
-    running = peak = NO_HOST
+    containers = _peak_of_containers(pod)
+    pod_level = host_of(pod.spec.resources.requests) if pod.spec.resources else NO_HOST
+    overhead = host_of(pod.spec.overhead or {})
+    cpu_milli = pod_level.cpu_milli or containers.cpu_milli
+    memory_mib = pod_level.memory_mib or containers.memory_mib
+    return Host(cpu_milli + overhead.cpu_milli, memory_mib + overhead.memory_mib)
+
+
+def _peak_of_containers(pod: Pod) -> Host:
+    running = NO_HOST
+    peak = NO_HOST
     for container, role in pod.containers():
-        moment = Host(*map(add, running, host_of(container.resources.limits | container.resources.requests)))
-        peak, running = Host(*map(max, peak, moment)), running if role is Role.INIT else moment
-    own = host_of(pod.spec.resources.requests) if pod.spec.resources else NO_HOST
-    return Host(
-        *(
-            ((first or second) + extra)
-            for first, second, extra in zip(own, peak, host_of(pod.spec.overhead or {}), strict=True)
-        )
-    )
+        own = host_of(container.resources.limits | container.resources.requests)
+        at_its_start = Host(running.cpu_milli + own.cpu_milli, running.memory_mib + own.memory_mib)
+        peak = Host(max(peak.cpu_milli, at_its_start.cpu_milli), max(peak.memory_mib, at_its_start.memory_mib))
+        if role is not Role.INIT:
+            running = at_its_start
+    return peak
 
 
 @lru_cache(maxsize=4096)
-def _scaled(value: Quantity, times: int, over: int) -> int:
+def _scaled(value: Quantity, *, times: int = 1, over: int = 1) -> int:
     try:
-        return min(max(math.ceil(parse_quantity(value) * times / over), 0), INT32_MAX)
+        scaled = math.ceil(parse_quantity(value) * times / over)
     except InputError:
         return 0
+    return min(max(scaled, 0), INT32_MAX)

@@ -44,7 +44,8 @@ def parse_duration_s(text: str) -> float:
 
 
 def comma_list(text: str) -> tuple[str, ...]:
-    return tuple(item for part in text.split(",") if (item := part.strip()))
+    items = (part.strip() for part in text.split(","))
+    return tuple(item for item in items if item)
 
 
 def decode_json(data: bytes | str | msgspec.Raw, record: type[T], *, what: str) -> T:

@@ -12,6 +12,7 @@ from protocol.text import decode_json
 
 LINK, PCIE, NUMA, SOCKET = DIMENSIONS = ("link", "pcie", "numa", "socket")
 """Tightest first. But for `link`, a value names the same place in every family."""
+_SHARED_DIMENSIONS = (PCIE, NUMA, SOCKET)
 
 MAX_STRENGTH = 2**16
 ONE_LINK = 100
@@ -79,14 +80,7 @@ def build_topology(
     Where a pair's two ends disagree, the weaker is believed.
     """
     ids = tuple(places)
-    strengths = tuple(
-        tuple(
-            max(min(links.get(one, {}).get(other, 0), links.get(other, {}).get(one, 0), MAX_STRENGTH), 0)
-            * (one != other)
-            for other in ids
-        )
-        for one in ids
-    )
+    strengths = tuple(tuple(_strength(links, one, other) for other in ids) for one in ids)
     columns: dict[str, list[str]] = {}
     for dimension in dimensions:
         lacking = [device_id for device_id in ids if not places[device_id].get(dimension)]
@@ -111,8 +105,9 @@ def groups_of(shape: Shape) -> tuple[Group, ...]:
     members: dict[tuple[str, str], int] = {}
     for column, dimension in enumerate(shape.dimensions):
         for position, place in enumerate(shape.places):
-            members[dimension, place[column]] = members.get((dimension, place[column]), 0) | 1 << position
-    return tuple(Group(*key, bits) for key, bits in members.items())
+            group = (dimension, place[column])
+            members[group] = members.get(group, 0) | (1 << position)
+    return tuple(Group(dimension, value, bits) for (dimension, value), bits in members.items())
 
 
 def bits_of(positions: Iterable[int]) -> int:
@@ -120,19 +115,22 @@ def bits_of(positions: Iterable[int]) -> int:
 
 
 def positions_of(bits: int) -> list[int]:
-    return [position for position in range(bits.bit_length()) if bits >> position & 1]
+    return [position for position in range(bits.bit_length()) if bits & (1 << position)]
 
 
 def distance(one: Place, other: Place) -> int:
     """Between devices of any families: 0 under one PCIe switch, and 3 with nothing in common."""
-    shared = (rank for rank, name in enumerate((PCIE, NUMA, SOCKET)) if name in one and one[name] == other.get(name))
-    return next(shared, 3)
+    for steps, dimension in enumerate(_SHARED_DIMENSIONS):
+        if dimension in one and one[dimension] == other.get(dimension):
+            return steps
+    return len(_SHARED_DIMENSIONS)
 
 
 def encode_topology(topology: Topology) -> str:
     shape = topology.shape
     devices = {device_id: dict(shape.place(position)) for position, device_id in enumerate(topology.ids)}
-    strengths = [list(row) for row in shape.strengths] if any(map(any, shape.strengths)) else []
+    has_links = any(any(row) for row in shape.strengths)
+    strengths = [list(row) for row in shape.strengths] if has_links else []
     annotation = _Annotation(1, list(shape.dimensions), devices, strengths, topology.kubelet_aligns, shape.by_rings)
     return msgspec.json.encode(annotation).decode()
 
@@ -140,29 +138,45 @@ def encode_topology(topology: Topology) -> str:
 def decode_topology(value: str, ids: Sequence[str]) -> Topology:
     """Of those devices, in that order. Raises InputError."""
     read = decode_json(value, _Annotation, what="it")
-    if read.strengths and {len(read.strengths), *map(len, read.strengths)} != {len(read.devices)}:
+    size = len(read.devices)
+    is_square = len(read.strengths) == size and all(len(row) == size for row in read.strengths)
+    if read.strengths and not is_square:
         raise InputError("`strengths` needs a row and a column for each device")
     if unknown := [device_id for device_id in ids if device_id not in read.devices]:
         raise InputError(f"it lacks device {quoted(unknown[0])}")
     rows = zip(read.devices, read.strengths, strict=False)
     links = {device_id: dict(zip(read.devices, row, strict=True)) for device_id, row in rows}
-    topology = build_topology(
-        {device_id: read.devices[device_id] for device_id in ids}, links, read.dimensions, by_rings=read.by_rings
-    )
+    places = {device_id: read.devices[device_id] for device_id in ids}
+    topology = build_topology(places, links, read.dimensions, by_rings=read.by_rings)
     return topology._replace(kubelet_aligns=read.kubelet_aligns)
 
 
 @lru_cache(maxsize=256)
 def _shared(shape: Shape) -> Shape:
+    """The first one seen that is equal to it."""
     return shape
 
 
+def _strength(links: Links, one: str, other: str) -> int:
+    if one == other:
+        return 0
+    there = links.get(one, {}).get(other, 0)
+    back = links.get(other, {}).get(one, 0)
+    return max(min(there, back, MAX_STRENGTH), 0)
+
+
 def _link_groups(strengths: Sequence[Sequence[int]]) -> list[str]:
-    numbers: dict[int, int] = {}
+    """For each device, the number of its group: all that can be reached from it over direct links."""
+    group_of: dict[int, int] = {}
+    groups = 0
     for first in range(len(strengths)):
-        number, reached = len(set(numbers.values())), [first]
-        while reached:
-            if (position := reached.pop()) not in numbers:
-                numbers[position] = number
-                reached += [other for other, strength in enumerate(strengths[position]) if strength >= ONE_LINK]
-    return [str(numbers[position]) for position in range(len(strengths))]
+        if first in group_of:
+            continue
+        to_visit = [first]
+        while to_visit:
+            position = to_visit.pop()
+            if position not in group_of:
+                group_of[position] = groups
+                to_visit += [other for other, strength in enumerate(strengths[position]) if strength >= ONE_LINK]
+        groups += 1
+    return [str(group_of[position]) for position in range(len(strengths))]

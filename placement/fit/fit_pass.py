@@ -12,7 +12,8 @@ from placement.fit.sets import DeviceSet, Option
 from placement.fit.vendor_rules import VendorRanking
 from placement.state.node import NodeState
 from placement.state.quota import Allowance, over_quota
-from protocol.booking import usage_of, with_grants
+from protocol.accounting.loads import with_grants
+from protocol.accounting.usage import usage_of
 from protocol.devices import Amount
 from protocol.objects import Role
 from protocol.refusals import Reason, Refusal

@@ -9,7 +9,7 @@ from placement.fit.fit_pass import FitPass
 from placement.fit.vendor_rules import families_with_own
 from placement.state.node import NodeState
 from placement.state.quota import Allowance
-from protocol.booking import least_usage
+from protocol.accounting.usage import least_usage
 from protocol.devices import Kind, Offer
 from protocol.family import Families
 from protocol.policy import Affinity, CardRule, Policy

@@ -41,7 +41,7 @@ def card_order(policy: Policy, *, same_numa: bool, low_numa_first: bool = False)
 
 def _sorting_rules(policy: Policy, *, same_numa: bool) -> list[CardRule]:
     """The weightiest first."""
-    rules = [rule for rule in policy.card if rule not in (CardRule.MUTEX, CardRule.TOPOLOGY)]
+    rules: list[CardRule] = [rule for rule in policy.card if rule not in (CardRule.MUTEX, CardRule.TOPOLOGY)]
     if policy.node is NodePolicy.LEAST_WASTE:
         rules = [CardRule.BINPACK]  # It names one card itself, and packs the others.
     elif not rules:

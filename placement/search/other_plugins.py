@@ -11,13 +11,16 @@ from typing import NamedTuple
 from msgspec import structs
 
 from placement.state.node import NodeState
+from protocol.devices import Kind
 from protocol.errors import InputError
-from protocol.family import Families
+from protocol.family import Families, Family
 from protocol.objects import Container, Metadata, Node, NodeStatus, Pod, Resources
 from protocol.quantity import whole_quantity
 from protocol.refusals import Refusal
 from protocol.resources import uncounted_profiles
 from protocol.selectors import may_run_on
+
+_NO_NODE = ""
 
 
 class _PartitionedNode(NamedTuple):
@@ -28,7 +31,7 @@ class _PartitionedNode(NamedTuple):
 
 class _Asker(NamedTuple):
     node_name: str
-    """Empty while it waits."""
+    """_NO_NODE while it waits."""
     counts: Mapping[str, int]
 
 
@@ -44,11 +47,9 @@ class _Nodes:
         return self.items
 
     def put(self, node: Node) -> None:
-        metadata, allocatable = node.metadata, node.status.allocatable
-        profiles = (name for name in allocatable if name.startswith(self._prefixes))
-        advertised = {name: count for name in profiles if (count := whole_quantity(allocatable[name]))}
-        state = self._states.get(metadata.name)
-        if advertised or (state and any(device.kind.profiles for device in state.inventory.devices)):
+        metadata = node.metadata
+        advertised = self._advertised_profiles(node)
+        if advertised or self._has_our_partitions(metadata.name):
             kept = Node(Metadata(metadata.name, labels=metadata.labels), node.spec, NodeStatus())
             self.items[metadata.uid] = _PartitionedNode(kept, advertised)
         else:
@@ -56,6 +57,18 @@ class _Nodes:
 
     def drop(self, uid: str) -> None:
         self.items.pop(uid, None)
+
+    def _advertised_profiles(self, node: Node) -> dict[str, int]:
+        advertised = {}
+        for resource, quantity in node.status.allocatable.items():
+            count = whole_quantity(quantity) if resource.startswith(self._prefixes) else None
+            if count:
+                advertised[resource] = count
+        return advertised
+
+    def _has_our_partitions(self, name: str) -> bool:
+        state = self._states.get(name)
+        return state is not None and any(device.kind.profiles for device in state.inventory.devices)
 
 
 class _Pods:
@@ -69,7 +82,8 @@ class _Pods:
         return self.items
 
     def put(self, pod: Pod) -> None:
-        if not pod.finished and (counts := self.asked_by(pod)):
+        counts = {} if pod.finished else self.asked_by(pod)
+        if counts:
             self.items[pod.metadata.uid] = _Asker(pod.spec.node_name, counts)
         else:
             self.drop(pod.metadata.uid)
@@ -100,7 +114,10 @@ class OtherPlugins:
 
     def should_serve(self, pod: Pod) -> bool:
         """Theirs exist already, so they go first. Ours are for when those are taken, or the pod cannot go there."""
-        if not self.nodes.items or not (wanted := self.pods.asked_by(pod)):
+        if not self.nodes.items:
+            return False
+        wanted = self.pods.asked_by(pod)
+        if not wanted:
             return False
         theirs = [known for known in self.nodes.items.values() if wanted.keys() <= known.advertised.keys()]
         if not theirs:
@@ -120,26 +137,34 @@ class OtherPlugins:
             {name: known.advertised[name] - taken[known.node.metadata.name, name] for name in wanted} for known in nodes
         ]
         for name, count in wanted.items():
-            if sum(free[name] for free in free_by_node) - taken["", name] < count:
+            free_in_all = sum(free[name] for free in free_by_node)
+            if free_in_all - taken[_NO_NODE, name] < count:
                 return False
         return any(all(free[name] >= count for name, count in wanted.items()) for free in free_by_node)
 
     def _could_serve(self, pod: Pod, node_name: str) -> bool:
         """Whether our plugin there has the profiles, free or not."""
-        if (state := self._states.get(node_name)) is None:
+        state = self._states.get(node_name)
+        if state is None:
             return False
         kinds = {device.kind for device in state.inventory.devices if device.healthy}
         for family in self._families.values():
             for container, _ in pod.containers():
                 for name, count in uncounted_profiles(container, family.names).items():
-                    limits = {name: str(count), family.names.count_resource: str(count)}
-                    try:
-                        request = family.request(_with_limits(container, limits), pod.metadata.annotations)
-                    except InputError:
-                        return False
-                    if request is None or all(isinstance(family.offers(kind, request), Refusal) for kind in kinds):
+                    as_ours = _with_limits(container, {name: str(count), family.names.count_resource: str(count)})
+                    if not _has_an_offer(family, kinds, as_ours, pod):
                         return False
         return True
+
+
+def _has_an_offer(family: Family, kinds: Iterable[Kind], container: Container, pod: Pod) -> bool:
+    try:
+        request = family.request(container, pod.metadata.annotations)
+    except InputError:
+        return False
+    if request is None:
+        return False
+    return any(not isinstance(family.offers(kind, request), Refusal) for kind in kinds)
 
 
 def _with_limits(container: Container, limits: Mapping[str, str]) -> Container:

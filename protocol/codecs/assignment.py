@@ -13,10 +13,12 @@ Segment = tuple[Grant, ...]
 
 
 def encode_segments(segments: Iterable[Sequence[Grant]], *, family: str) -> str:
-    return "".join(
-        "".join(f"{grant.device_id},{family},{grant.cost.memory_mib},{grant.cost.cores}:" for grant in segment) + ";"
-        for segment in segments
-    )
+    pieces = []
+    for segment in segments:
+        for grant in segment:
+            pieces.append(f"{grant.device_id},{family},{grant.cost.memory_mib},{grant.cost.cores}:")
+        pieces.append(";")
+    return "".join(pieces)
 
 
 def encode_for_pod(pod: Pod, grants: Mapping[str, Sequence[Grant]], *, family: str) -> str:
@@ -26,8 +28,15 @@ def encode_for_pod(pod: Pod, grants: Mapping[str, Sequence[Grant]], *, family: s
 
 def decode_segments(value: str) -> list[Segment]:
     """Only the segments that name a device: HAMi's releases disagree on empty ones, so position means nothing."""
-    pieces = (segment.split(":") for segment in value.split(";") if segment)
-    return list(filter(None, [tuple(filter(None, map(_grant, filter(None, each)))) for each in pieces]))
+    segments = []
+    for text in value.split(";"):
+        grants = []
+        for piece in text.split(":"):
+            if piece and (grant := _grant(piece)):
+                grants.append(grant)
+        if grants:
+            segments.append(tuple(grants))
+    return segments
 
 
 def _grant(piece: str) -> Grant | None:
@@ -44,4 +53,6 @@ def _grant(piece: str) -> Grant | None:
 @lru_cache(maxsize=4096)
 def _cost(fields: str) -> Amount:
     _, memory_mib, cores, *_ = fields.split(",")
-    return Amount(1, parse_count(memory_mib.strip()), parse_count(cores.strip()) * MILLI_PER_CORE)
+    return Amount(
+        slots=1, memory_mib=parse_count(memory_mib.strip()), compute_milli=parse_count(cores.strip()) * MILLI_PER_CORE
+    )

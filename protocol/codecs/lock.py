@@ -23,7 +23,8 @@ class Owner(NamedTuple):
 
 
 def encode_lock(owner: Owner | None, now: datetime) -> str:
-    return ",".join((f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}", *(owner or ())))
+    time = f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return ",".join((time, *owner)) if owner else time
 
 
 def decode_lock(value: str) -> Owner | None:

@@ -104,7 +104,7 @@ def encode_partitions(partitions: Sequence[Partition]) -> str:
 def decode_partitions(value: str | None) -> list[Partition]:
     """In the order of the pod's grants. Raises InputError."""
     partitions = decode_json(value, list[Partition], what="the list of slices") if value else []
-    return sorted(partitions, key=lambda each: (each.container_index or 0, each.device_index or 0))
+    return sorted(partitions, key=lambda partition: (partition.container_index or 0, partition.device_index or 0))
 
 
 def encode_existing(instances: Sequence[Partition]) -> str:

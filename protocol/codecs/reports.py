@@ -44,9 +44,10 @@ def encode_links(links: Links) -> str:
 
 def decode_links(value: str | None) -> Links:
     try:
-        return {each.uuid: each.score or {} for each in decode_json(value, list[_Scores], what="it")} if value else {}
+        devices = decode_json(value, list[_Scores], what="it") if value else []
     except InputError:
         return {}
+    return {device.uuid: device.score or {} for device in devices}
 
 
 def encode_memory(memory_mib: Mapping[str, int]) -> str:

@@ -23,9 +23,14 @@ class Consumer(NamedTuple):
 
 def encode_tree(devices: Iterable[tuple[Device, Place]], consumers: Mapping[str, Sequence[Consumer]]) -> str:
     """Past the limit, each device has only the number of its consumers."""
-    placed = sorted(devices, key=lambda each: (each[0].kind.family, each[0].index, each[0].id))
+    placed = sorted(devices, key=_listing_order)
     text = _encode(placed, consumers, in_full=True)
     return text if len(text) <= MAX_TREE_BYTES else _encode(placed, consumers, in_full=False)
+
+
+def _listing_order(placed: tuple[Device, Place]) -> tuple[str, int, str]:
+    device, _ = placed
+    return device.kind.family, device.index, device.id
 
 
 def _encode(
@@ -33,27 +38,40 @@ def _encode(
 ) -> str:
     sockets: dict[str, dict[str, list[_Json]]] = {}
     for device, place in devices:
-        own = sorted(consumers.get(device.id, ()), key=lambda each: each.pod)
-        sockets.setdefault(place.get(SOCKET, "0"), {}).setdefault(place.get(NUMA, str(device.numa)), []).append(
-            {
-                "id": device.id,
-                "family": device.kind.family,
-                "place": {name: value for name, value in place.items() if name not in (NUMA, SOCKET)},
-                "capacity": _amount(device.kind.capacity),
-                "allocatable": _amount(device.kind.capacity if device.healthy else NOTHING),
-                **({"consumers": list(map(_consumer, own))} if in_full else {"consumer_count": len(own)}),
-            }
-        )
-    tree = [
-        {"id": socket, "numa_nodes": [{"id": numa, "devices": each} for numa, each in sorted(nodes.items())]}
-        for socket, nodes in sorted(sockets.items())
-    ]
+        numa_nodes = sockets.setdefault(place.get(SOCKET, "0"), {})
+        neighbours = numa_nodes.setdefault(place.get(NUMA, str(device.numa)), [])
+        neighbours.append(_device(device, place, consumers.get(device.id, ()), in_full=in_full))
+    tree = [_socket(socket, sockets[socket]) for socket in sorted(sockets)]
     return msgspec.json.encode({"version": 1, "dimensions": DIMENSIONS, "sockets": tree}).decode()
 
 
+def _socket(socket: str, numa_nodes: Mapping[str, list[_Json]]) -> _Json:
+    return {"id": socket, "numa_nodes": [{"id": numa, "devices": numa_nodes[numa]} for numa in sorted(numa_nodes)]}
+
+
+def _device(device: Device, place: Place, consumers: Sequence[Consumer], *, in_full: bool) -> _Json:
+    entry: _Json = {
+        "id": device.id,
+        "family": device.kind.family,
+        "place": {name: value for name, value in place.items() if name not in (NUMA, SOCKET)},
+        "capacity": _amount(device.kind.capacity),
+        "allocatable": _amount(device.kind.capacity if device.healthy else NOTHING),
+    }
+    if in_full:
+        by_pod = sorted(consumers, key=lambda consumer: consumer.pod)
+        entry["consumers"] = [_consumer(consumer) for consumer in by_pod]
+    else:
+        entry["consumer_count"] = len(consumers)
+    return entry
+
+
 def _consumer(consumer: Consumer) -> _Json:
-    kept = {"labels": consumer.labels, "annotations": consumer.annotations}
-    return {"pod": consumer.pod, **_amount(consumer.load), **{name: each for name, each in kept.items() if each}}
+    entry: _Json = {"pod": consumer.pod, **_amount(consumer.load)}
+    if consumer.labels:
+        entry["labels"] = consumer.labels
+    if consumer.annotations:
+        entry["annotations"] = consumer.annotations
+    return entry
 
 
 def _amount(amount: Amount) -> _Json:
