@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from placement.state.inventory import read_inventory
-from protocol.booking import read_booking, read_holders
+from protocol.accounting.holders import read_holders
+from protocol.booking import read_booking
 from protocol.devices import NOTHING, Device
 from protocol.family import Families
 from protocol.objects import Node, Pod

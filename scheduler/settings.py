@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec import json
 
 from placement.fit.fitter import Fitter
-from protocol.booking import Ask, read_ask, read_demand
+from protocol.accounting.demand import Ask, read_ask, read_demand
 from protocol.family import Families, system_annotations
 from protocol.memo import Memo
 from protocol.objects import Pod
@@ -82,7 +82,7 @@ class SchedulerSettings:
         return self._asks.get(pod.requests_key(), lambda: read_ask(pod, self.families))
 
     def fitter_for(self, pod: Pod) -> Fitter:
-        """Raises InputError. Pods that ask for the same share one, so use up a pass before asking for another."""
+        """Raises InputError. Pods that ask for the same share one."""
         key = pod.requests_key()
         account = account_of(pod, sized=self._asks.get(key, lambda: read_ask(pod, self.families)).is_sized)
         key += json.encode((self._choices(pod), account))

@@ -6,7 +6,8 @@ from importlib import import_module
 
 from protocol.family import Families
 from vendors.common.vendor import Vendor, joined
-from vendors.nvidia.vendor import Nvidia, NvidiaSettings
+from vendors.nvidia.family import Nvidia
+from vendors.nvidia.settings import NvidiaSettings
 
 # One line a vendor: the folder that has its vendor.py. The first one's first mode is the node agent's default.
 _FOLDERS = (

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec import json
 
 from protocol import keys
-from protocol.booking import read_demand
+from protocol.accounting.demand import read_demand
 from protocol.family import Families, system_annotations
 from protocol.memo import Memo
 from protocol.objects import Container, Pod

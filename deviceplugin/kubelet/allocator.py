@@ -11,7 +11,7 @@ from deviceplugin.node.reports.reporter import Reporter
 from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView, Snapshot, tenants_of
 from protocol import keys
-from protocol.booking import Holder
+from protocol.accounting.holders import Holder
 from protocol.codecs.assignment import encode_for_pod
 from protocol.codecs.lock import Owner
 from protocol.family import Names

@@ -18,7 +18,7 @@ from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView, Snapshot
 from kube.api import ApiError
 from protocol import keys
-from protocol.booking import Holder
+from protocol.accounting.holders import Holder
 from protocol.codecs.lock import Owner
 from protocol.objects import Pod, Role
 from protocol.resources import asks_for_devices

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.timings import WATCH_LAG_S
 from protocol import keys
-from protocol.booking import Holder, holder_loads, read_holders
+from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.assignment import decode_segments
 from protocol.devices import NOTHING, Amount, Device
 from protocol.errors import InputError

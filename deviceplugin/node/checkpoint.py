@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from protocol.booking import Holder, holder_loads
+from protocol.accounting.holders import Holder, holder_loads
 from protocol.codecs.tree import Consumer
 from protocol.devices import Amount, Grant
 from protocol.errors import InputError

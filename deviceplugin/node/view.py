@@ -14,7 +14,7 @@ from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from kube.api import Api, node_path, pod_path
 from kube.watch import Mirror, Watcher
 from protocol import keys
-from protocol.booking import Holder, holder_loads, read_holders
+from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.lock import Owner, owner_of
 from protocol.codecs.reports import Associated
 from protocol.devices import Amount

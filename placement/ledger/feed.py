@@ -16,7 +16,8 @@ from placement.state.inventory import IsAlive, lock_refusal, read_inventory
 from placement.state.node import Inventory
 from placement.state.occupants import occupant_of
 from protocol import keys
-from protocol.booking import Ask, Booking, read_booking
+from protocol.accounting.demand import Ask
+from protocol.booking import Booking, read_booking
 from protocol.errors import InputError
 from protocol.family import Families
 from protocol.objects import Node, Pod

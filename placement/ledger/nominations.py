@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from placement.ledger.books import Books
 from placement.ledger.records import Hold
-from protocol.booking import Booking, least_usage, read_ask, read_demand
+from protocol.accounting.demand import read_ask, read_demand
+from protocol.accounting.usage import least_usage
+from protocol.booking import Booking
 from protocol.codecs.nomination import Nomination, read_nomination
 from protocol.errors import InputError
 from protocol.family import Families

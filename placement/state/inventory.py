@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from placement.state.node import Inventory
 from protocol import keys
-from protocol.booking import is_counted
+from protocol.accounting.demand import is_counted
 from protocol.codecs.lock import decode_lock
 from protocol.codecs.partitions import Partition, decode_existing
 from protocol.codecs.register import Register

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from protocol import keys
-from protocol.booking import Holder
+from protocol.accounting.holders import Holder
 from protocol.codecs.assignment import encode_for_pod
 from protocol.devices import MILLI_PER_CORE, Amount
 from protocol.errors import InputError, quoted

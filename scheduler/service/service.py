@@ -22,7 +22,7 @@ from placement.ledger.records import State
 from placement.search.other_plugins import OtherPlugins
 from placement.state.quota import QuotaBook, over_quota
 from protocol import keys
-from protocol.booking import least_usage
+from protocol.accounting.usage import least_usage
 from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota, account_of
 from protocol.requests import Demand

@@ -18,7 +18,7 @@ from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.usage.metrics import render
 from deviceplugin.node.usage.monitor import Measurements, pids_by_container
 from deviceplugin.node.usage.resizes import Resizes
-from protocol.booking import Holder
+from protocol.accounting.holders import Holder
 from protocol.codecs.resize import Status, Target, encode_status, read_status
 from protocol.errors import InputError
 from protocol.objects import ContainerState, ContainerStatus, Record, Role

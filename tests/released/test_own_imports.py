@@ -26,10 +26,20 @@ def is_old_module(module):
     return "_released" in module.split(".") or (not is_module(module) and is_module(f"{package}._released.{name}"))
 
 
+@cache
+def names_imported_by(module):
+    source = path_of(module).with_suffix(".py")
+    statements = ast.parse(source.read_text()).body if source.exists() else []
+    return {
+        alias.asname or alias.name for node in statements if isinstance(node, ast.ImportFrom) for alias in node.names
+    }
+
+
 def is_old_name(module, name):
-    """A name that a module offered, and that the package which replaced it passes on."""
-    is_package = (path_of(module) / "__init__.py").exists()
-    return is_package and name in RELEASED.get(module, {}) and not is_module(f"{module}.{name}")
+    """A name that a module offered, and that it, or the package which replaced it, now only passes on."""
+    if name not in RELEASED.get(module, {}) or is_module(f"{module}.{name}"):
+        return False
+    return (path_of(module) / "__init__.py").exists() or name in names_imported_by(module)
 
 
 def old_imports(source):
@@ -68,6 +78,7 @@ def test_nothing_of_ours_imports_through_a_released_path(folder):
         ("import placement.node", ["placement.node"]),
         ("from placement._released.node import NodeState", ["placement._released.node.NodeState"]),
         ("def late():\n    from placement.ledger import Ledger", ["placement.ledger.Ledger"]),
+        ("from protocol.booking import Booking, Holder", ["protocol.booking.Holder"]),
         ("from placement.ledger.ledger import Ledger", []),
         ("from placement.ledger import ledger", []),
         ("from protocol.objects import Pod", []),

@@ -9,7 +9,7 @@ from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.view import NodeView, tenants_of
 from kube.api import Api, ApiError
 from protocol import keys
-from protocol.booking import Holder, holder_loads, read_holders
+from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.resize import Status, Target, encode_holders, encode_status, read_status, resized
 from protocol.devices import NOTHING, Device
 from protocol.errors import InputError

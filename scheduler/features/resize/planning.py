@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from placement.ledger.draft import Draft
 from placement.state.node import NodeState
-from protocol.booking import Booking, Holder, holder_loads, read_holders, usage_of_loads
+from protocol.accounting.holders import Holder, holder_loads, read_holders
+from protocol.accounting.usage import usage_of_loads
+from protocol.booking import Booking
 from protocol.codecs.resize import Target, Wish, encode_holders, read_status, resized
 from protocol.devices import Amount
 from protocol.errors import InputError, quoted

@@ -11,7 +11,7 @@ import msgspec
 from kube.api import Api, ApiError, pod_path
 from placement.search.constraints import PodConstraints
 from placement.search.other_plugins import OtherPlugins
-from protocol.booking import read_holders
+from protocol.accounting.holders import read_holders
 from protocol.codecs.nomination import read_nomination
 from protocol.codecs.resize import read_status
 from protocol.devices import Grant

@@ -5,7 +5,7 @@ import pytest
 
 from deviceplugin.node.checkpoint import Answer, Checkpoint
 from lab.processes import run
-from protocol.booking import Holder
+from protocol.accounting.holders import Holder
 from protocol.codecs.tree import Consumer
 from protocol.devices import Amount, Grant
 from protocol.objects import Role

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from deviceplugin.node.instances.claims import Instances
 from deviceplugin.node.instances.strangers import free_of_strangers
 from deviceplugin.node.view import tenants_of
-from protocol.booking import read_holders
+from protocol.accounting.holders import read_holders
 from protocol.codecs.partitions import Partition, Placement, State
 from protocol.devices import Amount, Grant
 from protocol.errors import InputError

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from placement.fit import packing
 from placement.fit.budget import MAX_BACKTRACKS_PER_PASS
 from placement.ledger.ledger import Ledger
-from protocol.booking import read_booking, read_holders
+from protocol.accounting.holders import read_holders
+from protocol.booking import read_booking
 from protocol.codecs.partitions import State, encode_partitions, plan_partitions
 from protocol.codecs.register import encode_register
 from protocol.devices import Device

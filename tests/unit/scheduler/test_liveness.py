@@ -3,7 +3,8 @@ import pytest
 from protocol.codecs.handshake import Handshake
 from protocol.codecs.register import decode_register, encode_register
 from protocol.devices import Amount, Device, Kind
-from scheduler.service.liveness import ANSWER_TIMEOUT_S, ASK_INTERVAL_S, Liveness
+from scheduler.service.liveness import ASK_INTERVAL_S, Liveness
+from scheduler.settings import ANSWER_TIMEOUT_S
 from tests.builders import HANDSHAKE, as_node, node
 from vendors.nvidia.family import Nvidia
 

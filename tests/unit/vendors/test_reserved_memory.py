@@ -3,7 +3,7 @@
 import pytest
 
 from deviceplugin.kubelet.progress import AllocationError, Progress, check_room
-from protocol.booking import read_holders
+from protocol.accounting.holders import read_holders
 from protocol.codecs.register import decode_register, encode_register
 from protocol.codecs.resize import Wish
 from protocol.errors import InputError

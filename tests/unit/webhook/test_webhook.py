@@ -10,7 +10,8 @@ from protocol.booking import read_booking
 from protocol.family import by_name
 from protocol.objects import ContainerState, ContainerStatus, Termination
 from tests.builders import ALLOCATED, ASSIGNED_NODE, as_pod, aws_pod, container, init, pod, share, sidecar, slices
-from vendors.nvidia.family import Nvidia, NvidiaSettings
+from vendors.nvidia.family import Nvidia
+from vendors.nvidia.settings import NvidiaSettings
 from webhook.admission import WebhookSettings
 from webhook.routes import review
 
