@@ -134,7 +134,7 @@ def _problems(node: Json) -> list[str]:
 def _notes(card: Json) -> Iterator[str]:
     for instance in card["slices"]:
         yield f"has slice {instance['profile']} at {instance['start']}: {instance['state']} {instance['pod']}".rstrip()
-    for share in card["held_for"]:
+    for share in card.get("held_for", ()):
         size = f"{share['memory_mib']} MiB and {share['cores']} cores" if share["memory_mib"] else "room"
         yield f"holds {size} for {share['pod']}, which waits"
     if _health(card) != "ok":

@@ -44,7 +44,7 @@ def _node(cluster: Cluster, node: NodeState, tenants: dict[str, Json]) -> Json:
             **_device(node, device),
             "used_memory_mib": used_mib.get(device.id),
             **tenants[device.id],
-            "held_for": held_for[device.id],
+            **({"held_for": held_for[device.id]} if held_for[device.id] else {}),
         }
         for device in node.inventory.devices
     ]

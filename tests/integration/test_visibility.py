@@ -141,7 +141,6 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
         "booked_memory_mib": 18000,
         "used_memory_mib": None,
         "holders": [{"pod": f"{space.name}/p", "memory_mib": 18000, "cores": 30}],
-        "held_for": [],
         "slices": [],
         "pods": [f"{space.name}/p"],
     }
