@@ -25,7 +25,8 @@ def _build_for(machine: str) -> Path:
     """`-z defs` fails the link if it needs a symbol that the oldest glibc lacks."""
     library = OUTPUT / f"libvgpu-{machine}.so"
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{OLDEST_GLIBC}"]
-    options = [*FLAGS, "-O2", "-s", "-Werror", "-Wl,-z,defs", "-Wl,-z,now"]
+    only_libc = ["-nostdlib", "-lc"]  # Else Zig first compiles a runtime that we do not use, for a minute.
+    options = [*FLAGS, *only_libc, "-O2", "-s", "-Werror", "-Wl,-z,defs", "-Wl,-z,now"]
     sources = sorted(SOURCES.glob("*/*.c"))
     with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:  # A running program may have the old library mapped.
         built = Path(folder, library.name)

@@ -23,6 +23,7 @@ LAUNCHER = '#!/bin/sh\nexec "${PYTHON:-python3}" -I -B "$(dirname "$0")/tests/gp
 def build_client(output):
     """It is linked against the fake, and runs on whichever driver the loader finds."""
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{platform.machine()}-linux-gnu.2.17", "-w", "-s"]
+    compiler += ["-nostdlib", "-lc"]  # Else Zig first compiles a runtime that we do not use, for a minute.
     with tempfile.TemporaryDirectory() as folder:
         fake = build_driver(Path(folder), compiler=compiler)
         libraries = fake / "libcuda.so.1", fake / "libnvidia-ml.so.1"
