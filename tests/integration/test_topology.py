@@ -90,6 +90,7 @@ def other_plugin():
         asyncio.run_coroutine_threadsafe(server.stop(None), loop).result()
     loop.call_soon_threadsafe(loop.stop)
     thread.join()
+    loop.close()
 
 
 def test_the_node_reports_its_state_and_keeps_it_through_a_corrupt_checkpoint(rig, space, plane, other_plugin):

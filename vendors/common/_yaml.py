@@ -1,10 +1,11 @@
 """The YAML of config files. Numbers stay text, since YAML's own surprise: it reads 010 as 8, and 1:30 as 90."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
 
@@ -37,7 +38,7 @@ class _Scanner(Scanner):
 
 
 class _Constructor(SafeConstructor):
-    yaml_constructors: ClassVar[dict[Any, Any]] = {}  # No tag has a type of its own.
+    yaml_constructors: dict[Any, Any] = {}  # noqa: RUF012 - No tag has a type of its own.
 
     def construct_document(self, node: Any) -> Any:
         check_aliases(node)
