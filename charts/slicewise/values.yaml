@@ -81,6 +81,7 @@ scheduler:
   allowPrivilegedNamespaces: [] # the same, in these namespaces only
   overwriteEnv: false # hide the cards from containers that ask for none
   nodeLockExpire: 5m
+  bindTimeoutSeconds: 30 # how long kube-scheduler waits for us; raise it where many pods queue for a slow node
   nodeLabelSelector: {} # manage only the nodes with these labels
   metricsBindAddress: ":9395"
   nodeName: ""

@@ -221,6 +221,7 @@ def test_secrets_and_webhooks_are_reached_only_by_name():
     [
         ({"scheduler": {"defaultSchedulerPolicy": {"nodeSchedulerPolicy": "pack"}}}, "nodeSchedulerPolicy"),
         ({"devicePlugin": {"deviceSplitCount": 0}}, "deviceSplitCount"),
+        ({"scheduler": {"bindTimeoutSeconds": 2}}, "bindTimeoutSeconds .* from 5 to 600"),
         ({"devicePlugin": {"vgpu": 49}}, "vgpu"),
         ({"devicePlugin": {"deviceSplitCount": "2.5"}}, "deviceSplitCount is .2.5., but it takes a whole number"),
         ({"devices": {"nvidia": {"deviceMemoryScaling": "lots"}}}, "devices.nvidia.deviceMemoryScaling is .lots."),
@@ -237,3 +238,9 @@ def test_secrets_and_webhooks_are_reached_only_by_name():
 def test_a_wrong_value_fails_with_its_key(values, key):
     with pytest.raises(LabError, match=key):
         render(**values)
+
+
+def test_a_bind_gives_up_just_before_kube_scheduler_does():
+    values = {"scheduler": {"bindTimeoutSeconds": "120"}}
+    assert "httpTimeout: 120s" in render(**values)
+    assert parsed_args(objects(**values), "Deployment")["node_lock_retry_timeout"] == 118

@@ -29,6 +29,7 @@ INSTALL = [
     CHART,
     f"--namespace={NAMESPACE}",
     "--set=scheduler.overwriteEnv=true",
+    "--set=scheduler.bindTimeoutSeconds=120",  # Beside the other lanes, a kubelet can take a minute over 50 pods.
     "--set=devicePlugin.emulate=2xA100-40GB",
 ]
 

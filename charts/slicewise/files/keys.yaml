@@ -55,6 +55,7 @@ fallbacks:
     allowPrivilegedNamespaces: []
     overwriteEnv: false
     nodeLockExpire: 5m
+    bindTimeoutSeconds: 30
     nodeLabelSelector: {}
     metricsBindAddress: ":9395"
     nodeName: ""
@@ -217,6 +218,7 @@ spellings:
 
 # Of every number but the ports. These are not in the schema, since `--set` gives 1.5 as a string.
 ranges:
+  scheduler.bindTimeoutSeconds: { least: 5, most: 600 }
   devices.nvidia.libCudaLogLevel: { least: 0, most: 4 }
   scheduler.replicas: { least: 0, most: 1000 }
   scheduler.gpuMemoryAllocatablePerGpu: { least: 1, most: 999999 }

@@ -55,5 +55,5 @@ data:
         bindVerb: bind
         nodeCacheCapable: true
         weight: 1 # at 2 or more, a pod's own soft affinity loses
-        httpTimeout: 30s
+        httpTimeout: {{ .Values.scheduler.bindTimeoutSeconds }}s
 {{- end }}

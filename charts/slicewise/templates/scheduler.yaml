@@ -105,6 +105,7 @@ spec:
             - {{ printf "--resource-aliases=%s" (include "slicewise.pairs" .Values.resourceAliases) | quote }}
             - {{ printf "--node-label-selector=%s" (include "slicewise.pairs" $nodeLabels) | quote }}
             - --node-lock-timeout={{ $scheduler.nodeLockExpire | default "5m" }}
+            - --node-lock-retry-timeout={{ sub $scheduler.bindTimeoutSeconds 2 }}s
             - --force-overwrite-default-scheduler={{ $scheduler.forceOverwriteDefaultScheduler }}
             - --allow-privileged={{ $scheduler.allowPrivileged }}
             {{- with $scheduler.allowPrivilegedNamespaces }}
