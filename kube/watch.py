@@ -14,6 +14,7 @@ from kube._standing import Standing
 from kube._unreadable import Unreadable as Unreadable
 from kube._unreadable import read_unreadable
 from kube.api import Api, ApiError, SilenceError, status_error
+from protocol._deep_json import decode_at_any_depth
 from protocol.objects import Object
 
 log = logging.getLogger(__name__)
@@ -245,7 +246,7 @@ class Watcher(Generic[Watched]):
     async def _read_page(self, page: _Page, unseen: set[str]) -> None:
         for raw in page.items or ():
             try:
-                item = self._items.decode(raw)
+                item = decode_at_any_depth(self._items.decode, raw)
             except msgspec.ValidationError as error:
                 unreadable = read_unreadable(raw, error)
                 unseen.discard(unreadable.uid)
@@ -290,7 +291,7 @@ class Watcher(Generic[Watched]):
                     if not line:  # The watch has begun.
                         self.problem = ""
                         standing.behind_since = None
-                    elif self._apply(self._events.decode(line)) and not has_brought_a_change:
+                    elif self._apply(decode_at_any_depth(self._events.decode, line)) and not has_brought_a_change:
                         has_brought_a_change = True
                         self._recovered()
                     if self._is_pause_due():
@@ -327,7 +328,7 @@ class Watcher(Generic[Watched]):
         if event.type == "ERROR":
             raise status_error(event.object, action=f"the watch of {self._path}")
         try:
-            item = self._items.decode(event.object)
+            item = decode_at_any_depth(self._items.decode, event.object)
         except msgspec.ValidationError as error:
             self._apply_unreadable(event.type, read_unreadable(event.object, error))
         else:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from protocol._deep_json import decode_at_any_depth
 from protocol.errors import InputError, quoted
 
 T = TypeVar("T")
@@ -50,7 +51,7 @@ def comma_list(text: str) -> tuple[str, ...]:
 
 def decode_json(data: bytes | str | msgspec.Raw, record: type[T], *, what: str) -> T:
     try:
-        return msgspec.json.decode(data, type=record)
+        return decode_at_any_depth(lambda text: msgspec.json.decode(text, type=record), data)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{what} cannot be decoded: {error}") from None
     except RecursionError:
