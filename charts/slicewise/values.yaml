@@ -76,6 +76,7 @@ scheduler:
   memoryFactor: 1 # MiB per unit of the memory resource
   releaseInitEarly: false # free init containers' room once they have succeeded
   subtractForeignMemory: false # count memory that is held outside our pods as taken
+  podMetrics: true # false leaves out the series of each pod
   forceOverwriteDefaultScheduler: true
   allowPrivileged: false # admit GPU pods that have a privileged container
   allowPrivilegedNamespaces: [] # the same, in these namespaces only

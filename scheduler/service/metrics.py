@@ -2,18 +2,22 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
-from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from kube.gauges import BuildInfo, Gauge, Row, Scrape
+from kube.gauges import BuildInfo, Gauge, Row
 from placement.ledger.ledger import Ledger
 from placement.state.node import NodeState
 from placement.state.quota import QuotaBook
+from placement.steps import Steps
 from protocol.devices import Device
+from scheduler.line.pacing import paced
+from scheduler.service.exposition import Exposition
 from scheduler.service.service import SchedulerService
 
 _MIB = 2**20
@@ -80,35 +84,56 @@ class _Status:
         yield GaugeMetricFamily("slicewise_ledger_age_seconds", "How long a watch has been broken", age_s)
 
 
-def metrics_routes(service: SchedulerService, *, legacy: bool) -> APIRouter:
-    router = APIRouter()
+def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = True) -> APIRouter:
+    router, one_at_a_time = APIRouter(), asyncio.Lock()
     service.journal.registry.register(BuildInfo())
     service.journal.registry.register(_Status(service))
 
     @router.get("/metrics")
-    async def metrics() -> Response:
-        text = generate_latest(service.journal.registry)
-        if not service.why_not_placing():  # Sums over replicas would count a follower's ledger twice.
-            scrape = CollectorRegistry()
-            scrape.register(Scrape(_GAUGES, await _tables(service.ledger), legacy))
-            text += await asyncio.to_thread(generate_latest, scrape)
-        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def metrics(request: Request) -> Response:
+        own = generate_latest(service.journal.registry)
+        if service.why_not_placing():  # Sums over replicas would count a follower's ledger twice.
+            return Response(own, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        # A GET has no body, so the second message is the disconnect.
+        await request.receive()
+        hung_up = asyncio.ensure_future(request.receive())
+        try:
+            async with one_at_a_time:
+                pieces = await paced(_render(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
+        finally:
+            hung_up.cancel()
+        return StreamingResponse(_one_by_one([memoryview(own), *pieces]), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
 
-async def _tables(ledger: Ledger) -> dict[str, list[Row]]:
-    tables: dict[str, list[Row]] = {"cards": [], "others": [], "shares": [], "slices": []}
+async def _one_by_one(pieces: list[memoryview]) -> AsyncIterator[memoryview]:
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)
+
+
+def _render(ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool]) -> Steps[list[memoryview]]:
+    """A node at a time, so that neither the rows of all nodes nor a long turn of the event loop are needed."""
+    text = Exposition(_GAUGES, legacy=legacy)
     for node in list(ledger.nodes.values()):
-        await asyncio.sleep(0)  # A large cluster's scrape must not hold up scheduling.
-        for device in node.inventory.devices:
-            if device.kind.capacity.memory_mib:
-                tables["cards"].append(_card_row(node, device))
-            else:
-                tables["others"].append(_other_device_row(node, device))
-        tables["shares"] += _share_rows(node)
-        tables["slices"] += _slice_rows(node)
-    tables["quotas"] = _quota_rows(ledger.quotas)
+        if is_dropped():
+            return []
+        text.add(_tables_of(node, per_pod=per_pod))
+        yield
+    text.add({"quotas": _quota_rows(ledger.quotas)})
+    return text.pieces()
+
+
+def _tables_of(node: NodeState, *, per_pod: bool) -> dict[str, list[Row]]:
+    tables: dict[str, list[Row]] = {"cards": [], "others": [], "slices": list(_slice_rows(node))}
+    for device in node.inventory.devices:
+        if device.kind.capacity.memory_mib:
+            tables["cards"].append(_card_row(node, device))
+        else:
+            tables["others"].append(_other_device_row(node, device))
+    if per_pod:
+        tables["shares"] = list(_share_rows(node))
     return tables
 
 

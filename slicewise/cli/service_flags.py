@@ -75,6 +75,7 @@ def _listeners(group: Flags) -> None:
     option(group, "--trial-bind", flags.address, None, "also answer an autoscaler's trials here, and nothing else")
     option(group, "--metrics-bind-address", flags.address, ":9395", "metrics and probes")
     option(group, "--legacy-metrics", parse_bool, "false", "export HAMi's older metric names too")
+    option(group, "--pod-metrics", parse_bool, "true", "export the series that there is one of for each pod and card")
     option(group, "--cert_file", Path, None, "serve all but the metrics over TLS")
     option(group, "--key_file", Path, None, "the key of --cert_file")
     text = "make the webhook's certificate, and keep it in this existing Secret"

@@ -50,6 +50,7 @@ fallbacks:
     memoryFactor: 1
     releaseInitEarly: false
     subtractForeignMemory: false
+    podMetrics: true
     forceOverwriteDefaultScheduler: false
     allowPrivileged: false
     allowPrivilegedNamespaces: []

@@ -114,6 +114,7 @@ spec:
             - --release-init-early={{ $scheduler.releaseInitEarly }}
             - --subtract-foreign-memory={{ $scheduler.subtractForeignMemory }}
             - --legacy-metrics={{ .Values.legacyMetrics }}
+            - --pod-metrics={{ $scheduler.podMetrics }}
             - --leader-elect={{ $scheduler.leaderElect }}
             - --kube-scheduler-config=/config/config.yaml
             - --kube-scheduler-pipe=/gate/config.yaml

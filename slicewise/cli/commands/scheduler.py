@@ -45,6 +45,7 @@ class _Flags(Connection, frozen=True):
     trial_bind: Address | None
     metrics_bind_address: Address
     legacy_metrics: bool
+    pod_metrics: bool
     cert_file: Path | None
     key_file: Path | None
     webhook_secret: str | None
@@ -200,7 +201,7 @@ def _listeners(flags: _Flags, service: SchedulerService, security: _Security) ->
     )
     extender = extender_routes(service)
     webhook = webhook_routes(_admission(flags, service))
-    metrics = metrics_routes(service, legacy=flags.legacy_metrics)
+    metrics = metrics_routes(service, legacy=flags.legacy_metrics, per_pod=flags.pod_metrics)
 
     listeners = [Listener("--metrics-bind-address", flags.metrics_bind_address, [metrics, probes], None)]
     if flags.webhook_bind:
