@@ -23,6 +23,15 @@ class Memo(Generic[T]):
         except KeyError:
             pass
         value = work_out()
+        self.keep(key, value)
+        return value
+
+    def find(self, key: bytes) -> T | None:
+        try:
+            return self._values[key]
+        except KeyError:
+            return None
+
+    def keep(self, key: bytes, value: T) -> None:
         if len(key) <= _LONGEST_KEY:
             self._values[key] = value
-        return value

@@ -17,6 +17,11 @@ class Selector(NamedTuple):
     not_ids: frozenset[str] = frozenset()
     modes: str = ""
 
+    @property
+    def size(self) -> int:
+        """How many items it lists."""
+        return len(self.models) + len(self.not_models) + len(self.ids) + len(self.not_ids)
+
     def allows_model(self, model: str) -> bool:
         """Items match as substrings, in any case."""
         model = model.upper()

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from msgspec import json
 
 from placement.fit.fitter import Fitter
 from protocol.accounting.demand import Ask, read_ask, read_demand
-from protocol.family import Families, system_annotations
+from protocol.family import Families
 from protocol.memo import Memo
 from protocol.objects import Pod
 from protocol.policy import Policy, read_policy
 from protocol.quota import Account, account_of
 from protocol.requests import PodShape
+from scheduler._annotations_read import AnnotationsRead
 
 ANSWER_TIMEOUT_S = 50.0  # HAMi's older plugins report every 30 s.
 
@@ -53,6 +53,10 @@ class Timings:
     """So is one whose victim cannot be evicted for this long."""
     hold_lasts_s: float = 300.0
     """And one whose pod has not come this long after the last victim has gone."""
+    stuck_after_s: float = 5.0
+    """A node whose lock is held for longer is stuck."""
+    last_choice_s: float = 30.0
+    """How long a node stays the last choice after it was last seen stuck, or failing a bind."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
 
@@ -76,6 +80,7 @@ class SchedulerSettings:
     """`*` stands for all."""
     timings: Timings = field(default_factory=Timings)
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
+    _annotations_read: AnnotationsRead = field(default_factory=AnnotationsRead, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)
 
     def ask_of(self, pod: Pod) -> Ask:
@@ -83,24 +88,23 @@ class SchedulerSettings:
 
     def fitter_for(self, pod: Pod) -> Fitter:
         """Raises InputError. Pods that ask for the same share one."""
-        key = pod.requests_key()
-        account = account_of(pod, sized=self._asks.get(key, lambda: read_ask(pod, self.families)).is_sized)
-        key += json.encode((self._choices(pod), account))
-        return self._fitters.get(key, lambda: self._new_fitter(pod, account))
+        requests = pod.requests_key()
+        ask = self._asks.get(requests, lambda: read_ask(pod, self.families))
+        return self._fitter(pod, requests, account_of(pod, sized=ask.is_sized))
 
     def shape_of(self, pod: Pod) -> PodShape:
         """Raises InputError."""
-        key = pod.requests_key() + json.encode(self._choices(pod))
-        return self._fitters.get(key, lambda: self._new_fitter(pod, Account())).shape
+        return self._fitter(pod, pod.requests_key(), None).shape
 
-    @cached_property
-    def _system_annotations(self) -> frozenset[str]:
-        return system_annotations(self.families)
+    def _fitter(self, pod: Pod, requests: bytes, account: Account | None) -> Fitter:
+        def key() -> bytes:
+            return requests + json.encode((self._annotations_read.of(pod), account))
 
-    def _choices(self, pod: Pod) -> list[tuple[str, str]]:
-        return [item for item in pod.metadata.annotations.items() if item[0] not in self._system_annotations]
-
-    def _new_fitter(self, pod: Pod, account: Account) -> Fitter:
-        demand = read_demand(pod, self.families)
-        policy = read_policy(pod.metadata.annotations, self.policy) if demand.claims else self.policy
-        return Fitter(demand, policy, self.families, account)
+        fitter = self._fitters.find(key())
+        if fitter is None:
+            watched = self._annotations_read.watched(pod)
+            demand = read_demand(watched, self.families)
+            policy = read_policy(watched.metadata.annotations, self.policy) if demand.claims else self.policy
+            fitter = Fitter(demand, policy, self.families, account or Account())
+            self._fitters.keep(key(), fitter)  # The key again, since more annotations may be known to matter now.
+        return fitter

@@ -74,7 +74,8 @@ class DeviceSurvey:
     def _plain_share(self, kind: Kind) -> Offer | None:
         """The kind's one offer, if that is a share and no rule tells one such device from another."""
         fitter, selector = self._fitter, self._request.selector
-        if selector.ids or selector.not_ids or self._node.inventory.cordoned:
+        inventory = self._node.inventory
+        if selector.ids or inventory.cordoned or (selector.not_ids and not selector.not_ids.isdisjoint(inventory.rows)):
             return None
         if fitter.needs_idle_cards or kind.family in fitter.families_that_pick_tenants:
             return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
+from msgspec import structs
 from numpy.typing import NDArray
 
 from placement.fit.fitter import Fitter
@@ -67,6 +68,7 @@ class WasteModel:
     def observe(self, shape: PodShape) -> None:
         if shape.request is None:
             return
+        shape = _without_ids(shape)
         self._shapes_seen[shape] += 1
         self._pods_seen += 1
         if len(self._shapes_seen) > _REMEMBERED_SHAPES:
@@ -77,7 +79,7 @@ class WasteModel:
         """For each node that is `possible`: the least cost there, and the row of the card that has it."""
         table, shape, width = self._table, fitter.shape, len(possible)
         workload = self._current_workload(fitter.families)
-        known = self._known_costs(shape)
+        known = self._known_costs(_without_ids(shape))
 
         has_changed = known.stamps[:width] != table.stamps[:width]
         stale = np.flatnonzero(possible & has_changed)
@@ -121,3 +123,12 @@ class WasteModel:
         if known is None or len(known.stamps) != width:
             return origin._inherited_costs(shape, width)
         return known.copy()
+
+
+def _without_ids(shape: PodShape) -> PodShape:
+    """The model does not look at them, and would keep lists of thousands."""
+    request = shape.request
+    if request is None or not (request.selector.ids or request.selector.not_ids):
+        return shape
+    selector = request.selector._replace(ids=frozenset(), not_ids=frozenset())
+    return PodShape(structs.replace(request, selector=selector), shape.host)

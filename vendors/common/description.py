@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from protocol import keys
 from protocol.codecs.register import MAX_DEVICES
@@ -17,6 +18,9 @@ from protocol.text import comma_list
 
 MOST_MIB = 999_999
 ALL_CORES = 100
+
+MAX_MODELS = 256
+MAX_IDS = 8192
 
 
 @dataclass(frozen=True)
@@ -82,12 +86,25 @@ class Selectors:
             return annotations.get(key, "") if key else ""
 
         return Selector(
-            models=comma_list(value_of(self.models)),
-            not_models=comma_list(value_of(self.not_models)),
-            ids=frozenset(comma_list(value_of(self.ids))),
-            not_ids=frozenset(comma_list(value_of(self.not_ids))),
+            models=_listed(self.models, value_of(self.models), MAX_MODELS),
+            not_models=_listed(self.not_models, value_of(self.not_models), MAX_MODELS),
+            ids=_id_set(self.ids, value_of(self.ids)),
+            not_ids=_id_set(self.not_ids, value_of(self.not_ids)),
             modes=value_of(self.modes).strip(),
         )
+
+
+def _listed(key: str, text: str, most: int) -> tuple[str, ...]:
+    items = comma_list(text)
+    if len(items) > most:
+        raise InputError(f"{key} lists {len(items)} items, and the limit is {most}; choose nodes by a label instead")
+    return items
+
+
+@lru_cache(maxsize=4)
+def _id_set(key: str, text: str) -> frozenset[str]:
+    """A pod's containers get the very same set, so that comparing their requests takes no time."""
+    return frozenset(_listed(key, text, MAX_IDS))
 
 
 @dataclass(frozen=True, kw_only=True)
