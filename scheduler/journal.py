@@ -31,9 +31,10 @@ class Journal:
         self._events.emit(pod.metadata, "FilteringSucceed", f"find fit node({_some(nodes)})")
 
     def refused(self, pod: Pod, messages: Mapping[str, str]) -> None:
-        nodes_by_reason: dict[str, list[str]] = {}
+        reason_of = {message: message.partition(":")[0] for message in dict.fromkeys(messages.values())}
+        nodes_by_reason: dict[str, list[str]] = {reason: [] for reason in reason_of.values()}
         for name, message in messages.items():
-            nodes_by_reason.setdefault(message.partition(":")[0], []).append(name)
+            nodes_by_reason[reason_of[message]].append(name)
         for reason, nodes in nodes_by_reason.items():
             self._refusals.labels(reason).inc()
             self.filter_failed(pod, f"{len(nodes)} nodes {reason}({_some(sorted(nodes))})")

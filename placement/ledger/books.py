@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from placement.ledger.records import Entry, Hold, Plan, State, hold_key
 from placement.search.finder import Finder
+from placement.search.likeness import Likeness
 from placement.search.table import RoomTable
 from placement.search.waste import WasteModel
 from placement.state.hosts import HostBook, host_minus, host_plus
@@ -37,6 +38,7 @@ class Books:
         self._on_room = on_room
         self._nodes: dict[str, NodeState] = {}
         self._rules: dict[str, Node] = {}
+        self._last_choices: dict[str, float] = {}  # Until when, by node.
         self._entries: dict[str, Entry] = {}
         self._deadlines: OrderedDict[str, float] = OrderedDict()  # Of reservations, the earliest first.
         self._holds: dict[str, Hold] = {}
@@ -45,6 +47,7 @@ class Books:
         self._held_hosts = HostBook()
         self._table = RoomTable()
         self.waste = WasteModel(self._table)
+        self.likeness = Likeness(self._table)
         self.finder = Finder(self._nodes, self._table, self.waste)
 
     # Nodes
@@ -65,10 +68,21 @@ class Books:
         if has_changed:
             node.inventory = inventory
             self._table.set_node(node)
+            self.likeness.put(node)
             self._hosts_changed([name])
         self._drop_if_unused(node)
         if has_changed:
             self._on_room(name)
+
+    def choose_last(self, name: str, *, for_s: float) -> None:
+        """For so long, the node gets only the pods that fit no other."""
+        self._last_choices[name] = self.clock() + for_s
+
+    def last_choices(self) -> Collection[str]:
+        if self._last_choices:
+            now_s = self.clock()
+            self._last_choices = {name: until_s for name, until_s in self._last_choices.items() if until_s > now_s}
+        return self._last_choices
 
     def rules_of(self, name: str) -> Node | None:
         """The node's name, labels and taints."""
@@ -246,12 +260,16 @@ class Books:
     def _add(self, key: str, booking: Booking) -> None:
         node = self._node(booking.node)
         node.add(key, booking)
+        if booking.problem:
+            self.likeness.put(node)
         self.quotas.add(booking)
         self._table.update(node, booking.loads)
 
     def _remove(self, key: str, booking: Booking) -> None:
         node = self._nodes[booking.node]
         node.remove(key)
+        if booking.problem:
+            self.likeness.put(node)
         self.quotas.add(booking, -1)
         self._table.update(node, booking.loads)
         self._drop_if_unused(node)

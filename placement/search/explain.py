@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Protocol
 
 from placement.fit.fitter import Fitter
+from placement.search.likeness import Likeness
 from placement.state.node import NodeState
 from protocol.refusals import Reason, Refusal
 
@@ -15,6 +16,9 @@ class Judge(Protocol):
 
     @property
     def nodes(self) -> Mapping[str, NodeState]: ...
+
+    @property
+    def likeness(self) -> Likeness: ...
 
     def fullness(self, name: str) -> float: ...
 
@@ -28,12 +32,18 @@ def refusal_messages(ledger: Judge, fitter: Fitter, names: Collection[str]) -> d
     equal messages, and cuts the event at 1,024 bytes. So that a pod of many containers cannot stall a large cluster,
     only as many nodes are explained as keep nodes times containers within MAX_EXPLAINED_CLAIMS.
     """
+    # Of nodes that refuse it for one cause, only the best is fitted. It stands for the others.
+    stands_for = dict(ledger.likeness.groups(fitter, names))
+    represented = {name for group in stands_for.values() for name in group}
+    others = [name for name in names if name not in represented]
+
     most_nodes = MAX_EXPLAINED_CLAIMS // max(len(fitter.demand.claims), 1)
-    unexplained = _all_but_the_emptiest(ledger, names, most_nodes)
+    unexplained = _all_but_the_emptiest(ledger, others, most_nodes)
     messages = dict.fromkeys(unexplained, f"NodeNotExplained: no room either; the {most_nodes} emptiest are explained")
 
+    to_fit = [*stands_for, *(name for name in others if name not in unexplained)]
     nodes_by_refusal: dict[Refusal, list[str]] = {}
-    for name, refusal in ledger.verdicts(fitter, (name for name in names if name not in unexplained)):
+    for name, refusal in ledger.verdicts(fitter, to_fit):
         if refusal:
             nodes_by_refusal.setdefault(refusal, []).append(name)
 
@@ -43,6 +53,8 @@ def refusal_messages(ledger: Judge, fitter: Fitter, names: Collection[str]) -> d
         message = str(best) if best.reason is Reason.NODE_UNREGISTERED else f"{best} ({best_node})"
         for refusal in alike:
             messages |= dict.fromkeys(nodes_by_refusal[refusal], message)
+    for name, group in stands_for.items():
+        messages |= dict.fromkeys(group, messages[name])
     return messages
 
 
