@@ -69,7 +69,10 @@ def status_error(body: bytes | msgspec.Raw, *, action: str, status: int = 0) -> 
     except InputError:
         answer = _Status(bytes(body)[:200].decode(errors="replace"))
     status = status or answer.code
-    return ApiError(f"the API server refused {action} with {status}: {answer.message}", status=status)
+    # Admission comes before storage, so this is the one server error that is known to have written nothing.
+    was_not_admitted = answer.message.startswith("Internal error occurred: failed calling webhook ")
+    message = f"the API server refused {action} with {status}: {answer.message}"
+    return ApiError(message, status=status, sent=not was_not_admitted)
 
 
 def node_path(name: str) -> str:

@@ -12,6 +12,7 @@ from kube.api import Api, ApiError, node_path, pod_path
 from kube.fence import fence
 from kube.waiting import wait_for_change
 from protocol import keys
+from protocol._versions import is_newer
 from protocol.codecs.lock import Owner, decode_lock, encode_lock, owner_of
 from protocol.objects import Node, Pod
 
@@ -165,6 +166,12 @@ class NodeLocks:
             lock.check_owner_at = self._clock() + self._timings.owner_check_s
         return node
 
+    def held_longer_than(self, seconds: float) -> list[str]:
+        """The nodes whose lock one pod has had for so long."""
+        since = self._clock() - seconds
+        locks = ((name, self._locks.get(name)) for name in self._locked_nodes)
+        return [name for name, lock in locks if lock and lock.value and lock.since <= since]
+
     def holder(self, node_name: str) -> str:
         owner = self._lock(node_name).owner
         return f"pod {owner}" if owner else "an unnamed pod"
@@ -245,7 +252,7 @@ class NodeLocks:
 
     def _observe_answer(self, node: Node) -> None:
         """The watch may be ahead of an answer, and would not repeat what the answer then overwrote."""
-        if _is_newer(node.metadata.resource_version, than=self._lock(node.metadata.name).version):
+        if is_newer(node.metadata.resource_version, than=self._lock(node.metadata.name).version):
             self.observe(node)
 
     def _lock(self, node_name: str) -> _Lock:
@@ -257,8 +264,3 @@ class NodeLocks:
 def will_not_start(pod: Pod) -> bool:
     failed = pod.metadata.annotations.get(keys.BIND_PHASE) == keys.BindPhase.FAILED
     return failed or pod.finished or pod.metadata.deletion_timestamp is not None
-
-
-def _is_newer(version: str, *, than: str) -> bool:
-    """Versions are numbers of any length, written as text."""
-    return (len(version), version) > (len(than), than)

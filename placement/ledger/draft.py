@@ -159,6 +159,10 @@ class Draft:
                 return refusal
         return fresh
 
+    def allowed_for(self, pod: Pod, nodes: Container[str]) -> Container[str]:
+        """Those of the nodes that its tolerations, selector and affinity allow."""
+        return self._allowed_for(pod, nodes, self._finder())
+
     def why_ruled_out(self, pod: Pod, name: str) -> Refusal | None:
         rules = self.books.rules_of(name)
         obstacle = rules and next(rule_obstacles(pod, pod.spec.node_selector, rules), None)
@@ -182,7 +186,8 @@ class Draft:
             possible &= finder.table.host_cpu[:width] >= host.cpu_milli
         if host.memory_mib:
             possible &= finder.table.host_memory[:width] >= host.memory_mib
-        return finder.best_first(FitPass(fitter, self._allowances(fitter.account)), possible, allowed)
+        fit_pass = FitPass(fitter, self._allowances(fitter.account))
+        return finder.best_first(fit_pass, possible, allowed, last=self.books.last_choices())
 
     def _finder(self) -> Finder:
         if self._own_finder is None and self._copies:

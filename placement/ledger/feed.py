@@ -16,6 +16,7 @@ from placement.state.inventory import IsAlive, lock_refusal, read_inventory
 from placement.state.node import Inventory
 from placement.state.occupants import occupant_of
 from protocol import keys
+from protocol._versions import is_newer
 from protocol.accounting.demand import Ask
 from protocol.booking import Booking, read_booking
 from protocol.errors import InputError
@@ -96,7 +97,7 @@ class Feed:
     ) -> None:
         """`lists_occupants` costs memory for every pod of the cluster, and is needed only to choose victims."""
         self.nominations = Nominations(ledger, settings.families)
-        self.nodes = Intake(lambda: self._node_names, self.put_node, self.drop_node)
+        self.nodes = Intake(self._node_uids_before_a_list, self.put_node, self.drop_node)
         self.pods = Intake(self._pod_uids, self.put_pod, self.drop_pod)
         self.quotas = QuotaIntake(settings.families, ledger.quotas)
         self._settings = settings
@@ -107,6 +108,8 @@ class Feed:
         self._node_names: dict[str, str] = {}  # By UID.
         self._node_uids: dict[str, str] = {}
         self._digests: dict[str, int] = {}
+        self._versions: dict[str, str] = {}
+        self._ahead_of_the_watch: set[str] = set()
 
     def subscribe(self, listener: Listener) -> None:
         self._listeners.append(listener)
@@ -114,12 +117,16 @@ class Feed:
     # Nodes
 
     def put_node(self, node: Node) -> None:
-        name = node.metadata.name
+        name, version = node.metadata.name, node.metadata.resource_version
+        if name in self._ahead_of_the_watch and is_newer(self._versions[name], than=version):
+            return
+        self._ahead_of_the_watch.discard(name)
         uid = node.metadata.uid or name  # One from a file has none.
         earlier_uid = self._node_uids.get(name, uid)
         if earlier_uid != uid:
             self.drop_node(earlier_uid)  # Deleted and made again while the watch was broken.
         self._node_names[uid], self._node_uids[name] = name, uid
+        self._versions[name] = version
         self._ledger.set_rules(node)
         for listener in self._listeners:
             listener.node_seen(node)
@@ -131,11 +138,23 @@ class Feed:
             self._digests[name] = digest
             self._set_inventory(name, self._read_inventory(node) if is_ours else Inventory())
 
+    def put_node_early(self, node: Node) -> None:
+        """From an answer of the API server. The watch may be broken, or still have older versions to come."""
+        name = node.metadata.name
+        if name in self._versions and is_newer(node.metadata.resource_version, than=self._versions[name]):
+            self.put_node(node)
+            self._ahead_of_the_watch.add(name)
+
+    def _node_uids_before_a_list(self) -> Iterable[str]:
+        self._ahead_of_the_watch.clear()  # Versions go back when etcd is restored.
+        return self._node_names
+
     def drop_node(self, uid: str) -> None:
         name = self._node_names.pop(uid, None)
         if name is None:
             return
-        del self._node_uids[name], self._digests[name]
+        del self._node_uids[name], self._digests[name], self._versions[name]
+        self._ahead_of_the_watch.discard(name)
         self._ledger.drop_rules(name)
         self._set_inventory(name, Inventory())
         for listener in self._listeners:

@@ -69,17 +69,20 @@ class Ledger(Books):
         for name in self._short_of_held_host(fitter):
             possible[self._table.columns[name]] = False
         fit_pass = FitPass(fitter, self.quotas.allowances(fitter.account))
-        return self.finder.best_first(fit_pass, possible, self._nodes if names is None else _quick_to_search(names))
+        allowed = self._nodes if names is None else _quick_to_search(names)
+        return self.finder.best_first(fit_pass, possible, allowed, last=self.last_choices())
 
     def standings(self, fitter: Fitter, names: Iterable[str]) -> dict[str, Standing]:
         """For each node with room, its least distance and its score under the node policy."""
         return self.finder.standings(fitter, names)
 
     def fitting(self, fitter: Fitter, names: Container[str]) -> list[str]:
-        """All among `names` that fit, in the order of the node policy."""
+        """All among `names` that fit, in the order of the node policy. Last choices count only if no other fits."""
         allowed = _quick_to_search(names)
         with_room = (name for name in self.finder.with_room(fitter) if name in allowed)
-        return [name for name, refusal in self.verdicts(fitter, with_room) if not refusal]
+        fitting = [name for name, refusal in self.verdicts(fitter, with_room) if not refusal]
+        last_choices = self.last_choices()
+        return [name for name in fitting if name not in last_choices] or fitting
 
     def verdicts(self, fitter: Fitter, names: Iterable[str]) -> Iterator[tuple[str, Refusal | None]]:
         """Lazy, like `fits`."""
@@ -102,6 +105,13 @@ class Ledger(Books):
         if isinstance(outcome, Refusal):
             return outcome
         return self._held_host_shortfall(fitter, name, without) or outcome
+
+    def has_room_elsewhere(self, plan: Plan) -> bool:
+        """Whether a node that is no last choice would take the pod, by its devices, CPU, taints and selectors."""
+        fitter, shunned = plan.fitter, {plan.node, *self.last_choices()}
+        possible = self._table.possible(fitter, check_hosts=True)
+        allowed = self.draft().allowed_for(plan.pod, self._nodes.keys() - shunned)
+        return any(self.finder.best_first(FitPass(fitter), possible, allowed))
 
     # One pod, from /filter to its Binding
 

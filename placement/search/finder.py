@@ -1,6 +1,7 @@
 """Finding the nodes where a pod fits. The table rules nodes out and ranks the rest, and the exact fit decides."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +33,17 @@ class Finder:
         self.waste = waste
 
     def best_first(
-        self, fit_pass: FitPass, possible: Mask, allowed: Container[str]
+        self, fit_pass: FitPass, possible: Mask, allowed: Container[str], *, last: Collection[str] = ()
     ) -> Iterator[tuple[str, Assignment]]:
+        """The nodes of `last` come after all others."""
+        if not last:
+            return self._in_order(fit_pass, possible, allowed)
+        is_last = np.zeros_like(possible)
+        is_last[[self.table.columns[name] for name in last if name in self.table.columns]] = True
+        groups = (possible & ~is_last, possible & is_last)
+        return chain.from_iterable(self._in_order(fit_pass, group, allowed) for group in groups)
+
+    def _in_order(self, fit_pass: FitPass, possible: Mask, allowed: Container[str]) -> Iterator[tuple[str, Assignment]]:
         fitter = fit_pass.fitter
         by_distance = self._compares_distances(fitter)
 

@@ -17,7 +17,7 @@ from placement.ledger.records import Plan, State
 from protocol import keys
 from protocol.codecs.lock import Owner
 from protocol.errors import InputError
-from protocol.objects import Pod
+from protocol.objects import Node, Pod
 from protocol.refusals import Refusal
 from scheduler.binder.attempt import Attempt, BindError
 from scheduler.binder.binding import PlanDescription, describe_plan
@@ -40,7 +40,11 @@ class Binder:
         locks: Mapping[str, NodeLocks],
         journal: Journal,
         why_not_placing: Callable[[], str],
+        *,
+        on_node: Callable[[Node], None] = lambda node: None,
     ) -> None:
+        """`on_node` is given each node as it is when its lock has been taken, which the watch may not show yet."""
+        self._on_node = on_node
         self._settings = settings
         self._api = api
         self._ledger = ledger
@@ -61,8 +65,7 @@ class Binder:
         self._under_way[owner] = task
         task.add_done_callback(lambda _: self._under_way.pop(owner))
 
-        ends: list[asyncio.Future[object] | asyncio.Future[str]] = [attempt.answer, hung_up]
-        await asyncio.wait(ends, timeout=self._settings.queue_timeout_s, return_when=asyncio.FIRST_COMPLETED)
+        waited_s = await self._wait(args, attempt, hung_up)
         attempt.is_abandoned = True
         if attempt.is_writing or attempt.answer.done():
             return await attempt.answer
@@ -70,7 +73,27 @@ class Binder:
         await asyncio.wait([task])
         if hung_up.done():
             return "kube-scheduler stopped waiting for the bind"
-        return self._why_timed_out(args.node, attempt)
+        return self._why_timed_out(args.node, attempt, waited_s)
+
+    async def _wait(self, args: BindArgs, attempt: Attempt, hung_up: asyncio.Future[object]) -> float:
+        """Until the bind ends or its time is up, or until its node is stuck and another has room. Return how long."""
+        ends: list[asyncio.Future[object] | asyncio.Future[str]] = [attempt.answer, hung_up]
+        waited_s = 0.0
+        while waited_s < self._settings.queue_timeout_s:
+            step_s = min(self._settings.timings.retry_s, self._settings.queue_timeout_s - waited_s)
+            done, _ = await asyncio.wait(ends, timeout=step_s, return_when=asyncio.FIRST_COMPLETED)
+            waited_s += step_s
+            if done or (not attempt.is_writing and self._is_better_off_elsewhere(args, attempt)):
+                break
+        return waited_s
+
+    def _is_better_off_elsewhere(self, args: BindArgs, attempt: Attempt) -> bool:
+        ledger, plan = self._ledger, self._ledger.plan(args.pod_uid)
+        if plan is None or attempt.awaited_lock is None or args.node not in ledger.last_choices():
+            return False
+        if args.node not in self._locks[attempt.awaited_lock].held_longer_than(self._settings.timings.stuck_after_s):
+            return False
+        return ledger.has_room_elsewhere(plan)
 
     async def drain(self, *, at_most_s: float) -> None:
         if self._under_way:
@@ -137,7 +160,7 @@ class Binder:
                 # 3. Wait for the node's locks, if its plugins use any.
                 with self._journal.lock_wait_seconds.time():
                     for key in lock_keys:
-                        await held.take(self._locks[key], attempt)
+                        self._on_node(await held.take(self._locks[key], attempt))
 
                 # 4. The wait may have been long: check the plan against what has happened since.
                 description = self._describe(self._keep_room(pod, fitter, node_name))
@@ -177,12 +200,11 @@ class Binder:
         if reason := self._why_not_placing():
             raise BindError(reason)
 
-    def _why_timed_out(self, node_name: str, attempt: Attempt) -> str:
-        timeout_s = self._settings.queue_timeout_s
+    def _why_timed_out(self, node_name: str, attempt: Attempt, waited_s: float) -> str:
         if attempt.awaited_lock is None:
-            return f"the API server has not answered for {timeout_s:g} s"
+            return f"the API server has not answered for {waited_s:g} s"
         holder = self._locks[attempt.awaited_lock].holder(node_name)
         return (
-            f"node {node_name} has been locked for {timeout_s:g} s, now by {holder}: "
+            f"node {node_name} has been locked for {waited_s:g} s, now by {holder}: "
             "node lock contention; check that node's kubelet and device plugin"
         )

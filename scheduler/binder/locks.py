@@ -31,8 +31,11 @@ class HeldLocks:
     async def __aexit__(self, *_: object) -> None:
         await self._turns.aclose()
 
-    async def take(self, locks: NodeLocks, attempt: Attempt) -> None:
-        """Queue behind earlier binds, wait until the lock is free, and write it. Raises ApiError and BindError."""
+    async def take(self, locks: NodeLocks, attempt: Attempt) -> Node:
+        """Queue behind earlier binds, wait until the lock is free, and write it. Return the node as it is then.
+
+        Raises ApiError and BindError.
+        """
         attempt.awaited_lock = locks.key
         await self._turns.enter_async_context(locks.turn(self._node_name))
         while not attempt.is_abandoned:
@@ -41,7 +44,7 @@ class HeldLocks:
             attempt.is_writing = True
             if node := await self._write(locks, version):
                 self._locked_node_by_key[locks.key] = node
-                return
+                return node
             attempt.is_writing = bool(self._locked_node_by_key)  # With nothing to undo, it only waits again.
         raise BindError(f"gave up waiting for the lock of node {self._node_name}: node lock contention")
 

@@ -38,6 +38,7 @@ from scheduler.line.waiting import WaitingLine
 from scheduler.service.listeners import LineListener, LivenessListener, LockListener, ProblemLog
 from scheduler.service.liveness import Liveness
 from scheduler.service.quotas import QuotaStatusWriter
+from scheduler.service.troubled import TroubleListener
 from scheduler.settings import SchedulerSettings
 
 log = logging.getLogger(__name__)
@@ -67,12 +68,21 @@ class SchedulerService:
         self.journal = Journal(self._events)
         self.ledger = Ledger(clock=clock, on_room=self._line.room_on, quotas=QuotaBook(self._quota_changed))
         self.extender = Extender(settings, self.ledger, self._line, self.journal)
-        self.binder = Binder(settings, api, self.ledger, self._locks, self.journal, self.why_not_placing)
         self.other_plugins = OtherPlugins(settings.families, self.ledger.nodes)
 
         self._duties: list[Callable[[Api], Coroutine[None, None, None]]] = []
+        self._trouble = TroubleListener(self.ledger, self._locks, settings.timings)
         self._line_listener = LineListener(settings, self._line)
         self._feed = self._wire(features(Parts(settings, self.ledger, self._events, wall_clock)))
+        self.binder = Binder(
+            settings,
+            api,
+            self.ledger,
+            self._locks,
+            self.journal,
+            self.why_not_placing,
+            on_node=self._feed.put_node_early,
+        )
         self._quota_status = QuotaStatusWriter(self._feed.quotas)
 
         self._rivals = Rivals(api, settings.scheduler_name, settings.rival_namespaces, pace=pace)
@@ -103,6 +113,7 @@ class SchedulerService:
                 LockListener(self._locks),
                 LivenessListener(settings.families, self._liveness),
                 ProblemLog(),
+                self._trouble,
                 evictor,
             ],
             duties=[self._liveness.run, turns.run, planner.run, evictor.run],
@@ -241,6 +252,7 @@ class SchedulerService:
             await asyncio.sleep(self.settings.timings.retry_s)
             self.ledger.lapse()
             self.ledger.lapse_holds()
+            self._trouble.look_at_locks()
             if self._rivals.problem != known_rival:
                 known_rival = self._rivals.problem
                 log.warning("%s", self.why_not_placing() if known_rival else "HAMi's scheduler has stopped")
