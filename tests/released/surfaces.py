@@ -16,6 +16,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import aiohttp
+from fastapi import FastAPI
 from prometheus_client.core import Metric
 from prometheus_client.metrics import MetricWrapperBase
 from ruamel.yaml import YAML
@@ -183,9 +184,17 @@ def _declared(server, scrape):
 async def _scrape_scheduler():
     from scheduler.metrics import metrics_routes
 
+    app, from_client, body = FastAPI(), asyncio.Queue(), bytearray()
+    from_client.put_nowait({"type": "http.request"})
+
+    async def to_client(message):
+        body.extend(message.get("body", b""))
+
     async with _leading_service() as service:
-        (route,) = (route for route in metrics_routes(service, legacy=True).routes if route.path == "/metrics")
-        return (await route.endpoint()).body.decode()
+        app.include_router(metrics_routes(service, legacy=True))
+        scope = {"type": "http", "method": "GET", "path": "/metrics", "headers": [], "query_string": b""}
+        await app(scope, from_client.get, to_client)
+    return body.decode()
 
 
 async def _scrape_node():
