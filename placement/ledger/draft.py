@@ -102,7 +102,9 @@ class Draft:
     def try_on(self, pod: Pod, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
         """How a pod with no place or hold would fit that node, were those pods gone too. Changes nothing."""
         node = self._node(name)
-        if refusal := self.why_ruled_out(pod, name) or self.host_refusal(fitter.demand.host, name, without=without):
+        if refusal := _why_ruled_out(self.books, pod, name) or self.host_refusal(
+            fitter.demand.host, name, without=without
+        ):
             return refusal
         leaving: dict[str, Booking] = {}
         for uid in without:
@@ -130,7 +132,7 @@ class Draft:
     def put(self, pod: Pod, booking: Booking, host: Host, *, waits_for_leftovers: bool = False) -> Refusal | None:
         """Give the pod exactly these devices, which were chosen earlier."""
         name = booking.node
-        if refusal := self._make_way_for(pod) or self.why_ruled_out(pod, name):
+        if refusal := self._make_way_for(pod) or _why_ruled_out(self.books, pod, name):
             return refusal
         node = self._node(name)
         refusal = (
@@ -162,11 +164,6 @@ class Draft:
     def allowed_for(self, pod: Pod, nodes: Container[str]) -> Container[str]:
         """Those of the nodes that its tolerations, selector and affinity allow."""
         return self._allowed_for(pod, nodes, self._finder())
-
-    def why_ruled_out(self, pod: Pod, name: str) -> Refusal | None:
-        rules = self.books.rules_of(name)
-        obstacle = rules and next(rule_obstacles(pod, pod.spec.node_selector, rules), None)
-        return Refusal(Reason.NODE_RULED_OUT, detail=obstacle.cause) if obstacle else None
 
     def host_refusal(self, needed: Host, name: str, *, without: Collection[str] = ()) -> Refusal | None:
         node = self.books.nodes.get(name)
@@ -203,7 +200,7 @@ class Draft:
             if known.is_for(pod, nodes, finder):
                 return known
         self._allowed = [known for known in self._allowed if known.finder is finder]
-        self._allowed.append(_AllowedNodes(self, pod, nodes, finder))
+        self._allowed.append(_AllowedNodes(self.books, pod, nodes, finder))
         return self._allowed[-1]
 
     def _nearest_miss(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Refusal:
@@ -280,17 +277,17 @@ class Draft:
 class _AllowedNodes:
     """The nodes that a pod may take. It remembers, by column, those that it has turned down."""
 
-    def __init__(self, draft: Draft, pod: Pod, nodes: Container[str], finder: Finder) -> None:
+    def __init__(self, books: Books, pod: Pod, nodes: Container[str], finder: Finder) -> None:
         self.finder = finder
         self.ruled_out: Mask = np.zeros(len(finder.table.names), dtype=np.bool_)
-        self._draft = draft
+        self._books = books  # Not the draft: a cycle would keep its copy of the table alive.
         self._pod = pod
         self._nodes = nodes
 
     def __contains__(self, name: object) -> bool:
         assert isinstance(name, str)
-        is_allowed = name in self._nodes and name in self._draft.books.nodes
-        if is_allowed and not self._draft.why_ruled_out(self._pod, name):
+        is_allowed = name in self._nodes and name in self._books.nodes
+        if is_allowed and not _why_ruled_out(self._books, self._pod, name):
             return True
         self.ruled_out[self.finder.table.columns[name]] = True
         return False
@@ -305,6 +302,12 @@ class _AllowedNodes:
             and ours.tolerations == theirs.tolerations
             and ours.affinity == theirs.affinity
         )
+
+
+def _why_ruled_out(books: Books, pod: Pod, name: str) -> Refusal | None:
+    rules = books.rules_of(name)
+    obstacle = rules and next(rule_obstacles(pod, pod.spec.node_selector, rules), None)
+    return Refusal(Reason.NODE_RULED_OUT, detail=obstacle.cause) if obstacle else None
 
 
 def _takes_all_cores_beside_others(node: NodeState, running: Booking, growth: Booking) -> Refusal | None:

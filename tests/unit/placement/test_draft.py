@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 
 from placement.ledger.ledger import Change
@@ -109,3 +111,12 @@ def test_a_second_search_with_the_same_fitter_leaves_the_first_one_s_quota_alone
     first = ledger.fits(fitter, BOTH)
     assert not isinstance(ledger.place(fitter, "n1", without=["uid-low"]), Refusal)
     assert list(first) == []
+
+
+def test_a_dropped_draft_is_freed_without_the_garbage_collector():
+    """The scheduler leaves long-lived objects out of its collections."""
+    draft = ledger_of(node(card())).draft()
+    assert [place(draft, share(1000, name=name)) for name in "ab"] == ["n1", "n1"]
+    dropped = weakref.ref(draft)
+    del draft
+    assert dropped() is None
