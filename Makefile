@@ -55,7 +55,7 @@ $(KIT)/run: $(shell find limiter protocol slicewise vendors tests/gpu tests/fake
 # Compare like this: make bench ARGS="--compare 'NAME=PROGRAM --listen {address}'"
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)
-	$(BIN)/python -m benchmarks.draft
+	$(BIN)/python -m benchmarks.in_process
 
 # On the traces in a folder: make bench-packing ARGS=FOLDER
 bench-packing: .venv/.dev

@@ -1,4 +1,4 @@
-"""A draft of 64 pods beside a plain /filter, both in one process: `python -m benchmarks.draft [NODES]`.
+"""Drafts and refusals beside a plain /filter, all in one process: `python -m benchmarks.in_process [NODES]`.
 
 The /filter is decoded, decided and encoded, but has no HTTP around it, so a client would see a smaller ratio.
 """
@@ -6,6 +6,8 @@ The /filter is decoded, decided and encoded, but has no HTTP around it, so a cli
 import json
 import sys
 import time
+from collections import defaultdict
+from itertools import count
 from statistics import median
 
 import msgspec
@@ -14,6 +16,7 @@ from benchmarks import fleet
 from kube.events import EventWriter
 from placement.ledger.feed import Feed
 from placement.ledger.ledger import Change, Ledger
+from placement.state.quota import Quota
 from protocol.objects import Node, Pod
 from protocol.policy import NodePolicy, Policy
 from scheduler import wire
@@ -23,13 +26,15 @@ from scheduler.line.waiting import WaitingLine
 from scheduler.settings import SchedulerSettings
 from vendors.catalog import all_families
 
+_PLAIN = "A plain `/filter`"
 _MEMBERS = 64
+_TOO_LARGE_MIB = 99_000
 _ROUNDS = 9
 _FILTERS_A_ROUND = 100
 
 
-def _pod(name: str, number: int) -> Pod:
-    pod = msgspec.convert(fleet.pod(name, number, namespace="default"), Pod)
+def _pod(name: str, number: int, *, namespace: str = "default", memory_mib: int = 0) -> Pod:
+    pod = msgspec.convert(fleet.pod(name, number, namespace=namespace, memory_mib=memory_mib), Pod)
     pod.metadata.uid = name
     return pod
 
@@ -41,6 +46,8 @@ class _Site:
         self._names = [fleet.node_name(number) for number in range(nodes)]
         journal = Journal(EventWriter(None, component=""))  # type: ignore[arg-type]
         self._extender = Extender(self._settings, self._ledger, WaitingLine(), journal)
+        self._sizes = count()
+        self._ledger.quotas.set_quota(Quota("capped", "q", {"nvidia.com/gpumem": 10**9}))
         feed = Feed(self._settings, self._ledger)
         for number in range(nodes):
             feed.put_node(msgspec.convert(fleet.node(number), Node))
@@ -49,16 +56,22 @@ class _Site:
                 held.metadata.uid = held.metadata.name
                 feed.put_pod(held)
 
-    def filter_s(self, name: str, number: int) -> float:
-        pod, names = msgspec.json.encode(_pod(name, number)).decode(), json.dumps(self._names, separators=(",", ":"))
-        body = f'{{"Pod":{pod},"Nodes":null,"NodeNames":{names}}}'.encode()
+    def filter_s(self, pod: Pod, *, fits: bool = True) -> float:
+        text, names = msgspec.json.encode(pod).decode(), json.dumps(self._names, separators=(",", ":"))
+        body = f'{{"Pod":{text},"Nodes":null,"NodeNames":{names}}}'.encode()
         started = time.perf_counter()
         usual = wire.decode_usual_filter(body)
         assert usual
         answer = msgspec.json.encode(self._extender.place(*usual))
         seconds = time.perf_counter() - started
-        assert json.loads(answer)["NodeNames"]
+        assert bool(json.loads(answer)["NodeNames"]) == fits
         return seconds
+
+    def first_refusal_s(self, number: int, *, namespace: str) -> float:
+        """Of a size that has not been seen, just after a pod of that namespace was placed."""
+        self.filter_s(_pod(f"placed-{namespace}-{number}", number, namespace=namespace))
+        size_mib = _TOO_LARGE_MIB + next(self._sizes)
+        return self.filter_s(_pod(f"large-{size_mib}", 0, namespace=namespace, memory_mib=size_mib), fits=False)
 
     def draft_s(self, name: str, number: int) -> tuple[float, float]:
         """To place the members, and to commit them."""
@@ -77,18 +90,26 @@ class _Site:
         return placed - started, committed - placed
 
 
+def _measure(site: _Site) -> dict[str, float]:
+    """Medians, in seconds. The kinds of call take turns, so that all meet the same noise."""
+    times_s: defaultdict[str, list[float]] = defaultdict(list)
+    for number in range(_ROUNDS):
+        times_s[_PLAIN] += [site.filter_s(_pod(f"p{number}-{call}", call)) for call in range(_FILTERS_A_ROUND)]
+        draft_s, commit_s = site.draft_s(f"gang{number}", number)
+        times_s[f"A draft of {_MEMBERS} pods"].append(draft_s)
+        times_s["Its commit"].append(commit_s)
+        times_s["The first refusal of a shape"].append(site.first_refusal_s(number, namespace="default"))
+        times_s["The same under a quota"].append(site.first_refusal_s(number, namespace="capped"))
+    return {what: median(seconds) for what, seconds in times_s.items()}
+
+
 def main(nodes: int) -> None:
-    print(f"\nIn one process, on {nodes} nodes\n")
-    print(f"| Policy | `/filter` | A draft of {_MEMBERS} | Times `/filter` | Its commit |\n|{' --- |' * 5}")
-    for policy in (NodePolicy.BINPACK, NodePolicy.LEAST_WASTE):
-        site, filters_s, drafts_s = _Site(nodes, policy), [], []
-        for number in range(_ROUNDS):
-            filters_s += [site.filter_s(f"p{number}-{call}", call) for call in range(_FILTERS_A_ROUND)]
-            drafts_s.append(site.draft_s(f"gang{number}", number))
-        filter_ms = 1000 * median(filters_s)
-        draft_ms, commit_ms = (1000 * median(column) for column in zip(*drafts_s, strict=True))
-        ratio = draft_ms / filter_ms
-        print(f"| {policy.value} | {filter_ms:.2f} ms | {draft_ms:.1f} ms | {ratio:.0f} | {commit_ms:.1f} ms |")
+    policies = NodePolicy.BINPACK, NodePolicy.LEAST_WASTE
+    results = [_measure(_Site(nodes, policy)) for policy in policies]
+    print(f"\n| In one process, on {nodes} nodes | `binpack` | Times | `least-waste` | Times |\n|---|---|---|---|---|")
+    for what in results[0]:
+        cells = (f"{1000 * result[what]:.2f} ms | {result[what] / result[_PLAIN]:.0f}" for result in results)
+        print(f"| {what} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
