@@ -25,7 +25,8 @@ PROFILES = ["1g.6gb", "1g.6gb", "1g.6gb.me", "2g.12gb", "4g.24gb"]
 SHARED = {"nvidia.com/vgpu-mode": "hami-core"}
 WRITE_FAULTS = [409, "lose answer", "late"]
 WRITE_FAULT_RATE = 0.04
-RESIZE_RATE = URGENT_RATE = 0.15
+RESIZE_RATE = 0.15
+URGENT_RATE = 0.3
 
 
 @contextmanager
