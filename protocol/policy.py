@@ -8,6 +8,8 @@ from protocol import keys
 from protocol.errors import InputError, quoted
 from protocol.text import comma_list, parse_count
 
+_MOST_CARD_RULES = 32
+
 
 class NodePolicy(StrEnum):
     BINPACK = "binpack"
@@ -82,7 +84,12 @@ def _node_policy(text: str) -> NodePolicy:
 
 
 def _card_rules(text: str) -> tuple[CardRule, ...]:
-    known = tuple(CardRule(name) for name in comma_list(text) if name in list(CardRule))
+    names = comma_list(text)
+    if len(names) > _MOST_CARD_RULES:
+        raise InputError(
+            f"{keys.CARD_POLICY} lists {len(names)} items, and the limit is {_MOST_CARD_RULES}; name each rule once"
+        )
+    known = tuple(CardRule(name) for name in names if name in list(CardRule))
     return known or (CardRule.SPREAD,)
 
 

@@ -21,6 +21,7 @@ ALL_CORES = 100
 
 MAX_MODELS = 256
 MAX_IDS = 8192
+_LONGEST_MODES = 256
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Selectors:
             not_models=_listed(self.not_models, value_of(self.not_models), MAX_MODELS),
             ids=_id_set(self.ids, value_of(self.ids)),
             not_ids=_id_set(self.not_ids, value_of(self.not_ids)),
-            modes=value_of(self.modes).strip(),
+            modes=_modes(self.modes, value_of(self.modes)),
         )
 
 
@@ -99,6 +100,14 @@ def _listed(key: str, text: str, most: int) -> tuple[str, ...]:
     if len(items) > most:
         raise InputError(f"{key} lists {len(items)} items, and the limit is {most}; choose nodes by a label instead")
     return items
+
+
+def _modes(key: str, text: str) -> str:
+    """Kept as text: as in HAMi, a mode is allowed if its name is anywhere in it."""
+    modes = text.strip()
+    if len(modes) > _LONGEST_MODES:
+        raise InputError(f"{key} has {len(modes)} characters, and the limit is {_LONGEST_MODES}; name each mode once")
+    return modes
 
 
 @lru_cache(maxsize=4)

@@ -77,6 +77,21 @@ def test_a_list_past_its_limit_is_refused_by_name(key, limit):
         admit(as_pod(listing(limit + 1)), WebhookSettings(SETTINGS.families, scheduler_name="ours"))
 
 
+@pytest.mark.parametrize(
+    ("key", "longest", "complaint"),
+    [
+        ("hami.io/gpu-scheduler-policy", ",".join(["spread"] * 32), "lists 33 items, and the limit is 32"),
+        ("nvidia.com/vgpu-mode", "mps," * 64, "has 260 characters, and the limit is 256"),
+    ],
+    ids=["rules", "modes"],
+)
+def test_rules_and_modes_have_limits_too(key, longest, complaint):
+    settings = WebhookSettings(SETTINGS.families, scheduler_name="ours")
+    assert admit(as_pod(share(1000, annotations={key: longest})), settings).operations
+    with pytest.raises(InputError, match=f"{key} {complaint}"):
+        admit(as_pod(share(1000, annotations={key: f"{longest},mig"})), settings)
+
+
 @trying(max_examples=30)
 @given(st.text('[]{}"\\a', max_size=8), st.sampled_from([1500, 10_000]))
 def test_a_pod_is_read_at_any_depth_that_the_api_server_takes(name, depth):
