@@ -21,6 +21,7 @@ from protocol.objects import Node, Pod
 from protocol.refusals import Refusal
 from scheduler.binder.attempt import Attempt, BindError
 from scheduler.binder.binding import PlanDescription, describe_plan
+from scheduler.binder.blame import Blame
 from scheduler.binder.locks import HeldLocks
 from scheduler.binder.takeover import EarlierBinds
 from scheduler.binder.writer import PodWriter
@@ -29,6 +30,8 @@ from scheduler.settings import SchedulerSettings
 from scheduler.wire import BindArgs
 
 log = logging.getLogger(__name__)
+
+_POD_WENT_OR_CHANGED = (404, 409)
 
 
 class Binder:
@@ -53,6 +56,7 @@ class Binder:
         self._why_not_placing = why_not_placing
         self._writer = PodWriter(api, must_lead=self._must_lead)
         self._earlier_binds = EarlierBinds(api, is_charged=self._is_charged)
+        self._blame = Blame(ledger, for_s=settings.timings.last_choice_s)
         self._under_way: dict[Owner, asyncio.Task[None]] = {}
 
     async def bind(self, args: BindArgs, *, hung_up: asyncio.Future[object]) -> str:
@@ -153,14 +157,16 @@ class Binder:
         # 2. Label the pod, and be sure that no earlier leader's Binding is still on its way to this node.
         if self._needs_label(node_name, lock_keys):
             pod = await self._writer.label(pod, node_name)
-        await self._earlier_binds.settle(node_name)
+        try:
+            await self._earlier_binds.settle(node_name)
+        except BindError:
+            self._blame.node_failed(node_name)
+            raise
 
         async with HeldLocks(self._api, node_name, Owner.of(pod), must_lead=self._must_lead) as held:
             try:
                 # 3. Wait for the node's locks, if its plugins use any.
-                with self._journal.lock_wait_seconds.time():
-                    for key in lock_keys:
-                        self._on_node(await held.take(self._locks[key], attempt))
+                await self._take_locks(held, lock_keys, node_name, attempt)
 
                 # 4. The wait may have been long: check the plan against what has happened since.
                 description = self._describe(self._keep_room(pod, fitter, node_name))
@@ -168,11 +174,28 @@ class Binder:
                     raise BindError(f"node {node_name} has another plugin now")
 
                 # 5. Bind. The node's plugin releases the locks once it has served the pod.
-                await self._writer.create_binding(pod, node_name, description.annotations, attempt)
+                await self._create_binding(pod, node_name, description.annotations, attempt)
             except (ApiError, BindError, InputError):
                 self._ledger.cancel(pod.metadata.uid)  # First, so that the next in the queue finds the room.
                 await held.release()
                 raise
+
+    async def _take_locks(self, held: HeldLocks, lock_keys: list[str], node_name: str, attempt: Attempt) -> None:
+        try:
+            with self._journal.lock_wait_seconds.time():
+                for key in lock_keys:
+                    self._on_node(await held.take(self._locks[key], attempt))
+        except ApiError:
+            self._blame.node_failed(node_name)
+            raise
+
+    async def _create_binding(self, pod: Pod, node_name: str, annotations: dict[str, str], attempt: Attempt) -> None:
+        try:
+            await self._writer.create_binding(pod, node_name, annotations, attempt)
+        except ApiError as error:
+            if error.status not in _POD_WENT_OR_CHANGED:
+                self._blame.binding_failed(pod.metadata.namespace, node_name)
+            raise
 
     def _keep_room(self, pod: Pod, fitter: Fitter, node_name: str) -> Plan:
         if self._is_charged(pod.metadata.uid):

@@ -3,12 +3,13 @@
 import json
 import socket
 import sys
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
 
 from lab.processes import free_ports
-from tests.builders import REGISTER, card, container, pod, share
+from tests.builders import REGISTER, card, container, pod, share, unique
 from tests.cluster import Space, eventually, series
 from tests.forks import output_of
 from tests.proxy import FaultyProxy
@@ -77,6 +78,51 @@ def test_a_policy_webhook_that_is_down_blocks_only_its_own_namespace(rig, space,
     finally:
         plane.client.delete(f"{CONFIGURATIONS}/{guarded.name}")
         guarded.clear()
+
+
+@pytest.mark.parametrize(
+    ("operation", "resource", "node_of_request"),
+    [("UPDATE", "nodes", "object.metadata.name"), ("CREATE", "pods/binding", "object.target.name")],
+)
+def test_pods_leave_a_node_whose_binds_are_refused(rig, space, plane, operation, resource, node_of_request):
+    fuller = rig.add_node()
+    [idle] = rig.start_nodes("1xT4")
+    space.bind_by_hand(share(1000, name="resident"), fuller, "GPU-a,NVIDIA,1000,0:;")
+    eventually(lambda: rig.used_mib(fuller) == 1000)
+    with refusing(plane, operation, resource, when=f"{node_of_request} == '{fuller}'"):
+        eventually(lambda: is_refused(space, operation, fuller))
+        rig.submit(share(1000))
+        [failure, *_] = eventually(lambda: space.events("reason=BindingFailed"))
+        assert "closed by policy" in failure["message"]
+        assert space.running("p")["spec"]["nodeName"] == idle
+
+
+def is_refused(space, operation, node):
+    """A policy takes a moment to come into force."""
+    if operation == "UPDATE":
+        return space.refusal(lambda: space.annotate_node(node, {"probe": "1"}))
+    binding = {"metadata": {"name": "resident"}, "target": {"name": node}}
+    return "closed by policy" in space.refusal(lambda: space.api.post(f"{space.pods}/resident/binding", binding))
+
+
+@contextmanager
+def refusing(plane, operation, resource, *, when):
+    name, group = unique("closed"), "/apis/admissionregistration.k8s.io/v1"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
+    specs = {
+        "validatingadmissionpolicies": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": f"!({when})", "message": "closed by policy"}],
+        },
+        "validatingadmissionpolicybindings": {"policyName": name, "validationActions": ["Deny"]},
+    }
+    for plural, spec in specs.items():
+        plane.client.post(f"{group}/{plural}", {"metadata": {"name": name}, "spec": spec})
+    try:
+        yield
+    finally:
+        for plural in specs:
+            plane.client.delete(f"{group}/{plural}/{name}")
 
 
 def test_no_bind_rests_on_a_stale_view_of_its_node(rig, space, plane):
