@@ -25,7 +25,10 @@ _SHUTDOWN_S = 10
 
 
 class Listener(uvicorn.Server):
-    def __init__(self, flag: str, address: Address, routers: list[APIRouter], tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, flag: str, address: Address, routers: list[APIRouter], tls: ssl.SSLContext | None, *, linger_s: int = 0
+    ) -> None:
+        """For `linger_s` after it is told to stop it still answers, and each answer ends its connection."""
         app = FastAPI(openapi_url=None)
         for router in routers:
             app.include_router(router)
@@ -41,6 +44,7 @@ class Listener(uvicorn.Server):
             server_header=False,
             timeout_keep_alive=_IDLE_CONNECTION_S,
             timeout_graceful_shutdown=_SHUTDOWN_S,
+            timeout_lame_duck=linger_s,
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         super().__init__(config)

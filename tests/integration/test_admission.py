@@ -4,12 +4,15 @@ import base64
 import http.client
 import json
 import ssl
+import time
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 
 from lab.client import Client
+from lab.processes import free_ports
 from lab.release import NAME, NAMESPACE, wait_for_webhook
 from protocol.family import system_annotations
 from tests.builders import ALLOCATED, container, node, pod, share, slices, unique
@@ -228,3 +231,22 @@ def test_without_its_secret_a_replica_goes_on_and_a_new_one_names_the_cure(rig, 
     finally:
         plane.client.post(SECRET.rpartition("/")[0], secret)
     assert eventually(lambda: rig.metrics.get("/readyz/webhook")) == "ok"
+
+
+def test_a_replica_that_stops_lets_the_api_server_end_its_open_connections(rig, plane):
+    [port] = free_ports(1)
+    scheduler = plane.processes[rig.start_scheduler(f"--webhook-bind=127.0.0.1:{port}")]
+    review = json.dumps({"request": {"uid": "1", "operation": "CREATE", "object": share(1000)}})
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+
+        def is_last_answer():
+            connection.request("POST", "/webhook", review)
+            answer = connection.getresponse()
+            assert json.load(answer)["response"]["allowed"]
+            return answer.will_close
+
+        assert not is_last_answer()
+        scheduler.terminate()
+        while not is_last_answer():  # Raises if the connection is cut under it.
+            time.sleep(0.3)
+    assert scheduler.wait(timeout=20) == 0

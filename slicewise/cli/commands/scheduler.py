@@ -36,6 +36,7 @@ from webhook.trust import TrustKeeper
 
 log = logging.getLogger(__name__)
 
+_WEBHOOK_LINGER_S = 2
 _DRAIN_S = 5
 
 
@@ -204,11 +205,13 @@ def _listeners(flags: _Flags, service: SchedulerService, security: _Security) ->
     metrics = metrics_routes(service, legacy=flags.legacy_metrics, per_pod=flags.pod_metrics)
 
     listeners = [Listener("--metrics-bind-address", flags.metrics_bind_address, [metrics, probes], None)]
+    # The API server keeps its connections to a replica that has left the Service, and never repeats a call that is cut.
+    admitting = partial(Listener, tls=security.webhook, linger_s=_WEBHOOK_LINGER_S)
     if flags.webhook_bind:
         listeners.append(Listener("--http_bind", flags.http_bind, [extender, probes], security.extender))
-        listeners.append(Listener("--webhook-bind", flags.webhook_bind, [webhook, probes], security.webhook))
+        listeners.append(admitting("--webhook-bind", flags.webhook_bind, [webhook, probes]))
     else:
-        listeners.append(Listener("--http_bind", flags.http_bind, [extender, webhook, probes], security.webhook))
+        listeners.append(admitting("--http_bind", flags.http_bind, [extender, webhook, probes]))
     if flags.trial_bind:
         trials = extender_routes(service, only_trials=True)
         listeners.append(Listener("--trial-bind", flags.trial_bind, [trials], security.extender))
