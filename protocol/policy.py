@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from protocol import keys
 from protocol.errors import InputError, quoted
-from protocol.text import comma_list, parse_count
+from protocol.text import comma_list, limited_list, parse_count
 
 _MOST_CARD_RULES = 32
 
@@ -84,11 +84,7 @@ def _node_policy(text: str) -> NodePolicy:
 
 
 def _card_rules(text: str) -> tuple[CardRule, ...]:
-    names = comma_list(text)
-    if len(names) > _MOST_CARD_RULES:
-        raise InputError(
-            f"{keys.CARD_POLICY} lists {len(names)} items, and the limit is {_MOST_CARD_RULES}; name each rule once"
-        )
+    names = limited_list(text, key=keys.CARD_POLICY, most=_MOST_CARD_RULES, cure="name each rule once")
     known = tuple(CardRule(name) for name in names if name in list(CardRule))
     return known or (CardRule.SPREAD,)
 

@@ -49,6 +49,14 @@ def comma_list(text: str) -> tuple[str, ...]:
     return tuple(item for item in items if item)
 
 
+def limited_list(text: str, *, key: str, most: int, cure: str) -> tuple[str, ...]:
+    """The comma list in an annotation. Raises InputError."""
+    items = comma_list(text)
+    if len(items) > most:
+        raise InputError(f"{key} lists {len(items)} items, and the limit is {most}; {cure}")
+    return items
+
+
 def decode_json(data: bytes | str | msgspec.Raw, record: type[T], *, what: str) -> T:
     try:
         return decode_at_any_depth(lambda text: msgspec.json.decode(text, type=record), data)

@@ -14,7 +14,7 @@ from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request, Selector
 from protocol.resources import whole_number
-from protocol.text import comma_list
+from protocol.text import limited_list
 
 MOST_MIB = 999_999
 ALL_CORES = 100
@@ -96,10 +96,7 @@ class Selectors:
 
 
 def _listed(key: str, text: str, most: int) -> tuple[str, ...]:
-    items = comma_list(text)
-    if len(items) > most:
-        raise InputError(f"{key} lists {len(items)} items, and the limit is {most}; choose nodes by a label instead")
-    return items
+    return limited_list(text, key=key, most=most, cure="choose nodes by a label instead")
 
 
 def _modes(key: str, text: str) -> str:
