@@ -1,10 +1,12 @@
 """One real control plane with the chart applied. Each test has its own namespace and nodes."""
 
 import tempfile
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
+from lab.client import HttpError
 from lab.controlplane import ControlPlane
 from lab.release import Release
 from lab.tools import kubernetes_tools
@@ -43,3 +45,20 @@ def rig(plane, release, space):
     made = Rig(plane, release, space)
     yield made
     made.close()
+
+
+@pytest.fixture
+def create(space):
+    """Posts an object that is deleted after the test."""
+    with ExitStack() as undo:
+
+        def delete(path):
+            with suppress(HttpError):  # The test may have applied a cure.
+                space.api.delete(path)
+
+        def post(collection, body):
+            path = f"{collection}/{space.api.post(collection, body)['metadata']['name']}"
+            undo.callback(delete, path)
+            return path
+
+        yield post

@@ -3,7 +3,6 @@
 import json
 import socket
 import sys
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -84,17 +83,17 @@ def test_a_policy_webhook_that_is_down_blocks_only_its_own_namespace(rig, space,
     ("operation", "resource", "node_of_request"),
     [("UPDATE", "nodes", "object.metadata.name"), ("CREATE", "pods/binding", "object.target.name")],
 )
-def test_pods_leave_a_node_whose_binds_are_refused(rig, space, plane, operation, resource, node_of_request):
+def test_pods_leave_a_node_whose_binds_are_refused(rig, space, create, operation, resource, node_of_request):
     fuller = rig.add_node()
     [idle] = rig.start_nodes("1xT4")
     space.bind_by_hand(share(1000, name="resident"), fuller, "GPU-a,NVIDIA,1000,0:;")
     eventually(lambda: rig.used_mib(fuller) == 1000)
-    with refusing(plane, operation, resource, when=f"{node_of_request} == '{fuller}'"):
-        eventually(lambda: is_refused(space, operation, fuller))
-        rig.submit(share(1000))
-        [failure, *_] = eventually(lambda: space.events("reason=BindingFailed"))
-        assert "closed by policy" in failure["message"]
-        assert space.running("p")["spec"]["nodeName"] == idle
+    refuse(create, operation, resource, when=f"{node_of_request} == '{fuller}'")
+    eventually(lambda: is_refused(space, operation, fuller))
+    rig.submit(share(1000))
+    [failure, *_] = eventually(lambda: space.events("reason=BindingFailed"))
+    assert "closed by policy" in failure["message"]
+    assert space.running("p")["spec"]["nodeName"] == idle
 
 
 def is_refused(space, operation, node):
@@ -105,24 +104,16 @@ def is_refused(space, operation, node):
     return "closed by policy" in space.refusal(lambda: space.api.post(f"{space.pods}/resident/binding", binding))
 
 
-@contextmanager
-def refusing(plane, operation, resource, *, when):
-    name, group = unique("closed"), "/apis/admissionregistration.k8s.io/v1"
+def refuse(create, operation, resource, *, when):
+    metadata, group = {"name": unique("closed")}, "/apis/admissionregistration.k8s.io/v1"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
-    specs = {
-        "validatingadmissionpolicies": {
-            "matchConstraints": {"resourceRules": [rule]},
-            "validations": [{"expression": f"!({when})", "message": "closed by policy"}],
-        },
-        "validatingadmissionpolicybindings": {"policyName": name, "validationActions": ["Deny"]},
+    policy = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": f"!({when})", "message": "closed by policy"}],
     }
-    for plural, spec in specs.items():
-        plane.client.post(f"{group}/{plural}", {"metadata": {"name": name}, "spec": spec})
-    try:
-        yield
-    finally:
-        for plural in specs:
-            plane.client.delete(f"{group}/{plural}/{name}")
+    binding = {"policyName": metadata["name"], "validationActions": ["Deny"]}
+    create(f"{group}/validatingadmissionpolicies", {"metadata": metadata, "spec": policy})
+    create(f"{group}/validatingadmissionpolicybindings", {"metadata": metadata, "spec": binding})
 
 
 def test_no_bind_rests_on_a_stale_view_of_its_node(rig, space, plane):

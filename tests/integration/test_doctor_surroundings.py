@@ -4,12 +4,10 @@ test_doctor.py shows that all these checks are quiet on a sound cluster.
 """
 
 import json
-from contextlib import ExitStack, suppress
 
 import pytest
 import yaml
 
-from lab.client import HttpError
 from lab.release import NAME, NAMESPACE
 from slicewise.cli.entry import main
 from tests.builders import ALLOCATED, HANDSHAKE, REGISTER, card, container, init, node, pod, share, unique
@@ -21,23 +19,6 @@ HAMI = {"app.kubernetes.io/name": "hami"}
 COMPONENT = "app.kubernetes.io/component"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 OUR_CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NAME}"
-
-
-@pytest.fixture
-def create(space):
-    """Posts an object that is deleted after the test."""
-    with ExitStack() as undo:
-
-        def delete(path):
-            with suppress(HttpError):  # The test may have applied a cure.
-                space.api.delete(path)
-
-        def post(collection, body):
-            path = f"{collection}/{space.api.post(collection, body)['metadata']['name']}"
-            undo.callback(delete, path)
-            return path
-
-        yield post
 
 
 @pytest.fixture
