@@ -14,6 +14,7 @@ from kubernetes.aio.client.configuration import Configuration
 
 from kube._access.connection import Connection
 from kube._access.login import Login, LoginTimings
+from kube._lanes import Lanes
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.text import decode_json
@@ -21,6 +22,7 @@ from protocol.text import decode_json
 T = TypeVar("T")
 
 _DEFAULT_TIMEOUT_S = 10.0
+_WRITES_IN_A_NAMESPACE = 32
 _BUSY_RETRIES = 10  # As client-go.
 _UNSAID_RETRY_AFTER_S = 1.0
 _LONGEST_RETRY_AFTER_S = 300
@@ -94,6 +96,7 @@ class Api:
         self._login = login or Login(kubeconfig, None)
         self._connection = Connection(configuration, self._login)
         self._timeout_s = timeout_s or _DEFAULT_TIMEOUT_S
+        self._writes = Lanes(_WRITES_IN_A_NAMESPACE)
         self._streams: set[aiohttp.ClientResponse] = set()
 
     @classmethod
@@ -180,11 +183,27 @@ class Api:
             raise
 
     async def _call(self, method: str, path: str, record: type[T], **options: Any) -> T:
-        body = await self._read_patiently(method, path, options)
+        namespace = "" if method == "GET" else path.partition("/namespaces/")[2].partition("/")[0]
+        if namespace:
+            await self._wait_for_turn(namespace)
+        try:
+            body = await self._read_patiently(method, path, options)
+        finally:
+            if namespace:
+                self._writes.leave(namespace)
         try:
             return decode_json(body, record, what=f"the API server's answer to {method} {path}")
         except InputError as error:
             raise ApiError(str(error)) from None
+
+    async def _wait_for_turn(self, namespace: str) -> None:
+        """An admission webhook that hangs for one namespace must not take every connection."""
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                await self._writes.enter(namespace)
+        except TimeoutError:
+            cause = f"earlier writes to namespace {namespace} have had no answer in {self._timeout_s:g} s"
+            raise SilenceError(f"cannot write to the API server: {cause}", sent=False) from None
 
     async def _read_patiently(self, method: str, path: str, options: Mapping[str, Any]) -> bytes:
         """Sends again what had no effect. A write waits only within its timeout: a bind or a lock may be held up."""

@@ -54,7 +54,13 @@ async def first_protected(api: Api, victims: Sequence[Victim]) -> Victim | None:
         try:
             await evict(api, victim, dry_run=True)
         except ApiError as error:
-            if error.status not in (400, 403, 429) and "more than one PodDisruptionBudget" not in str(error):
+            if not _protects(error):
                 raise
             return victim
     return None
+
+
+def _protects(error: ApiError) -> bool:
+    """A budget or a policy says no, or a policy's webhook is down. Other victims may do."""
+    was_refused = error.status not in (0, 401) and not error.may_have_taken_effect
+    return was_refused or "more than one PodDisruptionBudget" in str(error)

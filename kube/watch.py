@@ -213,7 +213,7 @@ class Watcher(Generic[Watched]):
             page = await self._read_while_fetching_next(page, unseen, get_page)
         await self._read_page(page, unseen)
         for uid in unseen:
-            self._sink.drop(uid)
+            self._drop(uid)
             if self._is_pause_due():
                 await asyncio.sleep(0)
 
@@ -335,7 +335,7 @@ class Watcher(Generic[Watched]):
             if event.type in ("ADDED", "MODIFIED"):
                 self._put(item)
             elif event.type == "DELETED":
-                self._sink.drop(item.metadata.uid)
+                self._drop(item.metadata.uid)
             self._version = item.metadata.resource_version
         return event.type != "BOOKMARK"
 
@@ -344,7 +344,7 @@ class Watcher(Generic[Watched]):
             self._version = ""  # If it cannot be skipped, only a list can tell when it is gone.
             self._skip(unreadable)
         elif event_type == "DELETED":
-            self._sink.drop(unreadable.uid)
+            self._drop(unreadable.uid)
         self._version = unreadable.resource_version
 
     # Feeding the sink.
@@ -354,6 +354,12 @@ class Watcher(Generic[Watched]):
             self._sink.put(item)
         except Exception:
             log.exception("skipped %s %s", self._path, item.metadata.name)
+
+    def _drop(self, uid: str) -> None:
+        try:
+            self._sink.drop(uid)
+        except Exception:
+            log.exception("skipped the deletion of %s %s", self._path, uid)
 
     def _skip(self, unreadable: Unreadable) -> None:
         """Raises ApiError if that is not safe."""

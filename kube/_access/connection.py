@@ -18,7 +18,7 @@ from protocol.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_CONNECTIONS = 64
+_CONNECTIONS = 256
 
 
 class Pool(RESTClientObject):

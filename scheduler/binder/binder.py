@@ -55,6 +55,7 @@ class Binder:
         self._journal = journal
         self._why_not_placing = why_not_placing
         self._writer = PodWriter(api, must_lead=self._must_lead)
+        self.listener = self._writer
         self._earlier_binds = EarlierBinds(api, is_charged=self._is_charged)
         self._blame = Blame(ledger, for_s=settings.timings.last_choice_s)
         self._under_way: dict[Owner, asyncio.Task[None]] = {}

@@ -4,13 +4,18 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
+from kube._backoff import Backoff
 from kube.api import Api, ApiError, pod_path
-from kube.fence import fence
+from kube.fence import fence, is_settled
+from kube.waiting import wait_for_change
+from placement.ledger.feed import Listener
 from protocol import keys
+from protocol.booking import Booking
 from protocol.objects import Pod
 from scheduler.binder.attempt import Attempt, BindError
 from scheduler.binder.binding import binding_of
@@ -29,11 +34,42 @@ def label_for(node_name: str) -> str:
     return hashlib.sha256(node_name.encode()).hexdigest()[: keys.LONGEST_LABEL]
 
 
-class PodWriter:
+@dataclass
+class _Sent:
+    """A Binding, and what the watch has shown of its pod since."""
+
+    version: str
+    is_settled: bool = False
+    pod: Pod | None = None
+    """Once it is settled. None if the pod is gone."""
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def settle(self, pod: Pod | None) -> None:
+        self.is_settled, self.pod = True, pod
+        self.changed.set()
+
+
+class PodWriter(Listener):
+    """It listens to the feed, which may tell what became of a Binding while the API server will not."""
+
     def __init__(self, api: Api, *, must_lead: Callable[[], None], settle_retry_s: float = 1.0) -> None:
         self._api = api
         self._must_lead = must_lead
         self._settle_retry_s = settle_retry_s
+        self._sent: dict[str, _Sent] = {}
+
+    def pod_waits(self, pod: Pod) -> None:
+        sent = self._sent.get(pod.metadata.uid)
+        if sent and is_settled(pod, sent_version=sent.version):
+            sent.settle(pod)
+
+    def pod_bound(self, pod: Pod, booking: Booking | None) -> None:
+        if sent := self._sent.get(pod.metadata.uid):
+            sent.settle(pod)
+
+    def pod_gone(self, uid: str, booking: Booking | None) -> None:
+        if sent := self._sent.get(uid):
+            sent.settle(None)
 
     async def label(self, pod: Pod, node_name: str) -> Pod:
         """Name the node on the pod, but never on one that has been bound meanwhile."""
@@ -52,14 +88,17 @@ class PodWriter:
         async def write(current: Pod) -> None:
             if keys.ASSIGNED_NODE in pod.metadata.labels and keys.ASSIGNED_NODE not in current.metadata.labels:
                 raise BindError(f"pod {pod.full_name} lost its label {keys.ASSIGNED_NODE} while it was being bound")
+            sent = self._sent[pod.metadata.uid] = _Sent(current.metadata.resource_version)
             try:
                 await self._api.create(path, binding_of(current, node_name, annotations))
             except ApiError as error:
                 if not error.may_have_taken_effect:
                     raise
                 attempt.reply(str(error))  # kube-scheduler need not wait while we find out.
-                if not await self._has_landed(current, node_name):
+                if not await self._has_landed(current, node_name, sent):
                     raise
+            finally:
+                self._sent.pop(pod.metadata.uid, None)
 
         attempt.is_writing = True
         await self._write_unbound(pod, write)
@@ -85,16 +124,16 @@ class PodWriter:
             raise BindError(f"pod {pod.full_name} was deleted, or is already bound")
         return current
 
-    async def _has_landed(self, pod: Pod, node_name: str) -> bool:
+    async def _has_landed(self, pod: Pod, node_name: str, sent: _Sent) -> bool:
         """For a Binding whose answer was lost. Once this has said no, it never will land."""
-        while True:
+        backoff = Backoff(first_s=self._settle_retry_s)
+        while not sent.is_settled:
             try:
-                settled = await fence(self._api, pod)
+                sent.settle(await fence(self._api, pod, sent_version=sent.version))
             except ApiError as error:
                 log.warning("cannot tell yet whether pod %s was bound: %s", pod.full_name, error)
-                await asyncio.sleep(self._settle_retry_s)
-            else:
-                return settled is not None and settled.spec.node_name == node_name and not settled.finished
+                await wait_for_change(sent.changed, at_most_s=backoff.after(error))
+        return sent.pod is not None and sent.pod.spec.node_name == node_name and not sent.pod.finished
 
 
 def _is_conflict(error: BaseException) -> bool:

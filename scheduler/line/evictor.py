@@ -5,10 +5,12 @@ removing its record, and the job is then planned anew.
 """
 
 import asyncio
-import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from kube._backoff import Backoff, is_lasting
+from kube._errands import Errands
 from kube.api import Api, ApiError
 from kube.events import EventWriter
 from kube.eviction import evict, first_protected
@@ -26,7 +28,7 @@ from scheduler.line.records import erase_nomination, write_nomination
 from scheduler.line.waiting import WaitingLine
 from scheduler.settings import Timings
 
-log = logging.getLogger(__name__)
+_LONGEST_EVICTION_WAIT = 8  # Times `retry_s`. A disruption budget may allow it again at any moment.
 
 
 @dataclass
@@ -34,11 +36,16 @@ class _Progress:
     """Of one nomination. The times are when each state began."""
 
     nomination: Nomination
+    backoff: Backoff
+    evict_at_s: float = 0.0
     evicted: set[str] = field(default_factory=set)
     unusable_since_s: float | None = None
     blocked_since_s: float | None = None
     clear_since_s: float | None = None
-    is_given_up: bool = False
+    why_give_up: str = ""
+    is_erased: bool = False
+    is_released: bool = False
+    """The record could not be erased, so the hold was ended without."""
 
 
 class Evictor(Listener):
@@ -99,36 +106,43 @@ class Evictor(Listener):
             self._events.emit(nominee.pod.metadata, nominee.nomination.reason, _told(nominee.nomination), warning=True)
 
     async def run(self, api: Api) -> None:
-        while True:
-            await wait_for_change(self._news, at_most_s=self._timings.retry_s)
-            self._progress = {uid: known for uid, known in self._progress.items() if uid in self._nominees}
-            for nominee in sorted(self._nominees.values(), key=lambda nominee: nominee.pod.spec.priority):
-                try:
-                    await self._tend(api, nominee)
-                except ApiError as error:
-                    log.warning("cannot give up the room of pod %s yet: %s", nominee.pod.full_name, error)
-                await asyncio.sleep(0)
+        async with Errands(Backoff(first_s=self._timings.retry_s)) as errands:
+            while True:
+                await wait_for_change(self._news, at_most_s=self._timings.retry_s)
+                self._progress = {uid: known for uid, known in self._progress.items() if uid in self._nominees}
+                errands.keep_only(self._nominees)
+                for nominee in sorted(self._nominees.values(), key=lambda nominee: nominee.pod.spec.priority):
+                    metadata, what = nominee.pod.metadata, f"see to the room of pod {nominee.pod.full_name}"
+                    self._keep_released(nominee)
+                    errands.offer(metadata.uid, partial(self._tend, api, nominee), lane=metadata.namespace, what=what)
+                    await asyncio.sleep(0)
 
     async def _tend(self, api: Api, nominee: Nominee) -> None:
         """Raises ApiError."""
+        if not self._still_waits(nominee):
+            return
         uid = nominee.pod.metadata.uid
         progress = self._progress.get(uid)
         if progress is None or progress.nomination != nominee.nomination:
-            progress = self._progress[uid] = _Progress(nominee.nomination)
-        if not self._still_waits(nominee) or progress.is_given_up:
-            return
+            retry_s = self._timings.retry_s
+            backoff = Backoff(first_s=retry_s, longest_s=_LONGEST_EVICTION_WAIT * retry_s)
+            progress = self._progress[uid] = _Progress(nominee.nomination, backoff)
+        if not progress.why_give_up:
+            progress.why_give_up = await self._advance(api, nominee, progress)
+        if progress.why_give_up and not progress.is_erased:
+            await self._give_up(api, nominee, progress)
+
+    async def _advance(self, api: Api, nominee: Nominee, progress: _Progress) -> str:
+        """Return why the hold must be given up, if it must."""
         problem = self._why_unusable(nominee, progress)
         remedy, now_s = self._remedies.get(nominee.nomination.reason), self._ledger.clock()
         if remedy is None:
-            await self._give_up(api, nominee, progress, "the feature that made the room is off")
-        elif problem:
+            return "the feature that made the room is off"
+        if problem:
             progress.unusable_since_s = progress.unusable_since_s or now_s
-            if now_s - progress.unusable_since_s >= self._patience_s(nominee.nomination.node):
-                await self._give_up(api, nominee, progress, problem)
-        else:
-            progress.unusable_since_s = None
-            if problem := await self._evict(api, nominee, progress, remedy):
-                await self._give_up(api, nominee, progress, problem)
+            return problem if now_s - progress.unusable_since_s >= self._patience_s(nominee.nomination.node) else ""
+        progress.unusable_since_s = None
+        return await self._evict(api, nominee, progress, remedy) if now_s >= progress.evict_at_s else ""
 
     def _patience_s(self, node_name: str) -> float:
         node = self._ledger.nodes.get(node_name)
@@ -195,22 +209,42 @@ class Evictor(Listener):
             except ApiError as error:
                 message = f"cannot evict {victim.full_name} yet: {error}"
                 self._events.emit(pod.metadata, remedy.words.failed, message, warning=True)
-                progress.blocked_since_s = progress.blocked_since_s or self._ledger.clock()
-                is_lasting = self._ledger.clock() - progress.blocked_since_s >= self._timings.blocked_for_s
-                return f"{victim.full_name} cannot be evicted" if is_lasting else ""
+                return f"{victim.full_name} cannot be evicted" if self._is_blocked_for_good(progress, error) else ""
             progress.evicted.add(victim.uid)
             progress.blocked_since_s = None
+            progress.backoff.reset()
             message = f"evicted to make room for pod {pod.full_name}, of priority {pod.spec.priority}"
             metadata = Metadata(victim.name, victim.namespace, victim.uid)
             self._events.emit(metadata, remedy.words.evicted, message, warning=True)
         return ""
 
-    async def _give_up(self, api: Api, nominee: Nominee, progress: _Progress, why: str) -> None:
-        """The hold ends when the watch shows that its record has gone, on every replica alike."""
-        await erase_nomination(api, nominee.pod, nominee.nomination)
-        progress.is_given_up = True
-        message = f"the room on node {nominee.nomination.node} is given up: {why}"
+    def _is_blocked_for_good(self, progress: _Progress, error: ApiError) -> bool:
+        now_s = self._ledger.clock()
+        progress.blocked_since_s = progress.blocked_since_s or now_s
+        last_try_s = progress.blocked_since_s + self._timings.blocked_for_s
+        progress.evict_at_s = min(now_s + progress.backoff.after(error), last_try_s)
+        return is_lasting(error) or now_s >= last_try_s
+
+    async def _give_up(self, api: Api, nominee: Nominee, progress: _Progress) -> None:
+        """The hold ends when the watch shows that its record has gone, on every replica alike. Raises ApiError."""
+        try:
+            await erase_nomination(api, nominee.pod, nominee.nomination)
+        except ApiError:
+            progress.is_released = True
+            self._keep_released(nominee)
+            raise
+        progress.is_erased = True
+        message = f"the room on node {nominee.nomination.node} is given up: {progress.why_give_up}"
         self._events.emit(nominee.pod.metadata, "HoldGivenUp", message, warning=True)
+
+    def _keep_released(self, nominee: Nominee) -> None:
+        """A pod that cannot be written to must not keep room from others. Each new version of it holds that again."""
+        uid, nomination = nominee.pod.metadata.uid, nominee.nomination
+        progress = self._progress.get(uid)
+        if progress and progress.is_released and progress.nomination == nomination and self._still_waits(nominee):
+            hold = self._ledger.hold_of(uid)
+            if hold and hold.reason == nomination.reason:
+                self._ledger.unhold(uid)
 
 
 def _nomination_of(hold: Hold, leaving: Collection[str]) -> Nomination:

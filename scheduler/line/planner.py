@@ -6,6 +6,7 @@ from enum import Enum
 
 from msgspec import json
 
+from kube._backoff import is_lasting
 from kube.api import Api, ApiError
 from kube.events import EventWriter
 from kube.waiting import wait_for_change
@@ -75,7 +76,8 @@ class Planner:
                     return
         except ApiError as error:
             log.warning("cannot make room for pod %s yet: %s", waiter.job.members[0].pod.full_name, error)
-            waiter.due_s = self._ledger.clock() + self._timings.retry_s
+            if not is_lasting(error):
+                waiter.due_s = self._ledger.clock() + self._timings.retry_s
             return
         if _Outcome.PROTECTED not in outcomes:
             hopeless.add(case)

@@ -6,9 +6,13 @@ It also picks which pod comes next, so waking pods in order is not enough: a job
 import asyncio
 import logging
 from collections.abc import Collection, Hashable
+from functools import partial
 
+from kube._backoff import Backoff
+from kube._errands import Errands
 from kube.api import Api, ApiError
 from kube.fence import touch
+from kube.waiting import wait_for_change
 from placement.ledger.ledger import Ledger
 from placement.steps import Steps
 from placement.victims.job import Job, Member, place_all
@@ -33,7 +37,8 @@ class Turns:
         self._ledger = ledger
         self._timings = timings
         self._scheduler_name = scheduler_name
-        self._to_wake: asyncio.Queue[Pod] = asyncio.Queue()
+        self._to_wake: dict[str, Pod] = {}
+        self._has_pods_to_wake = asyncio.Event()
 
     async def run(self, api: Api) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -81,29 +86,39 @@ class Turns:
     def _wake(self, waiter: Waiter) -> None:
         waiter.is_woken = True  # Before the patch, so that a refusal which follows it counts.
         for member in waiter.job.members:
-            self._to_wake.put_nowait(member.pod)
+            self._to_wake[member.pod.metadata.uid] = member.pod
+        self._has_pods_to_wake.set()
 
     async def _keep_waking(self, api: Api) -> None:
-        while True:
-            pod = await self._to_wake.get()
-            waiter = self._line.waiter(pod.metadata.uid)
-            if waiter is None or not waiter.is_woken:
-                continue  # kube-scheduler came for it unasked.
-            try:
-                await touch(api, pod)
-            except ApiError as error:
-                await self._after_failure(pod, error)
+        async with Errands(Backoff(first_s=self._timings.retry_s)) as errands:
+            while True:
+                await wait_for_change(self._has_pods_to_wake, at_most_s=self._timings.retry_s)
+                self._to_wake = {uid: pod for uid, pod in self._to_wake.items() if self._awaits_waking(uid)}
+                errands.keep_only(self._line.uids())
+                for uid, pod in self._to_wake.items():
+                    what = f"wake pod {pod.full_name}"
+                    errands.offer(uid, partial(self._touch, api, pod), lane=pod.metadata.namespace, what=what)
 
-    async def _after_failure(self, pod: Pod, error: ApiError) -> None:
-        if not error.is_final:
-            log.warning("cannot wake waiting pods, and will try again: %s", error)
-            self._to_wake.put_nowait(pod)
-            await asyncio.sleep(self._timings.retry_s)
-            return
-        if error.status not in _GONE_OR_REPLACED:
-            log.warning("cannot wake pod %s: %s", pod.full_name, error)
-        self._line.discard(pod.metadata.uid)
-        end_turn(self._ledger, pod.metadata.uid)
+    def _awaits_waking(self, uid: str) -> bool:
+        """Not if it is gone, or kube-scheduler has come for it unasked."""
+        waiter = self._line.waiter(uid)
+        return waiter is not None and waiter.is_woken
+
+    async def _touch(self, api: Api, pod: Pod) -> None:
+        """Raises ApiError if it is to be tried again."""
+        uid = pod.metadata.uid
+        self._to_wake.pop(uid, None)
+        try:
+            if self._awaits_waking(uid):
+                await touch(api, pod)
+        except ApiError as error:
+            if not error.is_final:
+                self._to_wake.setdefault(uid, pod)
+                raise
+            if error.status not in _GONE_OR_REPLACED:
+                log.warning("cannot wake pod %s: %s", pod.full_name, error)
+            self._line.discard(uid)
+            end_turn(self._ledger, uid)
 
 
 def end_turn(ledger: Ledger, uid: str) -> bool:

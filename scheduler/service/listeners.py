@@ -61,6 +61,11 @@ class LivenessListener(Listener):
             if family_name not in present:
                 self._liveness.forget(name, family.names)
 
+    def node_gone(self, name: str) -> None:
+        """Its inventory may have been empty all along, under a register that lists nothing."""
+        for family in self._families.values():
+            self._liveness.forget(name, family.names)
+
 
 class ProblemLog(Listener):
     def inventory_read(self, name: str, before: Inventory, now: Inventory) -> None:

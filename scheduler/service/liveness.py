@@ -6,9 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
-from kube.api import Api, ApiError
+from kube._errands import Errands
+from kube.api import Api
 from protocol.codecs.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.codecs.register import Register
 from protocol.family import Names
@@ -127,16 +129,14 @@ class Liveness:
         return None
 
     async def run(self, api: Api) -> None:
-        while True:
-            await asyncio.sleep(self._write_spacing_s)
-            write = self.next_write()
-            if write is None:
-                continue
-            value = encode_handshake(write.state, datetime.now(UTC))
-            try:
-                await api.annotate_node(write.node_name, {write.annotation: value})
-            except ApiError as error:
-                log.warning("cannot write the handshake of node %s: %s", write.node_name, error)
+        async with Errands(clock=self._clock) as errands:
+            while True:
+                await asyncio.sleep(self._write_spacing_s)
+                errands.keep_only(self._plugins)
+                if write := self.next_write():
+                    name = write.node_name
+                    what = f"write the handshake of node {name}"
+                    errands.offer(_Key(name, write.annotation), partial(_write, api, write), lane=name, what=what)
 
     def _update_plugin(self, key: _Key, register: Register, state: Handshake | None) -> _Plugin:
         plugin = self._plugins.get(key)
@@ -149,3 +149,7 @@ class Liveness:
         elif state is Handshake.DELETED and plugin.answers:
             plugin.is_silent = True
         return plugin
+
+
+async def _write(api: Api, write: HandshakeWrite) -> None:
+    await api.annotate_node(write.node_name, {write.annotation: encode_handshake(write.state, datetime.now(UTC))})

@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import math
+from functools import partial
 
 import msgspec
 
+from kube._backoff import Backoff, is_lasting
+from kube._errands import Errands
 from kube.api import Api, ApiError, namespaced_path
 from placement.ledger.quota_intake import QuotaIntake
 from placement.state.quota import quota_units, read_quota
@@ -16,31 +19,53 @@ log = logging.getLogger(__name__)
 
 
 class QuotaStatusWriter:
+    """A write that is refused for good is not sent again until the quota or its use has changed."""
+
     def __init__(self, quotas: QuotaIntake, *, interval_s: float = 1.0) -> None:
         self._quotas = quotas
         self._interval_s = interval_s
+        self._is_running = False
         self._stale_namespaces: set[str] = set()
+        self._unwritten: set[str] = set()
+        """By UID."""
         quotas.subscribe(self.usage_changed)
 
     def usage_changed(self, namespace: str) -> None:
-        self._stale_namespaces.add(namespace)
+        if self._is_running:  # A follower would collect the name of every namespace that there ever was.
+            self._stale_namespaces.add(namespace)
 
     async def run(self, api: Api) -> None:
-        self._stale_namespaces |= {quota.metadata.namespace for quota in self._quotas.objects.values()}
-        while True:
-            for quota in self._take_stale():
-                try:
-                    await self._write_status(api, quota)
-                except ApiError as error:
-                    log.warning("cannot show the use of quota %s: %s", quota.metadata.name, error)
-                    self.usage_changed(quota.metadata.namespace)
-            await asyncio.sleep(self._interval_s)
+        self._unwritten = set(self._quotas.objects)
+        self._is_running = True
+        try:
+            async with Errands(Backoff(first_s=self._interval_s)) as errands:
+                while True:
+                    self._offer_writes(api, errands)
+                    await asyncio.sleep(self._interval_s)
+        finally:
+            self._is_running = False
 
-    def _take_stale(self) -> list[ResourceQuota]:
-        namespaces, self._stale_namespaces = self._stale_namespaces, set()
-        if not namespaces:
-            return []
-        return [quota for quota in self._quotas.objects.values() if quota.metadata.namespace in namespaces]
+    def _offer_writes(self, api: Api, errands: Errands) -> None:
+        objects = self._quotas.objects
+        if namespaces := self._stale_namespaces:
+            self._unwritten.update(uid for uid, quota in objects.items() if quota.metadata.namespace in namespaces)
+            namespaces.clear()
+        self._unwritten = {uid for uid in self._unwritten if uid in objects}
+        errands.keep_only(objects)
+        for uid in self._unwritten:
+            metadata = objects[uid].metadata
+            what = f"show the use of quota {metadata.namespace}/{metadata.name}"
+            errands.offer(uid, partial(self._show, api, uid), lane=metadata.namespace, what=what)
+
+    async def _show(self, api: Api, uid: str) -> None:
+        self._unwritten.discard(uid)
+        try:
+            if quota := self._quotas.objects.get(uid):
+                await self._write_status(api, quota)
+        except ApiError as error:
+            if not is_lasting(error):
+                self._unwritten.add(uid)
+            raise
 
     async def _write_status(self, api: Api, resource_quota: ResourceQuota) -> None:
         families, book = self._quotas.families, self._quotas.book

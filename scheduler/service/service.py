@@ -5,10 +5,12 @@ import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from kube._survive import keep_running
 from kube._tee import Tee
 from kube.api import Api, ApiError, pod_path
 from kube.events import EventWriter
@@ -83,6 +85,7 @@ class SchedulerService:
             self.why_not_placing,
             on_node=self._feed.put_node_early,
         )
+        self._feed.subscribe(self.binder.listener)
         self._quota_status = QuotaStatusWriter(self._feed.quotas)
 
         self._rivals = Rivals(api, settings.scheduler_name, settings.rival_namespaces, pace=pace)
@@ -215,7 +218,7 @@ class SchedulerService:
         try:
             async with asyncio.TaskGroup() as tasks:
                 for duty in (*self._duties, self._quota_status.run):
-                    tasks.create_task(duty(self._api))
+                    tasks.create_task(keep_running(partial(duty, self._api), pause_s=self.settings.timings.retry_s))
                 for locks in self._locks.values():
                     tasks.create_task(locks.sweep())
                 tasks.create_task(self._show_role("leader"))

@@ -11,6 +11,8 @@ from lab.processes import free_ports
 from tests.builders import REGISTER, card, container, pod, share, unique
 from tests.cluster import Space, eventually, series
 from tests.forks import output_of
+from tests.integration.test_making_room import run_low
+from tests.integration.test_preemption import evicted
 from tests.proxy import FaultyProxy
 from webhook.configuration import CONFIGURATIONS
 
@@ -94,6 +96,30 @@ def test_pods_leave_a_node_whose_binds_are_refused(rig, space, create, operation
     [failure, *_] = eventually(lambda: space.events("reason=BindingFailed"))
     assert "closed by policy" in failure["message"]
     assert space.running("p")["spec"]["nodeName"] == idle
+
+
+def test_a_victim_that_a_policy_protects_is_passed_over_for_another(rig, space, create):
+    for name, mib in (("kept", 10000), ("other", 20000)):
+        run_low(rig, name, rig.add_node(), mib)
+    refuse(create, "CREATE", "pods/eviction", when=f"request.namespace == '{space.name}' && request.name == 'kept'")
+    probe = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "kept"}}
+    eventually(lambda: space.refusal(lambda: space.api.post(f"{space.pods}/kept/eviction?dryRun=All", probe)))
+    create("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": space.name}, "value": 9})
+    rig.submit(share(20000, priorityClassName=space.name))
+    assert eventually(lambda: evicted(space)) == {"other"}
+
+
+def test_a_lost_binding_is_settled_by_any_change_of_a_pod_that_cannot_be_fenced(rig, space, plane, create):
+    node, created = rig.add_node(card(slicewise={"version": 1})), rig.unscheduled(share(20000))
+    refuse(create, "UPDATE", "pods", when=f"request.namespace == '{space.name}'")
+    with FaultyProxy(plane) as proxy:
+        rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
+        eventually(lambda: space.refusal(lambda: space.api.patch(f"{space.pods}/p?dryRun=All", {})))
+        proxy.faults["/binding"] = "hold"
+        assert ("504" in rig.bind(created, node), rig.used_mib(node)) == (True, 20000)
+        space.api.patch(f"{space.pods}/p/status", {"status": {"message": "as kube-scheduler says after a failed bind"}})
+        eventually(lambda: rig.used_mib(node) == 0)
+        assert proxy.deliver_held() == 409
 
 
 def is_refused(space, operation, node):

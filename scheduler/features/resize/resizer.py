@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import NamedTuple
 
+from kube._backoff import Backoff, is_lasting
+from kube._errands import Errands
 from kube.api import Api, ApiError
 from kube.events import EventWriter
 from kube.waiting import wait_for_change
@@ -69,34 +72,50 @@ class Resizer(Listener):
 
     def forget(self, uid: str) -> None:
         self._asking.pop(uid, None)
-        if self._held_at_version.pop(uid, None) is not None:
-            self._ledger.unhold(uid)
+        self._unhold(uid)
 
     async def run(self, api: Api) -> None:
-        while True:
-            await wait_for_change(self._news, at_most_s=self._settings.timings.retry_s)
-            for uid in list(self._asking):
-                if pod := self._asking.get(uid):
-                    await self._answer(api, pod)
+        retry_s = self._settings.timings.retry_s
+        async with Errands(Backoff(first_s=retry_s)) as errands:
+            while True:
+                await wait_for_change(self._news, at_most_s=retry_s)
+                # By version, so that a new request does not wait out the failures of the one before.
+                asking = {(uid, pod.metadata.resource_version): pod for uid, pod in self._asking.items()}
+                errands.keep_only(asking)
+                for key, pod in asking.items():
+                    what = f"answer the resize of pod {pod.full_name}"
+                    errands.offer(key, partial(self._answer, api, pod), lane=pod.metadata.namespace, what=what)
 
     async def _answer(self, api: Api, pod: Pod) -> None:
+        """Raises ApiError."""
         uid = pod.metadata.uid
+        if self._asking.get(uid) is not pod:
+            return
         may_have_been_answered = uid in self._held_at_version
         status, annotations = self._decide(pod)
         annotations[keys.RESIZE_STATUS] = encode_status(status)
         try:
             await api.annotate_pod(pod, annotations, if_version=pod.metadata.resource_version)
         except ApiError as error:
-            log.warning("cannot answer the resize of pod %s yet: %s", pod.full_name, error)
-            if error.is_final and error.status != 409 and not may_have_been_answered and self._asking.get(uid) is pod:
-                self._events.emit(pod.metadata, "ResizeRefused", f"the answer cannot be written: {error}", warning=True)
-                self.forget(uid)
-            return
+            if self._asking.get(uid) is pod and not may_have_been_answered and not error.may_have_taken_effect:
+                self._after_refusal(pod, error)
+            raise
         if self._asking.get(uid) is pod:
             del self._asking[uid]
         is_refused = status.state == "refused"
         reason = "ResizeRefused" if is_refused else "ResizeGranted"
         self._events.emit(pod.metadata, reason, status.message, warning=is_refused)
+
+    def _after_refusal(self, pod: Pod, error: ApiError) -> None:
+        """No answer to this version can land, so nothing stays held while it waits for the next try."""
+        self._unhold(pod.metadata.uid)
+        if is_lasting(error):
+            self._events.emit(pod.metadata, "ResizeRefused", f"the answer cannot be written: {error}", warning=True)
+            self.forget(pod.metadata.uid)
+
+    def _unhold(self, uid: str) -> None:
+        if self._held_at_version.pop(uid, None) is not None:
+            self._ledger.unhold(uid)
 
     def _decide(self, pod: Pod) -> _Answer:
         """A refusal leaves the hold of an earlier answer in place, since that write may still land."""

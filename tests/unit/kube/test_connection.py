@@ -3,21 +3,19 @@
 import asyncio
 import json
 import socket
-from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 from kube import lease
-from kube.api import Api, ApiError, SilenceError
+from kube.api import ApiError, SilenceError
 from kube.watch import Mirror, Pace, Watcher
 from protocol.objects import Object, Pod
 from scheduler.service.service import SchedulerService
 from scheduler.settings import Election, SchedulerSettings, Timings
+from tests.unit.wire import PLAIN_SLEEP, refusal, running, until
 
 PODS = "/api/v1/pods"
-PLAIN_SLEEP = asyncio.sleep
 QUICK = Pace(watch_s=60, shortest_watch_s=60, first_retry_s=0.001, longest_retry_s=0.01)
 IMPATIENT = Pace(watch_s=0, grace_s=0.3, first_retry_s=0.001, longest_retry_s=0.01)
 
@@ -28,11 +26,6 @@ def item(name, version="1", **fields):
 
 def page(*items, version="1", then=""):
     return web.json_response({"metadata": {"resourceVersion": version, "continue": then}, "items": list(items)})
-
-
-def refusal(status, retry_after=None):
-    headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
-    return web.json_response({"code": status, "message": "no"}, status=status, headers=headers)
 
 
 def event(kind, content):
@@ -58,12 +51,6 @@ def in_turn(*answers):
     return answer
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await PLAIN_SLEEP(0.005)
-
-
 @pytest.fixture
 def waits(monkeypatch):
     """What we would have slept, without the wait."""
@@ -76,45 +63,6 @@ def waits(monkeypatch):
 
     monkeypatch.setattr(asyncio, "sleep", sleep)
     return asked
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Runs `work(api, requests)` against a server that gives `answer(request)`."""
-
-    async def serve(answer, work, timeout_s):
-        requests = []
-
-        async def handle(request):
-            peer = request.transport.get_extra_info("peername")
-            requests.append(SimpleNamespace(path=request.path, query=dict(request.query), peer=peer))
-            return await answer(request)
-
-        runner = web.ServerRunner(web.Server(handle, handler_cancellation=True), shutdown_timeout=0.01)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        config = {
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}}],
-            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        }
-        (tmp_path / "config").write_text(json.dumps(config))
-        try:
-            async with Api.connect(str(tmp_path / "config"), context="c", timeout_s=timeout_s) as api:
-                await work(api, requests)
-        finally:
-            await runner.cleanup()
-        return requests
-
-    return lambda answer, work, timeout_s=10: asyncio.run(serve(answer, work, timeout_s))
-
-
-@asynccontextmanager
-async def running(*jobs):
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(job.run()) for job in jobs]
-        yield
-        for task in tasks:
-            task.cancel()
 
 
 @pytest.mark.parametrize(
