@@ -70,7 +70,7 @@ class Plugin:
         self._parts = parts
         self._devices = devices
         self._topology = driver.topology()
-        self._resizes = Resizes(parts.api, parts.view, parts.checkpoint, driver)
+        self._resizes = Resizes(parts.api, parts.view, parts.checkpoint, driver, timings=settings.timings)
         self._life_cycle = self._make_life_cycle()
         self._services: list[PluginService] = []
         self._endpoints: list[Endpoint] = []
@@ -116,6 +116,12 @@ class Plugin:
 
     async def close_sockets(self) -> None:
         await asyncio.gather(*(endpoint.stop() for endpoint in self._endpoints))
+
+    async def close(self) -> None:
+        await self.close_sockets()
+        await self._resizes.close()
+        if self._life_cycle:
+            await self._life_cycle.close()
 
     def _make_life_cycle(self) -> LifeCycle | None:
         driver, parts = self._driver, self._parts

@@ -26,14 +26,18 @@ class DriverRunner:
         self._is_stopping = False
         self._wants_restart = False
         self._nudge = asyncio.Event()
+        self._registration_nudge = asyncio.Event()
+        self._problems: dict[str, str] = {}
 
     def stop(self) -> None:
         self._is_stopping = True
         self._nudge.set()
+        self._registration_nudge.set()
 
     def restart(self) -> None:
         self._wants_restart = True
         self._nudge.set()
+        self._registration_nudge.set()
 
     def why_unwell(self) -> str:
         hung_s = self._timings.hung_s
@@ -87,33 +91,45 @@ class DriverRunner:
             await plugin.stay_registered()  # The kubelet must know us before pods are sent.
             async with asyncio.TaskGroup() as tasks:
                 publishing = tasks.create_task(plugin.publisher.run())
+                tasks.create_task(self._stay_registered(plugin))
                 while not self._is_stopping:
                     await self._run_round(plugin)
-                    await self._rest(plugin)
+                    await wait_for_change(self._nudge, at_most_s=self._timings.poll_s)
                 publishing.cancel()
             await plugin.publisher.sign_off()
             await self._wait_for_last_pod()
         finally:
-            await plugin.close_sockets()
+            await plugin.close()
 
     async def _run_round(self, plugin: Plugin) -> None:
         plugin.set_devices(await self._poll())
-        await plugin.supervise()
-        await plugin.tidy_instances()
-        if self._wants_restart:
-            self._wants_restart = False
-            await plugin.close_sockets()
-        await plugin.stay_registered()
+        for step in (plugin.supervise, plugin.tidy_instances):
+            try:
+                await step()
+            except Exception as error:  # These read what pods and their processes write. The others must be served.
+                if self._problems.get(step.__name__) != repr(error):
+                    log.exception("a round of the %s driver broke", self._family)
+                self._problems[step.__name__] = repr(error)
 
-    async def _rest(self, plugin: Plugin) -> None:
-        """Until the next poll. A kubelet that restarts is met at once: if it admits its pods before we have registered,
+    async def _stay_registered(self, plugin: Plugin) -> None:
+        """Apart from the rounds, which a silent kubelet must not hold up."""
+        while not self._is_stopping:
+            if self._wants_restart:
+                self._wants_restart = False
+                await plugin.close_sockets()
+            await plugin.stay_registered()
+            await self._look_out_for_kubelet(plugin)
+
+    async def _look_out_for_kubelet(self, plugin: Plugin) -> None:
+        """For one round. A kubelet that restarts is met at once: if it admits its pods before we have registered,
         it fails those whose init containers had a device.
         """
+        nudge = self._registration_nudge
         until_s = self._clock() + self._timings.poll_s
-        while not plugin.is_connected and not self._nudge.is_set() and self._clock() < until_s:
+        while not plugin.is_connected and not nudge.is_set() and self._clock() < until_s:
             await asyncio.sleep(self._timings.kubelet_look_s)
             await plugin.meet_new_kubelet()
-        await wait_for_change(self._nudge, at_most_s=max(until_s - self._clock(), 0))
+        await wait_for_change(nudge, at_most_s=max(until_s - self._clock(), 0))
 
     async def _wait_for_last_pod(self) -> None:
         """A held lock means that a pod is on its way to us, and the kubelet would fail it if we left now."""

@@ -56,6 +56,11 @@ class Timings:
     # Writes to the API server.
     report_retry_s: float = 1.0
     publish_retry_s: float = 2.0
+    longest_publish_retry_s: float = 16.0
+    refused_retry_s: float = 30.0
+    """After a write to the node has been refused for good. Shorter than the scheduler's wait for a handshake."""
+    round_patience_s: float = 0.25
+    """How long a driver's round waits for the API server. Health checks and limits must go on without it."""
     publish_spacing_s: float = 0.2
     """Lets the watch show our write, and keeps a fight with a second plugin slow."""
     publish_recheck_s: float = 60.0

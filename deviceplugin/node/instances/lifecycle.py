@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from functools import partial
 
-from deviceplugin.node.instances.claims import Instances
+from deviceplugin.node.instances.claims import Claim, Instances
 from deviceplugin.node.instances.strangers import free_of_strangers
 from deviceplugin.node.reports.reporter import Reporter
 from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView
-from kube.api import ApiError
+from kube._backoff import Backoff
+from kube._errands import Errands
 from protocol.codecs.partitions import Partition, State, decode_partitions, encode_partitions
 from protocol.family import Names
 from protocol.objects import Pod
@@ -36,6 +37,9 @@ class LifeCycle:
         self._to_clear = to_clear
         self._timings = timings
         self._ended: set[str] = set()
+        # Short waits, since another pod may be waiting for the place.
+        backoff = Backoff(first_s=timings.make_again_s, longest_s=timings.make_way_s / 2)
+        self._errands = Errands(backoff, clock=timings.clock)
 
     async def provide(self, tenant: Tenant, tokens: Collection[str]) -> Tenant:
         """Raises DriverError."""
@@ -63,6 +67,9 @@ class LifeCycle:
         await self._clear_foreign(occupancy)
         await self._survey()
 
+    async def close(self) -> None:
+        await self._errands.close()
+
     async def _make_when_free(self, pod: Pod, wanted: Sequence[Partition], tokens: Collection[str]) -> list[Partition]:
         """The scheduler may have seen a pod go before it saw our list, so a place that is taken may soon be free."""
         deadline_s = self._timings.clock() + self._timings.make_way_s
@@ -76,17 +83,25 @@ class LifeCycle:
             await asyncio.sleep(self._timings.make_again_s)
 
     async def _release_ended(self, live_pods: Collection[str] | None) -> None:
-        claims = self._instances.claims()
-        ended = self._ended & {claim.uid for claim in claims}
-        self._ended = ended
-        for claim in claims:
-            if live_pods is None or claim.uid in live_pods or claim.uid in ended:
+        claims = {claim.uid: claim for claim in self._instances.claims()}
+        self._ended &= claims.keys()
+        self._errands.keep_only(claims)
+        questions = []
+        for uid, claim in claims.items():
+            if live_pods is None or uid in live_pods or uid in self._ended:
                 continue
-            with suppress(ApiError):  # We ask, since our watch may not yet show a pod that has just been served.
-                if await self._view.has_ended(claim.namespace, claim.name, claim.uid):
-                    ended.add(claim.uid)
-        if ended:
-            await asyncio.to_thread(self._instances.release, frozenset(ended))
+            what = f"tell whether pod {claim.namespace}/{claim.name} still needs its slices"
+            if question := self._errands.offer(uid, partial(self._ask_if_ended, claim), lane=uid, what=what):
+                questions.append(question)
+        if questions:
+            await asyncio.wait(questions, timeout=self._timings.round_patience_s)  # A later round has the rest.
+        if self._ended:
+            await asyncio.to_thread(self._instances.release, frozenset(self._ended))
+
+    async def _ask_if_ended(self, claim: Claim) -> None:
+        """We ask, since our watch may not yet show a pod that has just been served. Raises ApiError."""
+        if await self._view.has_ended(claim.namespace, claim.name, claim.uid):
+            self._ended.add(claim.uid)
 
     async def _clear_foreign(self, occupancy: Occupancy) -> None:
         allowed = self._to_clear()

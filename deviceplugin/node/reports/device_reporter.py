@@ -9,7 +9,9 @@ from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.pod_resources import GivenTokens
 from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView
-from kube.api import Api, ApiError
+from kube._backoff import Backoff
+from kube._errands import Errands
+from kube.api import Api
 from protocol import keys
 from protocol.codecs.lock import Owner
 from protocol.codecs.reports import Disagreements, encode_associated, encode_disagreements, encode_memory
@@ -42,7 +44,7 @@ class DeviceReporter:
         before_round: Callable[[], Awaitable[None]],
         timings: Timings = DEFAULT_TIMINGS,
     ) -> None:
-        """`before_round` may raise ApiError, and the round is then left out."""
+        """`before_round` may raise ApiError."""
         self._api = api
         self._view = view
         self._checkpoint = checkpoint
@@ -80,16 +82,15 @@ class DeviceReporter:
         self._devices[family] = [(device, topology.place(device.id)) for device in devices]
 
     async def run(self) -> None:
-        problem = ""
-        while True:
-            await asyncio.sleep(self._timings.device_report_round_s)
-            try:
-                await self._run_round()
-                problem = ""
-            except ApiError as error:
-                if str(error) != problem:
-                    log.warning("cannot report the node's devices, and will keep trying: %s", error)
-                problem = str(error)
+        timings = self._timings
+        backoff = Backoff(timings.publish_retry_s, timings.longest_publish_retry_s, timings.refused_retry_s)
+        async with Errands(backoff, clock=timings.clock) as errands:
+            while True:
+                await asyncio.sleep(timings.device_report_round_s)
+                # Apart, so that the checkpoint is still tidied while the node cannot be written to.
+                for step, what in ((self._look, "check the node's pods"), (self._report, "report the node's devices")):
+                    if task := errands.offer(what, step, lane=what, what=what):
+                        await asyncio.wait([task])
 
     async def publish(self, node: Node) -> None:
         """Raises ApiError."""
@@ -105,9 +106,11 @@ class DeviceReporter:
         self._rounds_put_off = 0
         await self._api.annotate_node(self._view.name, news)
 
-    async def _run_round(self) -> None:
+    async def _look(self) -> None:
         await self._before_round()
         await self._compare_with_kubelet()
+
+    async def _report(self) -> None:
         node = self._view.node
         if node and self._devices:
             await self.publish(node)

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from deviceplugin.node.settings import AgentSettings
 from deviceplugin.node.usage.foreign import worth_reporting
 from deviceplugin.node.view import NodeView
+from kube._backoff import Backoff
 from kube.api import Api, ApiError
 from kube.waiting import wait_for_change
 from protocol.codecs.handshake import Handshake, decode_handshake, encode_handshake
@@ -59,19 +61,25 @@ class Publisher:
             self._changed.set()
 
     async def run(self) -> None:
+        timings = self._timings
+        backoff = Backoff(timings.publish_retry_s, timings.longest_publish_retry_s, timings.refused_retry_s)
         problem = ""
         while True:
             if self._is_current():
-                await wait_for_change(self._changed, at_most_s=self._timings.publish_recheck_s)
+                await wait_for_change(self._changed, at_most_s=timings.publish_recheck_s)
                 continue
+            tried = self._case()
             try:
                 await self._write(Handshake.REPORTED)
-                problem = ""
             except ApiError as error:
                 if str(error) != problem:
                     log.warning("cannot register on node %s, and will keep trying: %s", self._view.name, error)
                 problem = str(error)
-            await asyncio.sleep(self._timings.publish_retry_s if problem else self._timings.publish_spacing_s)
+                await self._rest(backoff.after(error), tried)
+            else:
+                problem = ""
+                backoff.reset()
+            await asyncio.sleep(timings.publish_spacing_s)
 
     async def sign_off(self) -> None:
         """The kubelet takes up to 10 s to report that we are gone, and would fail the pods sent here meanwhile."""
@@ -80,6 +88,18 @@ class Publisher:
                 await self._write(Handshake.DELETED)
         except (ApiError, TimeoutError) as error:
             log.warning("cannot tell the scheduler that we are stopping: %s", error)
+
+    async def _rest(self, seconds: float, tried: object) -> None:
+        """A card that fails meanwhile, or a node that is made anew, does not wait."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._case() == tried:
+                    self._changed.clear()
+                    await self._changed.wait()
+
+    def _case(self) -> object:
+        node = self._view.node
+        return self._hardware, node and node.metadata.uid
 
     def _is_current(self) -> bool:
         node = self._view.node

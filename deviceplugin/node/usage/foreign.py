@@ -41,7 +41,7 @@ def _foreign_mib(processes: Sequence[Process], holders: Mapping[str, Amount], pr
 
 def _pod_of(pid: int, proc: Path) -> str | None:
     """Its UID. Raises OSError."""
-    found = _POD_IN_CGROUP.search((proc / f"{pid}/cgroup").read_text())
+    found = _POD_IN_CGROUP.search((proc / f"{pid}/cgroup").read_text(errors="replace"))
     return found[1].replace("_", "-") if found else None
 
 

@@ -1,13 +1,18 @@
 """Applying the sizes that the scheduler has granted, and confirming them once the use is within them."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import structs
 
 from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView, tenants_of
-from kube.api import Api, ApiError
+from kube._backoff import Backoff
+from kube._errands import Errands
+from kube.api import Api
 from protocol import keys
 from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.resize import Status, Target, encode_holders, encode_status, read_status, resized
@@ -21,22 +26,31 @@ log = logging.getLogger(__name__)
 
 
 class Resizes:
-    def __init__(self, api: Api, view: NodeView, checkpoint: Checkpoint, driver: Driver) -> None:
+    def __init__(
+        self, api: Api, view: NodeView, checkpoint: Checkpoint, driver: Driver, *, timings: Timings = DEFAULT_TIMINGS
+    ) -> None:
         self._api = api
         self._view = view
         self._checkpoint = checkpoint
         self._driver = driver
+        self._timings = timings
+        self._errands = Errands(Backoff(first_s=timings.report_retry_s), clock=timings.clock)
 
     async def run_round(self, devices: Sequence[Device], shares: Sequence[ShareUse]) -> None:
         """After each measurement. A limit is set in one round, and confirmed by a later round's figures."""
-        for pod in self._view.live_pods.values():
+        pods = self._view.live_pods.values()
+        self._errands.keep_only({_version_of(pod) for pod in pods})
+        for pod in pods:
             status = read_status(pod)
             if status is None or status.pending is None:
                 continue
             try:
                 await self._advance(pod, status, status.pending, devices, shares)
-            except (ApiError, InputError) as error:
+            except InputError as error:
                 log.warning("cannot resize pod %s yet: %s", pod.full_name, error)
+
+    async def close(self) -> None:
+        await self._errands.close()
 
     async def _advance(
         self, pod: Pod, status: Status, target: Target, devices: Sequence[Device], shares: Sequence[ShareUse]
@@ -102,7 +116,14 @@ class Resizes:
             keys.RESIZE_STATUS: encode_status(status),
             names.allocated: encode_holders(pod, holders, family=names.family),
         }
-        await self._api.annotate_pod(pod, annotations, if_version=pod.metadata.resource_version)
+        write = partial(self._api.annotate_pod, pod, annotations, if_version=pod.metadata.resource_version)
+        what = f"answer the resize of pod {pod.full_name}"
+        if task := self._errands.offer(_version_of(pod), write, lane=pod.metadata.namespace, what=what):
+            await asyncio.wait([task], timeout=self._timings.round_patience_s)
+
+
+def _version_of(pod: Pod) -> tuple[str, str]:
+    return pod.metadata.uid, pod.metadata.resource_version
 
 
 def _refuses_later_request(status: Status) -> bool:
