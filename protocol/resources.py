@@ -11,6 +11,8 @@ from protocol.quantity import Quantity, parse_quantity, whole_quantity
 from protocol.requests import NO_HOST, Host
 from protocol.text import INT32_MAX
 
+_LONGEST_QUANTITY = 100
+
 
 def device_count(container: Container, resource: str) -> int:
     return whole_quantity(container.quantity(resource) or "0") or 0
@@ -94,8 +96,14 @@ def _peak_of_containers(pod: Pod) -> Host:
     return peak
 
 
-@lru_cache(maxsize=4096)
 def _scaled(value: Quantity, *, times: int = 1, over: int = 1) -> int:
+    """The API server takes a quantity of any length. We cannot read a long one, and must not keep it."""
+    is_too_long = isinstance(value, str) and len(value) > _LONGEST_QUANTITY
+    return 0 if is_too_long else _short_scaled(value, times, over)
+
+
+@lru_cache(maxsize=4096)
+def _short_scaled(value: Quantity, times: int, over: int) -> int:
     try:
         scaled = math.ceil(parse_quantity(value) * times / over)
     except InputError:

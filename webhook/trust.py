@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import field
 
+from kube._backoff import Backoff
 from kube.api import Api, ApiError, namespaced_path
 from kube.waiting import wait_for_change
 from kube.watch import Mirror, Watcher
-from protocol.errors import InputError
+from protocol.errors import InputError, quoted
 from protocol.objects import Object
 from webhook.certificates import KeyPair, renewed
 from webhook.configuration import CONFIGURATIONS, Configuration
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 _SECRET_KEYS = ("ca.crt", "ca.key", "tls.crt", "tls.key")
 _CHECK_INTERVAL_S = 3600.0
 _RETRY_S = 1.0
+_LONGEST_RETRY_S = 10.0  # A new replica waits for this, and no watch shows a right being granted.
 
 
 class _Secret(Object):
@@ -57,6 +59,7 @@ class TrustKeeper:
         return "" if self._current else self.problem
 
     async def run(self) -> None:
+        backoff = Backoff(first_s=_RETRY_S, longest_s=_LONGEST_RETRY_S, lasting_s=_LONGEST_RETRY_S)
         async with asyncio.TaskGroup() as tasks:
             for watcher in self._watchers:
                 tasks.create_task(watcher.run())
@@ -66,7 +69,9 @@ class TrustKeeper:
                 except (ApiError, InputError) as error:
                     self._report(error)
                     await asyncio.sleep(_RETRY_S)
+                    await wait_for_change(self._changed, at_most_s=backoff.after(error) - _RETRY_S)
                 else:
+                    backoff.reset()
                     self.problem = self._logged = ""
                     await wait_for_change(self._changed, at_most_s=_CHECK_INTERVAL_S)
 
@@ -89,7 +94,10 @@ class TrustKeeper:
         secret = await self._api.get(self._secret_path, _Secret)
 
         stored = [(secret.data or self._current).get(key, b"") for key in _SECRET_KEYS]
-        ca, serving = renewed(KeyPair(*stored[:2]), KeyPair(*stored[2:]), hosts, datetime.now(UTC))
+        try:
+            ca, serving = renewed(KeyPair(*stored[:2]), KeyPair(*stored[2:]), hosts, datetime.now(UTC))
+        except ValueError as error:
+            raise InputError(f"no certificate can be made for {quoted(', '.join(hosts))}: {error}") from None
         wanted = dict(zip(_SECRET_KEYS, (*ca, *serving), strict=True))
         if not wanted.items() <= secret.data.items():
             data = {key: base64.b64encode(value).decode() for key, value in wanted.items()}

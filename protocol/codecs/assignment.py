@@ -11,6 +11,8 @@ from protocol.text import parse_count
 
 Segment = tuple[Grant, ...]
 
+_LONGEST_KEPT = 100
+
 
 def encode_segments(segments: Iterable[Sequence[Grant]], *, family: str) -> str:
     pieces = []
@@ -47,10 +49,16 @@ def _grant(piece: str) -> Grant | None:
         raise InputError(f"{quoted(piece)} is not of the form ID,TYPE,MIB,CORES")
     # HAMi v2.5 to v2.9 append a MIG slot in brackets. With no id, it is v2.4's placeholder for no devices.
     device_id = device_id.strip().partition("[")[0]
-    return Grant(sys.intern(device_id), _cost(rest)) if device_id else None
+    if not device_id:
+        return None
+    return Grant(sys.intern(device_id), _shared_cost(rest) if len(rest) <= _LONGEST_KEPT else _cost(rest))
 
 
 @lru_cache(maxsize=4096)
+def _shared_cost(fields: str) -> Amount:
+    return _cost(fields)
+
+
 def _cost(fields: str) -> Amount:
     _, memory_mib, cores, *_ = fields.split(",")
     return Amount(

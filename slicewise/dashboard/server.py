@@ -43,7 +43,8 @@ _NOT_LOOKED_AT = _Reason(0.0, {"causes": ["not looked at yet"], "change": ""})
 
 
 class _State:
-    def __init__(self, cluster: Cluster, api: Api, problem: Callable[[], str]) -> None:
+    def __init__(self, cluster: Cluster, api: Api, problem: Callable[[], str], *, patience_s: float = 2.0) -> None:
+        self._patience_s = patience_s
         self._cluster = cluster
         self._api = api
         self._problem = problem
@@ -82,12 +83,18 @@ class _State:
             now_s = time.monotonic()
             if now_s >= deadline:
                 break
-            reasons[pod.metadata.uid] = _Reason(now_s, await self._explain(pod))
+            try:
+                shown = await self._explain(pod)
+            except TimeoutError:
+                shown = reasons[pod.metadata.uid].shown
+            reasons[pod.metadata.uid] = _Reason(now_s, shown)
         return [{"pod": pod.full_name, **reasons[pod.metadata.uid].shown} for pod in pods]
 
     async def _explain(self, pod: Pod) -> Json:
+        """Raises TimeoutError. The whole page waits for this, and a busy server can put a read off for minutes."""
         try:
-            constraints = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), PodConstraints)
+            async with asyncio.timeout(self._patience_s):
+                constraints = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), PodConstraints)
             explanation = explain_waiting(self._cluster, pod, constraints)
         except (ApiError, InputError) as error:
             return {"causes": [str(error)], "change": ""}

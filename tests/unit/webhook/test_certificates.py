@@ -1,10 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from aiohttp import web
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
+from tests.unit.wire import running, until
 from webhook.certificates import CA_LIFETIME, KeyPair, make_ca, renewed
+from webhook.trust import TrustKeeper
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 HOSTS = ["slicewise-scheduler.kube-system.svc"]
@@ -50,3 +53,15 @@ def test_a_damaged_secret_is_repaired(made, damage):
     other = make_ca(NOW)
     ca = {"junk": KeyPair(b"x", b"y"), "another CA": other, "another key": KeyPair(made[0].certificate, other.key)}
     assert chain_length(*renewed(ca[damage], made[1], HOSTS, NOW)) == 2
+
+
+def test_a_host_that_no_certificate_can_name_is_reported_and_ends_nothing(run):
+    async def answer(request):
+        return web.json_response({"webhooks": [{"name": "w", "clientConfig": {"url": "https://bücher.example/"}}]})
+
+    async def work(api, requests):
+        keeper = TrustKeeper(api, secret="ns/s", configuration="c", serve=None)
+        async with running(keeper):
+            await until(lambda: "no certificate can be made for 'bücher.example'" in keeper.problem)
+
+    run(answer, work)
