@@ -74,8 +74,8 @@ $(LIMITER): $(wildcard limiter/*/*.[ch]) limiter/build.py | .venv/.dev
 	$(BIN)/python limiter/build.py
 
 # The long soak. `make test` has a short one.
-chaos: .venv/.dev
-	CHAOS_SEED=$(SEED) CHAOS_NODES=50 CHAOS_PODS=2000 $(BIN)/pytest tests/chaos --capture=no
+chaos: .venv/.dev $(LIMITER)
+	CHAOS_SEED=$(SEED) $(BIN)/pytest tests/chaos/long_soak.py --capture=no
 
 lint: style types
 

@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
+import uvloop
+
 from deviceplugin.agent import Agent
 from deviceplugin.node.rpc import KubeletDir
 from kube.api import Api
@@ -69,4 +71,4 @@ def emulated_drivers(name: str, layout: str, mode: str, *, state: Path) -> list[
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
-    asyncio.run(run_nodes(*sys.argv[1:]))
+    uvloop.run(run_nodes(*sys.argv[1:]))

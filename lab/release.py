@@ -27,19 +27,8 @@ class Release:
         self.extender = Client(f"http://127.0.0.1:{self._extender_port}")
         self.metrics = Client(f"http://127.0.0.1:{self._metrics_port}")
 
-        self.manifest = plane.helm(
-            *("template", NAME, asset("charts/slicewise"), "--namespace", NAMESPACE, "--values", "-"),
-            *("--set", "scheduler.admissionWebhook.customURL.enabled=true"),
-            *("--set", f"scheduler.admissionWebhook.customURL.port={self.webhook_port}"),
-            stdin=json.dumps(values or {}),
-        )
-        objects = [made for made in yaml.load_all(self.manifest, yaml.CSafeLoader) if made]
-        self._deployment: Any = next(made for made in objects if made["kind"] == "Deployment")
-        config_maps = (made for made in objects if made["kind"] == "ConfigMap")
-        self._files = {name: text for config_map in config_maps for name, text in config_map["data"].items()}
-        without_pods = (made for made in objects if made["kind"] not in ("Deployment", "DaemonSet"))
-        self.applied = yaml.safe_dump_all(without_pods)
-        plane.kubectl("apply", "--filename", "-", stdin=self.applied)
+        self._values = values or {}
+        self._apply(asset("charts/slicewise"))
 
         self.scheduler_token = plane.token_for(NAMESPACE, f"{NAME}-scheduler")
         self.scheduler_kubeconfig = plane.kubeconfig_for("scheduler", self.scheduler_token)
@@ -59,7 +48,7 @@ class Release:
             f"--webhook-bind=127.0.0.1:{self.webhook_port}",
             f"--metrics-bind-address=127.0.0.1:{self._metrics_port}",
         ]
-        self._processes.start("scheduler", [sys.executable, "-m", "slicewise", *chart_args, *local_args, *more_args])
+        self._start_module("scheduler", "slicewise", *chart_args, *local_args, *more_args)
 
     def start_kube_scheduler(self) -> None:
         config = yaml.safe_load(self._files["config.yaml"])
@@ -84,11 +73,27 @@ class Release:
         self._processes.wait_for("leadership", lambda: "slicewise_leader 1.0" in self.metrics.get("/metrics"))
         wait_for_webhook(self._plane)
 
+    def _apply(self, chart: Path) -> None:
+        self.manifest = self._plane.helm(
+            *("template", NAME, chart, "--namespace", NAMESPACE, "--values", "-"),
+            *("--set", "scheduler.admissionWebhook.customURL.enabled=true"),
+            *("--set", f"scheduler.admissionWebhook.customURL.port={self.webhook_port}"),
+            stdin=json.dumps(self._values),
+        )
+        objects = [made for made in yaml.load_all(self.manifest, yaml.CSafeLoader) if made]
+        self._deployment: Any = next(made for made in objects if made["kind"] == "Deployment")
+        config_maps = (made for made in objects if made["kind"] == "ConfigMap")
+        self._files = {name: text for config_map in config_maps for name, text in config_map["data"].items()}
+        without_pods = (made for made in objects if made["kind"] not in ("Deployment", "DaemonSet"))
+        self.applied = yaml.safe_dump_all(without_pods)
+        self._plane.kubectl("apply", "--filename", "-", stdin=self.applied)
+
+    def _start_module(self, name: str, module: str, *args: str | Path) -> None:
+        self._processes.start(name, [sys.executable, "-m", module, *args])
+
     def _start_nodes(self, name: str, for_kubelets: Path | str, for_plugins: Path, layouts: Mapping[str, str]) -> None:
         nodes = [f"{node}={layout}" for node, layout in layouts.items()]
-        self._processes.start(
-            name, [sys.executable, "-m", "lab.nodes", for_kubelets, for_plugins, self._plane.folder, *nodes]
-        )
+        self._start_module(name, "lab.nodes", for_kubelets, for_plugins, self._plane.folder, *nodes)
 
 
 def wait_for_webhook(plane: ControlPlane) -> None:

@@ -3,7 +3,9 @@
 import asyncio
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
@@ -12,6 +14,20 @@ from kube._access.sockets import Sockets
 from lab.processes import free_ports
 from tests.builders import unique
 from tests.loopback import InThread
+
+
+@dataclass(eq=False)
+class Trouble:
+    """Meets every request that it applies to, for as long as it is among the proxy's troubles."""
+
+    applies_to: Callable[[web.BaseRequest], bool]
+    status: int | None = None
+    """Without one there is no answer, and watches that are open fall silent too."""
+    silent_for_s: float = 3600
+    """A connection that has fallen silent stays so, until its client hangs up or it is cut after this time."""
+    delivers_writes: bool = False
+    """Whether a write that gets no answer has its effect."""
+    hits: int = 0
 
 
 class FaultyProxy(InThread):
@@ -24,6 +40,7 @@ class FaultyProxy(InThread):
         """For the next write whose path ends so: "lose answer", "hold", "slow" or a status to refuse it with."""
         self.choose_fault = lambda: None
         """Asked for every other write. It may also say "late": held, and delivered seconds later."""
+        self.troubles = ()
         self.slowed = threading.Event()
         self._plane = plane
         self._held = []
@@ -97,6 +114,8 @@ class FaultyProxy(InThread):
             return web.Response(text='{"type":"ERROR","object":{"code":410,"message":"too old"}}\n')
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         forward = {"method": request.method, "url": request.path_qs, "headers": headers, "data": await request.read()}
+        if trouble := next((each for each in self.troubles if each.applies_to(request)), None):
+            return await self._meet(trouble, request, forward)
         suffix = next((each for each in self.faults if request.path.endswith(each) and request.method != "GET"), None)
         match self.faults.pop(suffix, None) or ((request.method != "GET" and self.choose_fault()) or None):
             case "late":
@@ -120,6 +139,25 @@ class FaultyProxy(InThread):
                 async for chunk in answer.content.iter_any():
                     if watching and (self.down or self.watches_broken):
                         break
+                    if watching and (silence := self._silence_for(request)):
+                        answer.close()
+                        return await self._meet(silence, request, forward)
                     if not (watching and request.path in self.lagging):
                         await response.write(chunk)
             return response
+
+    def _silence_for(self, request):
+        return next((each for each in self.troubles if each.status is None and each.applies_to(request)), None)
+
+    async def _meet(self, trouble, request, forward):
+        trouble.hits += 1
+        if trouble.status:
+            status = {"kind": "Status", "status": "Failure", "code": trouble.status, "message": "refused by the proxy"}
+            headers = {"Retry-After": "1"} if trouble.status == 429 else {}
+            return web.json_response(status, status=trouble.status, headers=headers)
+        if trouble.delivers_writes and request.method != "GET":
+            await self._status_of(forward)
+        await asyncio.sleep(trouble.silent_for_s)
+        if request.transport:
+            request.transport.abort()
+        return web.Response(status=504, text="nobody reads this")

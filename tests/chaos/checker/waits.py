@@ -1,0 +1,34 @@
+"""No pod waits for long beside room that it fits. A fault excuses only the pods and nodes that it touches."""
+
+import time
+
+from tests.chaos.checker.disturbances import CLUSTER, parts_of
+from tests.chaos.checker.pods import name_of
+
+
+class Waits:
+    def __init__(self, cards, room, evictions, disturbances, report):
+        self.patience_s = 25
+        """Room may be held for another pod's turn for 12 s, and kube-scheduler backs off for 4 s after each failure."""
+        self.longest_s = 0.0
+        self._cards, self._room, self._evictions = cards, room, evictions
+        self._disturbances, self._report = disturbances, report
+        self._fits_since_s = {}
+
+    def look(self, waiting):
+        now_s, before = time.monotonic(), self._fits_since_s
+        self._fits_since_s = {chance: before.get(chance, now_s) for chance in self._chances(waiting, now_s)}
+        for (name, node_name), since_s in self._fits_since_s.items():
+            self.longest_s = max(self.longest_s, now_s - since_s)
+            if now_s - since_s > self.patience_s:
+                self._report(f"{name} waited although it fitted on {node_name}")
+
+    def _chances(self, waiting, now_s):
+        if self._disturbances.any_since(now_s, CLUSTER):
+            return
+        quiet_nodes = {name for name in self._cards.now if not self._disturbances.any_since(now_s, name)}
+        for pod in waiting:
+            if not self._disturbances.any_since(now_s, *parts_of(pod)):
+                for node_name in quiet_nodes - self._evictions.held_nodes(but_for=name_of(pod)):
+                    if self._room.fits(pod, node_name):
+                        yield name_of(pod), node_name

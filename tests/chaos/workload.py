@@ -1,0 +1,121 @@
+"""The pods that come, are resized and go."""
+
+import random
+from contextlib import suppress
+
+from lab.client import HttpError
+from lab.errors import LabError
+from tests.builders import container, init, pod, slices
+from tests.chaos.checker.pods import RESIZE, is_waiting, name_of
+from tests.chaos.site import CARDS_PER_NODE, MAIN, NODES_PER_SLICED, SIDE
+
+PROFILES = ["1g.6gb", "1g.6gb", "1g.6gb.me", "2g.12gb", "4g.24gb"]
+SHARED = {"nvidia.com/vgpu-mode": "hami-core"}
+SIDE_RATE = 0.1
+RESIZE_RATE = 0.15
+
+MOST_PODS_PER_CARD = 2.5  # More than fit.
+FEWEST_SERVED_PER_CARD = 1.2
+MOST_WAITING = 30  # kube-scheduler tries each of them again and again, which tests nothing new.
+
+
+class Workload:
+    def __init__(self, site, checker, *, seed, urgent_rate):
+        self.created = 0
+        self._site, self._checker, self._api = site, checker, site.api
+        self._shapes, self._choices = (random.Random(f"{seed}/{use}") for use in ("shapes", "choices"))
+        self._urgent_rate = urgent_rate
+        self._deleted = set()
+
+    def next_pod(self):
+        raw = self._random_pod(f"p{self.created}")
+        raw["metadata"]["namespace"] = SIDE if self._shapes.random() < SIDE_RATE else MAIN
+        self.created += 1
+        return raw
+
+    def whole_card_pods(self):
+        for number in range(self._site.cards):
+            name = f"whole-{self.created}-{number}"
+            if number < CARDS_PER_NODE * len(self._site.sliced):
+                yield slices("4g.24gb", name=name)
+            else:
+                yield pod(container(gpu=1), name=name, annotations=SHARED)
+        self.created += 1  # The next ones get other names.
+
+    def try_to_create(self, raw):
+        """Raises LabError."""
+        try:
+            self._api.post(f"/api/v1/namespaces/{raw['metadata'].get('namespace', MAIN)}/pods", raw)
+        except HttpError as error:
+            if error.status != 409:  # An earlier try has landed after all.
+                raise
+
+    def staying(self):
+        return [
+            each
+            for each in self._checker.pods()
+            if "deletionTimestamp" not in each["metadata"] and name_of(each) not in self._deleted
+        ]
+
+    def is_full(self):
+        return len(self.staying()) >= MOST_PODS_PER_CARD * self._site.cards
+
+    def is_crowded(self):
+        return self.is_full() or sum(map(is_waiting, self.staying())) >= MOST_WAITING
+
+    def end_one(self):
+        """Mostly one that has run."""
+        staying, choices = self.staying(), self._choices
+        served = [each for each in staying if each["status"]["phase"] != "Pending"]
+        if len(served) > FEWEST_SERVED_PER_CARD * self._site.cards:
+            self._end(choices.choice(served if choices.random() < 0.93 else staying))
+        elif staying and choices.random() < 0.03:  # All that wait may want the same few cards.
+            self._end(choices.choice(staying))
+
+    def maybe_resize_one(self):
+        choices = self._choices
+        if choices.random() >= RESIZE_RATE:
+            return
+        if running := [each for each in self.staying() if each["status"]["phase"] == "Running"]:
+            wish = f"gpumem={choices.randrange(1000, 20000)},gpucores={choices.choice([0, 10, 30, 60])}"
+            with suppress(LabError):
+                self._api.patch(_path(choices.choice(running)), {"metadata": {"annotations": {RESIZE: wish}}})
+
+    def end_all(self):
+        for namespace in (MAIN, SIDE):
+            self._api.delete(f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
+
+    def _end(self, chosen):
+        with suppress(LabError):
+            if self._choices.random() < 0.3 and chosen["status"]["phase"] == "Running":
+                self._api.patch(f"{_path(chosen)}/status", {"status": {"phase": "Succeeded"}})
+            self._api.delete(f"{_path(chosen)}?gracePeriodSeconds={self._choices.choice([0, 30])}")
+            self._deleted.add(name_of(chosen))
+
+    def _random_pod(self, name):
+        shapes = self._shapes
+        urgency = {"priorityClassName": "urgent"} if shapes.random() < self._urgent_rate else {}
+        if shapes.random() < 1 / NODES_PER_SLICED:
+            return slices(*[shapes.choice(PROFILES)] * shapes.choice([1, 1, 1, 2]), name=name, **urgency)
+
+        def asks():
+            if shapes.random() < 0.08:
+                return {"gpu": 1}
+            size = {"mem": shapes.randrange(2000, 16000), "cores": shapes.choice([0, 10, 30, 60])}
+            return {"gpu": shapes.choice([1, 1, 1, 1, 2]), **size}
+
+        wish = {"weight": 1, "preference": {"matchExpressions": [{"key": "gpu", "operator": "Exists"}]}}
+        soft = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}}
+        options = {
+            "inits": [init(**asks())] if shapes.random() < 0.2 else [],
+            "annotations": {
+                "hami.io/node-scheduler-policy": shapes.choice(["binpack", "spread", "least-waste"]),
+                **SHARED,
+            },
+            **(soft if shapes.random() < 0.15 else {}),
+        }
+        return pod(container(**asks()), name=name, **options, **urgency)
+
+
+def _path(raw):
+    return f"/api/v1/namespaces/{raw['metadata']['namespace']}/pods/{name_of(raw)}"
