@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from protocol import keys
 from protocol.codecs.register import Register, decode_register
+from protocol.codecs.shared_lock import IDENTIFIED_BY
 from protocol.devices import Device, Grant, Kind, Offer
 from protocol.objects import Container, Node, Pod
 from protocol.refusals import Refusal
@@ -177,7 +178,7 @@ def by_name(*families: Family) -> Families:
 
 def system_annotations(families: Families) -> frozenset[str]:
     """The pod annotations that only the scheduler and the plugins may write."""
-    annotations = set(keys.SYSTEM_POD_ANNOTATIONS)
+    annotations = {*keys.SYSTEM_POD_ANNOTATIONS, IDENTIFIED_BY}
     for family in families.values():
         names = family.names
         annotations |= {names.allocated, names.to_allocate, *names.other_system_annotations}

@@ -55,6 +55,16 @@ class Timings:
     """And one whose pod has not come this long after the last victim has gone."""
     stuck_after_s: float = 5.0
     """A node whose lock is held for longer is stuck."""
+    node_trusted_s: float = 2.0
+    """How long after it has served a pod a node may be sent several at once."""
+    lock_covers_s: float = 1.0
+    """How long after its last write a shared lock lets pods pass."""
+    burst_gap_s: float = 0.08
+    """Two binds within this time are a burst."""
+    gather_s: float = 0.25
+    """The longest that a bind in a burst waits for others to share its lock."""
+    lock_lingers_s: float = 0.2
+    """How long a shared lock stays for a next pod."""
     last_choice_s: float = 30.0
     """How long a node stays the last choice after it was last seen stuck, or failing a bind."""
     certificate_check_s: float = 5.0

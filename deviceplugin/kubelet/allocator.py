@@ -14,6 +14,7 @@ from protocol import keys
 from protocol.accounting.holders import Holder
 from protocol.codecs.assignment import encode_for_pod
 from protocol.codecs.lock import Owner
+from protocol.codecs.shared_lock import BY_KUBELET, IDENTIFIED_BY
 from protocol.family import Names
 from protocol.objects import Pod
 from protocol.resources import device_count
@@ -136,6 +137,8 @@ class Allocator:
             annotations[keys.ASSIGNED_NODE] = self._view.name
         if self._is_served_by_all_families(pod):
             annotations[keys.BIND_PHASE] = keys.BindPhase.SUCCESS
+            if self._view.kubelet_lists_pods:
+                annotations[IDENTIFIED_BY] = BY_KUBELET
         if left:
             await self._reporter.report(pod, annotations)
         else:

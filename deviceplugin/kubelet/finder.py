@@ -101,15 +101,15 @@ class Finder:
             return next(iter(candidates.values()), None)
 
         list_may_shrink = attempt.snapshot.at_kubelet is not None and attempt.waited_s < self._timings.rejection_lag_s
-        if not list_may_shrink:
-            owner = await self._view.lock_owner()
-            if owner in candidates:
-                return candidates[owner]
-        pods = ", ".join(sorted(str(candidate) for candidate in candidates))
+        locked = [] if list_may_shrink else [each for each in await self._view.lock_holders() if each in candidates]
+        if len(locked) == 1:
+            return candidates[locked[0]]
+        # Of pods that share a lock, one that the kubelet has rejected is a candidate until the API server knows that.
+        cause = "they share the node lock" if locked else "the node lock names none of them"
+        pods = ", ".join(sorted(map(str, locked or candidates)))
         raise AllocationError(
-            f"cannot tell which of the pods {pods} is being admitted, "
-            "because the node lock names none of them; create the pod again",
-            patience_s=self._timings.watch_lag_s,
+            f"cannot tell which of the pods {pods} is being admitted, because {cause}; create the pod again",
+            patience_s=self._timings.api_outage_s if locked else self._timings.watch_lag_s,
         )
 
     def _without_candidate(self, attempt: _Attempt) -> Progress:

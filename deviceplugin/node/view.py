@@ -17,6 +17,7 @@ from protocol import keys
 from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.lock import Owner, owner_of
 from protocol.codecs.reports import Associated
+from protocol.codecs.shared_lock import sharers_of
 from protocol.devices import Amount
 from protocol.errors import InputError
 from protocol.family import Names
@@ -61,6 +62,8 @@ class NodeView:
     def __init__(self, api: Api, name: str, kubelet: rpc.KubeletDir, *, timings: Timings = DEFAULT_TIMINGS) -> None:
         self.name = name
         self.node_changed: list[asyncio.Event] = []
+        self.kubelet_lists_pods = False
+        """As of the last snapshot."""
         self._api = api
         self._kubelet = PodResources(kubelet.pod_resources_socket, timings)
         self._nodes = Mirror[_OwnNode](self._announce)
@@ -117,9 +120,16 @@ class NodeView:
         node = await self.fresh_node()
         return owner_of(node.metadata.annotations.get(keys.NODE_LOCK, ""))
 
+    async def lock_holders(self) -> list[Owner]:
+        """Its owner, or all that share it."""
+        annotations = (await self.fresh_node()).metadata.annotations
+        owner = owner_of(annotations.get(keys.NODE_LOCK, ""))
+        return sharers_of(annotations) or ([owner] if owner else [])
+
     async def snapshot(self) -> Snapshot:
         """Has every pod that the kubelet knows, even if our watch is behind the kubelet's. Raises ApiError."""
         admitted = await self._kubelet.admitted()
+        self.kubelet_lists_pods = admitted is not None
         if admitted is None:
             log.warning(
                 "the kubelet does not list its pods at %s, so only the node lock identifies them; "

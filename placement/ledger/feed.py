@@ -19,6 +19,7 @@ from protocol import keys
 from protocol._versions import is_newer
 from protocol.accounting.demand import Ask
 from protocol.booking import Booking, read_booking
+from protocol.codecs.shared_lock import SHARED_LOCK
 from protocol.errors import InputError
 from protocol.family import Families
 from protocol.objects import Node, Pod
@@ -27,7 +28,7 @@ from protocol.requests import PodShape
 
 Item = TypeVar("Item", Node, Pod)
 
-_FLEETING = frozenset({keys.NODE_LOCK, keys.DEVICE_TREE, keys.DEVICE_USE})
+_FLEETING = frozenset({keys.NODE_LOCK, SHARED_LOCK, keys.DEVICE_TREE, keys.DEVICE_USE})
 
 
 class FeedSettings(Protocol):

@@ -47,6 +47,7 @@ def read_inventory(
         associated=decode_associated(annotations.get(keys.ASSOCIATED_DEVICES)),
         topology_problem=reading.topology_problem,
         has_agent=reading.has_agent,
+        has_other_plugin=reading.has_other_plugin,
         host=host_of(node.status.allocatable) if reading.devices else NO_HOST,
     )
 
@@ -68,6 +69,7 @@ class _Reading:
         self.topologies: dict[str, Topology] = {}
         self.topology_problem = ""
         self.has_agent = False
+        self.has_other_plugin = False
         self.foreign_mib: dict[str, int] = {}
         self.instances: list[Partition] = []
 
@@ -90,6 +92,7 @@ class _Reading:
             return Refusal(Reason.NODE_UNREADABLE, detail=detail)
         if not devices:
             return None
+        self.has_other_plugin = True
         self.devices += devices
         return self._check_allocatable(names, devices)
 
@@ -102,6 +105,7 @@ class _Reading:
         if register.is_ours:
             self.has_agent = True
         else:
+            self.has_other_plugin |= bool(register.devices)
             register = register._replace(devices=tuple(_as_usable(device, family) for device in register.devices))
         self.devices += register.devices
         self._add_topology(names, register.devices)

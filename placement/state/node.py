@@ -35,6 +35,8 @@ class Inventory:
     host: Host = NO_HOST
     has_agent: bool = False
     """Whether its plugin is ours."""
+    has_other_plugin: bool = False
+    """Whether any of its devices are served by a plugin that is not."""
 
     @cached_property
     def rows(self) -> Mapping[str, int]:

@@ -23,6 +23,7 @@ from scheduler.binder.attempt import Attempt, BindError
 from scheduler.binder.binding import PlanDescription, describe_plan
 from scheduler.binder.blame import Blame
 from scheduler.binder.locks import HeldLocks
+from scheduler.binder.sharing import SharedLocks
 from scheduler.binder.takeover import EarlierBinds
 from scheduler.binder.writer import PodWriter
 from scheduler.journal import Journal
@@ -45,9 +46,11 @@ class Binder:
         why_not_placing: Callable[[], str],
         *,
         on_node: Callable[[Node], None] = lambda node: None,
+        sharing: SharedLocks | None = None,
     ) -> None:
         """`on_node` is given each node as it is when its lock has been taken, which the watch may not show yet."""
         self._on_node = on_node
+        self._sharing = sharing
         self._settings = settings
         self._api = api
         self._ledger = ledger
@@ -164,28 +167,36 @@ class Binder:
             self._blame.node_failed(node_name)
             raise
 
-        async with HeldLocks(self._api, node_name, Owner.of(pod), must_lead=self._must_lead) as held:
+        async with HeldLocks(self._api, node_name, pod, must_lead=self._must_lead, on_node=self._on_node) as held:
             try:
                 # 3. Wait for the node's locks, if its plugins use any.
-                await self._take_locks(held, lock_keys, node_name, attempt)
+                await self._take_locks(held, lock_keys, pod, node_name, attempt)
 
                 # 4. The wait may have been long: check the plan against what has happened since.
                 description = self._describe(self._keep_room(pod, fitter, node_name))
                 if description.locks != lock_keys:
                     raise BindError(f"node {node_name} has another plugin now")
 
-                # 5. Bind. The node's plugin releases the locks once it has served the pod.
+                # 5. Bind. The node's plugin releases the locks once it has served the pod, unless they are shared.
                 await self._create_binding(pod, node_name, description.annotations, attempt)
             except (ApiError, BindError, InputError):
                 self._ledger.cancel(pod.metadata.uid)  # First, so that the next in the queue finds the room.
                 await held.release()
                 raise
 
-    async def _take_locks(self, held: HeldLocks, lock_keys: list[str], node_name: str, attempt: Attempt) -> None:
+    async def _take_locks(
+        self, held: HeldLocks, lock_keys: list[str], pod: Pod, node_name: str, attempt: Attempt
+    ) -> None:
+        state = self._ledger.nodes.get(node_name)
+        may_share = lock_keys == [keys.NODE_LOCK] and state and not state.inventory.has_other_plugin
         try:
             with self._journal.lock_wait_seconds.time():
-                for key in lock_keys:
-                    self._on_node(await held.take(self._locks[key], attempt))
+                if self._sharing and may_share:
+                    with self._sharing.queued(node_name, pod) as queue:
+                        await held.take_or_share(self._locks[keys.NODE_LOCK], queue, attempt)
+                else:
+                    for key in lock_keys:
+                        await held.take(self._locks[key], attempt)
         except ApiError:
             self._blame.node_failed(node_name)
             raise

@@ -29,6 +29,7 @@ from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota, account_of
 from protocol.requests import Demand
 from scheduler.binder.binder import Binder
+from scheduler.binder.sharing import SharedLocks
 from scheduler.extender.extender import Extender
 from scheduler.features.catalog import all_features
 from scheduler.journal import Journal
@@ -67,6 +68,7 @@ class SchedulerService:
         self._line = WaitingLine()
         self._liveness = Liveness(clock=clock, answer_timeout_s=settings.handshake_timeout_s)
         self._locks = _node_locks(settings, api, clock)
+        self._sharing = SharedLocks(self._locks[keys.NODE_LOCK], settings.timings, clock)
         self.journal = Journal(self._events)
         self.ledger = Ledger(clock=clock, on_room=self._line.room_on, quotas=QuotaBook(self._quota_changed))
         self.extender = Extender(settings, self.ledger, self._line, self.journal)
@@ -84,6 +86,7 @@ class SchedulerService:
             self.journal,
             self.why_not_placing,
             on_node=self._feed.put_node_early,
+            sharing=self._sharing,
         )
         self._feed.subscribe(self.binder.listener)
         self._quota_status = QuotaStatusWriter(self._feed.quotas)
@@ -114,6 +117,7 @@ class SchedulerService:
             listeners=[
                 self._line_listener,
                 LockListener(self._locks),
+                self._sharing,
                 LivenessListener(settings.families, self._liveness),
                 ProblemLog(),
                 self._trouble,
@@ -221,6 +225,7 @@ class SchedulerService:
                     tasks.create_task(keep_running(partial(duty, self._api), pause_s=self.settings.timings.retry_s))
                 for locks in self._locks.values():
                     tasks.create_task(locks.sweep())
+                tasks.create_task(self._sharing.run())
                 tasks.create_task(self._show_role("leader"))
         finally:
             log.info("no longer placing pods")

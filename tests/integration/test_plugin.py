@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import aclosing
 
 import grpc
@@ -19,6 +19,8 @@ from lab.kubelet import ENV_ANNOTATION
 from lab.processes import free_ports
 from lab.release import NAME, NAMESPACE
 from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
+from protocol.codecs.lock import Owner
+from protocol.codecs.shared_lock import IDENTIFIED_BY, SHARED_LOCK, encode_sharers
 from tests.builders import BIND_PHASE, HANDSHAKE, LOCK, REGISTER, TO_ALLOCATE, container, pod, share
 from tests.cluster import eventually
 from tests.kubelet_contract import plugin_socket, plugin_sockets
@@ -140,6 +142,23 @@ def test_the_lock_tells_pods_apart_and_without_it_none_is_guessed(rig, space):
     assert [annotations(space, name)[BIND_PHASE] for name in "abc"] == ["allocating", "success", "allocating"]
 
 
+def test_of_pods_that_share_the_lock_none_is_guessed_and_the_lock_is_left_to_the_scheduler(rig, space):
+    plugin = Plugin(rig)
+    for name, mib in (("stranger", 600), ("rejected", 800), ("admitted", 700)):
+        plugin.bind(name, mib)
+    lock = space.node_annotation(plugin.node, LOCK)
+    sharers = [Owner(space.name, name) for name in ("rejected", "admitted", "next")]
+    rig.unscheduled(share(900, name="next"))
+    space.annotate_node(plugin.node, {SHARED_LOCK: encode_sharers(lock, sharers)})
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(plugin.allocate, 1)
+        assert not wait([call], timeout=0.5).done
+        space.set_phase("rejected", "Failed")
+        assert call.result() == ["700m"]
+    assert IDENTIFIED_BY not in annotations(space, "admitted")
+    assert space.node_annotation(plugin.node, LOCK) == lock
+
+
 def test_the_kubelet_s_list_outweighs_the_lock_when_pods_are_admitted_in_reverse(rig, space, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("pods")
     plugin = Plugin(rig, "--emulate=2xA30", f"--pod-resources-dir={elsewhere}")
@@ -247,6 +266,19 @@ def test_a_report_that_fails_does_not_fail_the_pod_and_is_sent_again(rig, space,
     proxy.faults["/pods/p"] = 500
     assert plugin.allocate(1) == ["3000m"]
     eventually(lambda: annotations(space)[BIND_PHASE] == "success" and not space.node_annotation(plugin.node, LOCK))
+
+
+def test_a_report_that_keeps_failing_holds_up_no_other(rig, space, proxied):
+    class Lasting(dict):
+        pop = dict.get
+
+    proxy, kubeconfig = proxied
+    plugin = Plugin(rig, kubeconfig=kubeconfig)
+    proxy.faults = Lasting({"/pods/a": 500})
+    for name in "ab":
+        plugin.bind(name, 3000)
+        assert plugin.allocate(1) == ["3000m"]
+    assert [annotations(space, name)[BIND_PHASE] for name in "ab"] == ["allocating", "success"]
 
 
 def test_sigterm_finishes_an_allocate_removes_the_socket_and_shuts_nvml_down(rig, space, plane, nvml_machine, proxied):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView
@@ -16,13 +16,16 @@ from protocol.objects import Pod
 log = logging.getLogger(__name__)
 
 
-class _Report(NamedTuple):
+@dataclass
+class _Report:
     pod: Pod
-    annotations: dict[str, str]
+    annotations: dict[str, str] = field(default_factory=dict)
+    """Empty once they are written."""
+    sending: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Reporter:
-    """A report that cannot be written does not fail its pod. It is kept, and sent again."""
+    """A report that cannot be written neither fails its pod nor holds up another's. It is kept, and sent again."""
 
     def __init__(self, api: Api, view: NodeView, *, timings: Timings = DEFAULT_TIMINGS) -> None:
         self._api = api
@@ -30,54 +33,54 @@ class Reporter:
         self._timings = timings
         self._unsent: dict[str, _Report] = {}
         self._notes: dict[str, str | None] = {}
-        self._sending = asyncio.Lock()
+        self._sending_notes = asyncio.Lock()
 
     async def report(self, pod: Pod, annotations: dict[str, str]) -> None:
         """A report with a bind phase is the pod's last, and unlocks the node."""
-        if earlier := self._unsent.get(pod.metadata.uid):
-            annotations = earlier.annotations | annotations
-        self._unsent[pod.metadata.uid] = _Report(pod, dict(annotations))
-        await self._flush()
+        report = self._unsent.setdefault(pod.metadata.uid, _Report(pod))
+        report.annotations = report.annotations | annotations
+        await self._send_report(report)
 
     async def note(self, annotations: Mapping[str, str | None]) -> None:
-        """On the node, after the reports so far. None removes a key."""
+        """On the node, after the reports so far, since it may release a vendor's lock. None removes a key."""
         if annotations:
             self._notes |= annotations
-            await self._flush()
+            await self._send_notes()
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(self._timings.report_retry_s)
-            await self._flush()
+            await asyncio.gather(*map(self._send_report, list(self._unsent.values())))
+            await self._send_notes()
 
-    async def _flush(self) -> None:
-        async with self._sending:
-            if await self._send_reports():
-                await self._send_notes()
-
-    async def _send_reports(self) -> bool:
-        """Whether it got through them. It stops at an error that may pass."""
-        for uid, report in list(self._unsent.items()):
+    async def _send_report(self, report: _Report) -> None:
+        """A pod that is gone gives a final error."""
+        async with report.sending:
+            annotations = report.annotations
+            if not annotations:
+                return
             try:
-                await self._send(report.pod, report.annotations)
+                await self._send(report.pod, annotations)
             except ApiError as error:
                 log.warning("cannot report on pod %s: %s", report.pod.full_name, error)
                 if not error.is_final:
-                    return False
-            if self._unsent[uid] is report:  # Else more was added while we waited.
-                del self._unsent[uid]
-        return True
+                    return
+            if report.annotations is annotations:  # Else more was added while we waited.
+                report.annotations = {}
+                del self._unsent[report.pod.metadata.uid]
 
     async def _send_notes(self) -> None:
-        notes = dict(self._notes)
-        if not notes:
-            return
-        try:
-            await self._api.annotate_node(self._view.name, notes)
-        except ApiError as error:
-            log.warning("cannot annotate node %s: %s", self._view.name, error)
-            return
-        self._notes = dict(self._notes.items() - notes.items())  # Some may have changed while we waited.
+        async with self._sending_notes:
+            notes = dict(self._notes)
+            if not notes or self._unsent:
+                return
+            try:
+                await self._api.annotate_node(self._view.name, notes)
+            except ApiError as error:
+                log.warning("cannot annotate node %s: %s", self._view.name, error)
+                if not error.is_final:
+                    return
+            self._notes = dict(self._notes.items() - notes.items())  # Some may have changed while we waited.
 
     async def _send(self, pod: Pod, annotations: dict[str, str]) -> None:
         name = self._view.name

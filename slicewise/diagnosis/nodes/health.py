@@ -11,6 +11,7 @@ from protocol.codecs.handshake import Handshake, decode_handshake
 from protocol.codecs.lock import Owner, decode_lock
 from protocol.codecs.register import Register
 from protocol.codecs.reports import decode_disagreements
+from protocol.codecs.shared_lock import sharers_of
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.objects import Node, Pod
@@ -68,6 +69,8 @@ def check_locks(cluster: Cluster) -> Iterator[Finding]:
     pods = {Owner.of(pod): pod for pod in cluster.pods.values()}
     for name, node in cluster.nodes.items():
         lock = node.metadata.annotations.get(keys.NODE_LOCK)
+        if lock and sharers_of(node.metadata.annotations):  # It outlasts the pod that it names.
+            lock, _, _ = lock.partition(",")
         if lock and (why := why_stale(lock, pods, name)):
             yield Finding(f"node {name} is locked, but {why}", f"kubectl annotate node {name} {keys.NODE_LOCK}-")
 

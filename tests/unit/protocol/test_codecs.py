@@ -9,8 +9,10 @@ from protocol.codecs.assignment import decode_segments, encode_segments
 from protocol.codecs.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.codecs.lock import Owner, decode_lock, encode_lock
 from protocol.codecs.register import Register, decode_register, encode_register
+from protocol.codecs.shared_lock import SHARED_LOCK, encode_sharers, sharers_of
 from protocol.devices import Amount, Device, Grant, Kind, Profile
 from protocol.errors import InputError
+from protocol.keys import NODE_LOCK
 from protocol.quantity import parse_quantity, whole_quantity
 from protocol.text import parse_duration_s
 
@@ -176,3 +178,17 @@ def test_any_text_is_either_read_or_refused_in_one_short_line(text):
             message = str(error)
         assert "\n" not in message
         assert len(message) < 1024
+
+
+@given(st.text(), st.lists(st.builds(Owner, st.text(), st.text()), max_size=32))
+def test_sharers_count_only_beside_the_lock_that_they_were_written_with(lock, pods):
+    shared = {SHARED_LOCK: encode_sharers(lock, pods)}
+    assert sharers_of({**shared, NODE_LOCK: lock}) == pods
+    assert sharers_of({**shared, NODE_LOCK: f"{lock}x"}) == sharers_of(shared) == []
+
+
+def test_version_1_of_the_shared_lock_is_read_and_a_corrupt_one_counts_as_absent():
+    stored = '{"version":1,"lock":"2026-12-31T10:00:00Z,team,a","pods":[["team","a"],["lab","b"]]}'
+    node = {NODE_LOCK: "2026-12-31T10:00:00Z,team,a", SHARED_LOCK: stored}
+    assert sharers_of(node) == [Owner("team", "a"), Owner("lab", "b")]
+    assert sharers_of({**node, SHARED_LOCK: stored[:-5]}) == []
