@@ -3,17 +3,26 @@
 import json
 import os
 import re
+import select
 import shlex
 import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lab.client import Client
 from lab.controlplane import ControlPlane
 from lab.processes import free_ports
+
+
+class Entrant(NamedTuple):
+    name: str
+    command: str
+    locks: bool = True
+    """Whether it takes node locks, which the plugins then release."""
+    is_peer: bool = False
 
 
 def resident_mib(pid: int, field: str = "VmHWM") -> float:
@@ -39,7 +48,7 @@ class Contender:
 
     def call(self, path: str, body: bytes) -> tuple[float, Any]:
         """The seconds from the first byte sent to the last received, and the answer."""
-        if self._socket is None:
+        if self._socket is None or select.select([self._socket], [], [], 0)[0]:  # It has closed an idle one.
             self._socket = socket.create_connection(("127.0.0.1", self.port))
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         headers = f"Host: bench\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
@@ -61,16 +70,18 @@ def _whole_body(answer: bytes) -> bytes | None:
 
 
 @contextmanager
-def running(plane: ControlPlane, command: str, env: Mapping[str, str] | None = None) -> Iterator[Contender]:
+def running(
+    plane: ControlPlane, command: str, env: Mapping[str, str] | None = None, *, name: str = "extender"
+) -> Iterator[Contender]:
     """`command` may name {kubeconfig}, {address} and {metrics}. It is ready when its /readyz says so."""
     port, metrics = free_ports(2)
     places = {"kubeconfig": plane.kubeconfig, "address": f"127.0.0.1:{port}", "metrics": f"127.0.0.1:{metrics}"}
     started = time.monotonic()
     words = [word.format(**places) for word in shlex.split(command)]
-    process = plane.processes.start("extender", words, env={"KUBECONFIG": str(plane.kubeconfig), **(env or {})})
+    process = plane.processes.start(name, words, env={"KUBECONFIG": str(plane.kubeconfig), **(env or {})})
     try:
         client = Client(f"http://127.0.0.1:{port}")
         plane.processes.wait_for("the extender", lambda: client.get("/readyz") is not None, timeout_s=600)
         yield Contender(process.pid, port, time.monotonic() - started)
     finally:
-        plane.processes.stop("extender")
+        plane.processes.stop(name)

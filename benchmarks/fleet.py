@@ -5,15 +5,10 @@ import json
 import random
 import uuid
 from collections.abc import Awaitable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from kube.api import Api, ApiError, node_path, pod_path
-from kube.watch import Watcher
+from kube.api import Api
 from protocol import keys
-from protocol.objects import Pod
 from vendors.nvidia.family import Nvidia
 
 Json = dict[str, Any]
@@ -35,8 +30,8 @@ def _card_id(node: int, card: int) -> str:
     return f"GPU-{uuid.UUID(int=node << 8 | card)}"
 
 
-def node(number: int) -> Json:
-    fixed = {
+def _register(number: int, *, is_ours: bool = False) -> str:
+    fixed: Json = {
         "count": 10,
         "devmem": _CARD_MIB,
         "devcore": 100,
@@ -44,9 +39,14 @@ def node(number: int) -> Json:
         "mode": "hami-core",
         "health": True,
     }
-    cards = [{"id": _card_id(number, card), "index": card, "numa": card // 4, **fixed} for card in range(8)]
+    if is_ours:
+        fixed["slicewise"] = {"version": 1, "fault": ""}
+    return json.dumps([{"id": _card_id(number, card), "index": card, "numa": card // 4, **fixed} for card in range(8)])
+
+
+def node(number: int) -> Json:
     size = {"cpu": "128", "memory": "1Ti", "pods": "250", "nvidia.com/gpu": "80"}
-    name, annotations = node_name(number), {Nvidia().names.register: json.dumps(cards)}
+    name, annotations = node_name(number), {Nvidia().names.register: _register(number)}
     return {
         "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}, "annotations": annotations},
         "status": {"capacity": size, "allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]},
@@ -98,41 +98,8 @@ async def grow(api: Api, numbers: range) -> None:
     await in_parallel(api.create("/api/v1/namespaces/default/pods", each) for n in numbers for each in held_pods(n))
 
 
-class Allocator:
-    """Stands in for every node's kubelet and plugin: it marks a bound pod as served, and releases its node's lock."""
-
-    def __init__(self, api: Api, namespace: str, *, unlocks: bool) -> None:
-        self.served = 0
-        self._api = api
-        self._news = asyncio.Event()
-        self._unlocks = unlocks
-        self._seen: set[str] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self.watcher = Watcher(api, f"/api/v1/namespaces/{namespace}/pods", Pod, self, fields="spec.nodeName!=")
-
-    async def until(self, count: int) -> None:
-        while self.served < count:
-            self._news.clear()
-            await self._news.wait()
-
-    def uids(self) -> Iterable[str]:
-        return ()
-
-    def drop(self, uid: str) -> None:
-        pass
-
-    def put(self, bound: Pod) -> None:
-        if bound.metadata.uid not in self._seen:
-            self._seen.add(bound.metadata.uid)
-            self._tasks.add(task := asyncio.create_task(self._serve(bound)))
-            task.add_done_callback(self._tasks.discard)
-
-    async def _serve(self, bound: Pod) -> None:
-        served = {"metadata": {"annotations": {keys.BIND_PHASE: "success", Nvidia().names.to_allocate: ";"}}}
-        with suppress(ApiError):
-            await self._api.patch(pod_path(bound.metadata.namespace, bound.metadata.name), served, msgspec.Raw)
-            if self._unlocks:
-                unlocked = {"metadata": {"annotations": {keys.NODE_LOCK: None}}}
-                await self._api.patch(node_path(bound.spec.node_name), unlocked, msgspec.Raw)
-            self.served += 1
-            self._news.set()
+async def set_plugins(api: Api, numbers: range, *, are_ours: bool) -> None:
+    """Nodes begin with HAMi's plugin. Ours has to answer handshakes, so `StandInNodes` must run beside it."""
+    names = Nvidia().names
+    changes = ((n, {names.register: _register(n, is_ours=are_ours), names.handshake: None}) for n in numbers)
+    await in_parallel(api.annotate_node(node_name(number), annotations) for number, annotations in changes)
