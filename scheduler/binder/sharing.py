@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from kube._abandonment import will_not_start
 from kube.api import ApiError
-from kube.nodelock import NodeLocks, will_not_start
+from kube.nodelock import NodeLocks
 from placement.ledger.feed import Listener
 from protocol import keys
 from protocol.booking import Booking

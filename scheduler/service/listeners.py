@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from kube.nodelock import NodeLocks, will_not_start
+from kube._abandonment import will_not_start
+from kube.nodelock import NodeLocks
 from placement.ledger.feed import Listener
 from placement.state.node import Inventory
 from protocol.booking import Booking

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from kube.nodelock import will_not_start
+from kube._abandonment import will_not_start
 from placement.state.node import Inventory
 from protocol import keys
 from protocol.codecs.agent_status import AGENT_STATUS, decode_agent_status
