@@ -10,6 +10,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 Row = Mapping[str, str | float | None]
 
+ZONE = "vGPU"
+
+
+class Spelling(NamedTuple):
+    """One name of a gauge, with its labels and the field of a row that each shows."""
+
+    name: str
+    labels: tuple[str, ...]
+    fields: tuple[str, ...]
+
 
 class Gauge(NamedTuple):
     """It shows one field of each row of one table, unless that is None. A name that ends in _total is a counter.
@@ -25,6 +35,14 @@ class Gauge(NamedTuple):
     old_name: str = ""
     old_labels: tuple[str, ...] = ()
 
+    def spellings(self, *, legacy: bool) -> Iterator[Spelling]:
+        if self.name:
+            yield Spelling(self.name, self.labels, self.labels)
+        if self.old_name and legacy:
+            renamed_fields = self.labels[: len(self.old_labels)]
+            extra_fields = self.old_labels[len(self.labels) :]
+            yield Spelling(self.old_name, self.old_labels, renamed_fields + extra_fields)
+
 
 @dataclass(eq=False)
 class Scrape:
@@ -34,21 +52,17 @@ class Scrape:
 
     def collect(self) -> Iterator[Metric]:
         for gauge in self.gauges:
-            if gauge.name:
-                yield self._family(gauge, gauge.name, gauge.labels)
-            if gauge.old_name and self.legacy:
-                yield self._family(gauge, gauge.old_name, gauge.old_labels)
+            for spelling in gauge.spellings(legacy=self.legacy):
+                yield self._family(gauge, spelling)
 
-    def _family(self, gauge: Gauge, name: str, labels: tuple[str, ...]) -> Metric:
+    def _family(self, gauge: Gauge, spelling: Spelling) -> Metric:
+        name, labels, fields = spelling
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
         family = kind(name, gauge.text, labels=("zone", *labels))
-        renamed_fields = gauge.labels[: len(labels)]
-        extra_fields = labels[len(gauge.labels) :]
-        fields = renamed_fields + extra_fields
         for row in self.tables[gauge.table]:
             value = row[gauge.field]
             if value is not None:
-                family.add_metric(("vGPU", *(str(row[field]) for field in fields)), float(value))
+                family.add_metric((ZONE, *(str(row[field]) for field in fields)), float(value))
         return family
 
 

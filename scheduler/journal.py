@@ -1,6 +1,7 @@
 """What the extender decided, as HAMi's pod events and as our own metrics."""
 
 from collections.abc import Mapping
+from heapq import nsmallest
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
@@ -33,11 +34,12 @@ class Journal:
     def refused(self, pod: Pod, messages: Mapping[str, str]) -> None:
         reason_of = {message: message.partition(":")[0] for message in dict.fromkeys(messages.values())}
         nodes_by_reason: dict[str, list[str]] = {reason: [] for reason in reason_of.values()}
+        nodes_by_message = {message: nodes_by_reason[reason] for message, reason in reason_of.items()}
         for name, message in messages.items():
-            nodes_by_reason[reason_of[message]].append(name)
+            nodes_by_message[message].append(name)
         for reason, nodes in nodes_by_reason.items():
             self._refusals.labels(reason).inc()
-            self.filter_failed(pod, f"{len(nodes)} nodes {reason}({_some(sorted(nodes))})")
+            self.filter_failed(pod, f"{len(nodes)} nodes {reason}({_some(nsmallest(_NAMED_NODES + 1, nodes))})")
         self.filter_failed(pod, f"no available node, {len(messages)} nodes do not meet")
 
     def filter_failed(self, pod: Pod, message: str) -> None:

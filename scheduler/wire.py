@@ -21,7 +21,7 @@ class NodeList(Struct):
     items: list[Raw] | None = None
 
     def decoded(self) -> list[tuple[Node, Raw]]:
-        return [(decode_json(raw, Node, what="a node of the request"), raw) for raw in self.items or ()]
+        return [(decode_node(raw), raw) for raw in self.items or ()]
 
 
 class FilterArgs(Struct, rename="pascal"):
@@ -67,7 +67,7 @@ class FilterResult(Struct, rename="pascal"):
     error: str = ""
 
 
-class HostPriority(Struct, rename="pascal"):
+class HostPriority(Struct, rename="pascal", gc=False):
     host: str
     score: int
 
@@ -113,6 +113,10 @@ class BindArgs(Struct, rename="pascal"):
 
 class ErrorResult(Struct, rename="pascal"):
     error: str = ""
+
+
+def decode_node(raw: Raw) -> Node:
+    return decode_json(raw, Node, what="a node of the request")
 
 
 def decode_args(body: bytes, record: type[Args]) -> Args:

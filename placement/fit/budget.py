@@ -13,6 +13,8 @@ SPARE_JUDGED_SETS_PER_PASS = 3 * MAX_JUDGED_SETS
 
 class Budget:
     def __init__(self) -> None:
+        self.tries = 0
+        """The nodes and the backtracks so far."""
         self._pass_backtracks = MAX_BACKTRACKS_PER_PASS
         self._node_backtracks = 0
         self._spare_sets = SPARE_JUDGED_SETS_PER_PASS
@@ -23,11 +25,13 @@ class Budget:
         return self._pass_backtracks >= MAX_BACKTRACKS and self._spare_sets >= MAX_JUDGED_SETS
 
     def start_node(self) -> None:
+        self.tries += 1
         self._node_backtracks = MAX_BACKTRACKS
 
     def spend_backtrack(self) -> bool:
         """Whether any are left afterwards."""
         if self._node_backtracks > 0 and self._pass_backtracks > 0:
+            self.tries += 1
             self._node_backtracks -= 1
             self._pass_backtracks -= 1
         return self._node_backtracks > 0 and self._pass_backtracks > 0

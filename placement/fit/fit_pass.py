@@ -42,6 +42,11 @@ class FitPass:
         """Whether this pass could still give a node all its tries. If not, another may find room where it does not."""
         return self._budget.covers_a_node
 
+    @property
+    def tries(self) -> int:
+        """A measure of the work so far."""
+        return self._budget.tries
+
     def place(self, node: NodeState, preferred_card: int | None = None) -> Assignment | Refusal:
         """`preferred_card` is the row of the card that the node policy has picked for the pod's largest request."""
         if self._quota_refusal:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 
 from placement.ledger.records import Entry, Hold, Plan, State, hold_key
+from placement.search.builds import Builds
 from placement.search.finder import Finder
-from placement.search.likeness import Likeness
 from placement.search.table import RoomTable
 from placement.search.waste import WasteModel
 from placement.state.hosts import HostBook, host_minus, host_plus
@@ -47,7 +47,7 @@ class Books:
         self._held_hosts = HostBook()
         self._table = RoomTable()
         self.waste = WasteModel(self._table)
-        self.likeness = Likeness(self._table)
+        self._builds = Builds(self._table)
         self.finder = Finder(self._nodes, self._table, self.waste)
 
     # Nodes
@@ -68,7 +68,7 @@ class Books:
         if has_changed:
             node.inventory = inventory
             self._table.set_node(node)
-            self.likeness.put(node)
+            self._builds.put(node)
             self._hosts_changed([name])
         self._drop_if_unused(node)
         if has_changed:
@@ -261,7 +261,7 @@ class Books:
         node = self._node(booking.node)
         node.add(key, booking)
         if booking.problem:
-            self.likeness.put(node)
+            self._builds.put(node)
         self.quotas.add(booking)
         self._table.update(node, booking.loads)
 
@@ -269,7 +269,7 @@ class Books:
         node = self._nodes[booking.node]
         node.remove(key)
         if booking.problem:
-            self.likeness.put(node)
+            self._builds.put(node)
         self.quotas.add(booking, -1)
         self._table.update(node, booking.loads)
         self._drop_if_unused(node)

@@ -2,7 +2,7 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,12 +15,14 @@ from placement.ledger.books import Books
 from placement.ledger.records import Plan, State, hold_key
 from placement.search.constraints import rule_obstacles
 from placement.search.finder import Finder
+from placement.search.ranking import Search
 from placement.search.recheck import why_no_room, why_unsound
 from placement.search.table import Mask
 from placement.state.hosts import host_minus, host_plus, host_shortfall, host_total
 from placement.state.node import NodeState
 from placement.state.occupants import Occupant
 from placement.state.quota import Allowance, over_quota
+from placement.steps import Steps, run_to_end
 from protocol.booking import Booking, plan_booking
 from protocol.devices import Amount
 from protocol.objects import Pod
@@ -88,11 +90,19 @@ class Draft:
         """On the best of those nodes. From here on the pod's earlier place or hold no longer counts, even if it is
         refused. A refusal is the nearest miss on the emptiest few nodes.
         """
+        return run_to_end(self.placing(pod, fitter, nodes))
+
+    def placing(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Steps[Plan | Refusal]:
+        """`place`, in steps. Nothing else may change this draft meanwhile."""
         if refusal := self._make_way_for(pod):
             return refusal
-        found = next(self._fits(pod, fitter, nodes), None)
-        if found is None:
-            return self._nearest_miss(pod, fitter, nodes)
+        yield from self._finder().preparing(fitter)
+        for found in self._search(pod, fitter, nodes):
+            if found:
+                break
+            yield
+        else:
+            return (yield from self._nearest_miss(pod, fitter, nodes))
         name, assignment = found
         booking = plan_booking(pod, name, fitter.demand, assignment, fitter.families, fitter.account)
         # No slice is to be made yet, and the loads' masks keep their places.
@@ -174,7 +184,7 @@ class Draft:
 
     # Searching
 
-    def _fits(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Iterator[tuple[str, Assignment]]:
+    def _search(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Search:
         finder = self._finder()
         allowed = self._allowed_for(pod, nodes, finder)
         possible = finder.table.possible(fitter, check_hosts=False) & ~allowed.ruled_out
@@ -184,7 +194,7 @@ class Draft:
         if host.memory_mib:
             possible &= finder.table.host_memory[:width] >= host.memory_mib
         fit_pass = FitPass(fitter, self._allowances(fitter.account))
-        return finder.best_first(fit_pass, possible, allowed, last=self.books.last_choices())
+        return finder.search(fit_pass, possible, allowed, last=self.books.last_choices())
 
     def _finder(self) -> Finder:
         if self._own_finder is None and self._copies:
@@ -203,10 +213,13 @@ class Draft:
         self._allowed.append(_AllowedNodes(self.books, pod, nodes, finder))
         return self._allowed[-1]
 
-    def _nearest_miss(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Refusal:
+    def _nearest_miss(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Steps[Refusal]:
         names = (name for name in self._finder().emptiest_first() if name in nodes)
-        outcomes = (self.try_on(pod, fitter, name) for name in islice(names, _NODES_ASKED_FOR_A_REFUSAL))
-        refusals = (outcome for outcome in outcomes if isinstance(outcome, Refusal))
+        refusals = []
+        for name in islice(names, _NODES_ASKED_FOR_A_REFUSAL):
+            yield
+            if isinstance(outcome := self.try_on(pod, fitter, name), Refusal):
+                refusals.append(outcome)
         return max(refusals, key=lambda refusal: refusal.nearness, default=Refusal(Reason.NODE_UNREGISTERED))
 
     # Counting

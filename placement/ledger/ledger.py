@@ -1,7 +1,11 @@
 """Who holds what, on every node, and every way in which that can change."""
 
+import math
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
@@ -9,12 +13,15 @@ from placement.ledger.books import Books
 from placement.ledger.draft import Draft
 from placement.ledger.records import Entry, Hold, Plan, State
 from placement.search.finder import Standing
+from placement.search.ranking import Search
 from placement.search.recheck import why_unsound
+from placement.search.survey import Circumstances, Survey
 from placement.search.verdicts import Verdicts
 from placement.state.hosts import host_plus, host_shortfall, host_total
 from placement.state.node import NodeState
 from placement.state.occupants import Occupant
 from placement.state.quota import QuotaBook, over_quota
+from placement.steps import Steps, run_to_end
 from protocol.booking import Booking, plan_booking
 from protocol.objects import Pod
 from protocol.refusals import Refusal
@@ -23,6 +30,7 @@ from protocol.requests import NO_HOST, Assignment
 RESERVATION_LIFETIME_S = 15.0
 
 _LONGEST_SEARCHED_LIST = 8
+_STEPS_ELSEWHERE = 128
 
 
 class Change(NamedTuple):
@@ -65,24 +73,41 @@ class Ledger(Books):
 
         With no `names`, nobody has checked CPU and memory, so that is done here, on all nodes.
         """
-        possible = self._table.possible(fitter, check_hosts=names is None)
-        for name in self._short_of_held_host(fitter):
-            possible[self._table.columns[name]] = False
-        fit_pass = FitPass(fitter, self.quotas.allowances(fitter.account))
-        allowed = self._nodes if names is None else _quick_to_search(names)
-        return self.finder.best_first(fit_pass, possible, allowed, last=self.last_choices())
+        return filter(None, self._search(self._fit_pass(fitter), names))
 
     def standings(self, fitter: Fitter, names: Iterable[str]) -> dict[str, Standing]:
         """For each node with room, its least distance and its score under the node policy."""
-        return self.finder.standings(fitter, names)
+        with_room, distances, scores = self.finder.standings(fitter, names)
+        return dict(zip(with_room, map(Standing, distances.tolist(), scores.tolist()), strict=True))
 
     def fitting(self, fitter: Fitter, names: Container[str]) -> list[str]:
         """All among `names` that fit, in the order of the node policy. Last choices count only if no other fits."""
         allowed = _quick_to_search(names)
-        with_room = (name for name in self.finder.with_room(fitter) if name in allowed)
-        fitting = [name for name, refusal in self.verdicts(fitter, with_room) if not refusal]
-        last_choices = self.last_choices()
-        return [name for name in fitting if name not in last_choices] or fitting
+        survey = self.survey(fitter, [name for name in self._nodes if name in allowed])
+        run_to_end(survey.update())
+        return survey.fitting()
+
+    def survey(self, fitter: Fitter, names: list[str], *, uid: str = "") -> Survey:
+        """For questions that are too long for one turn. That pod's own hold does not count against its quota."""
+
+        def circumstances() -> Circumstances:
+            allowances = self.quotas.allowances(fitter.account, without=list(self.counted_for(uid).values()))
+            return Circumstances(allowances, self._short_of_held_host(fitter), self.last_choices())
+
+        return Survey(self.finder, self._builds, self._verdicts, fitter, names, circumstances)
+
+    def fits_any(self, fitter: Fitter, names: Collection[str]) -> Steps[bool]:
+        table = self._table
+        possible = table.possible(fitter, check_hosts=False)
+        if len(names) < np.count_nonzero(possible):
+            may_fit = [name for name in names if name in table.columns and possible[table.columns[name]]]
+        else:
+            may_fit = [name for column in np.flatnonzero(possible).tolist() if (name := table.names[column]) in names]
+        if not may_fit:
+            return False
+        survey = self.survey(fitter, may_fit)
+        yield from survey.update(until_one_fits=True)
+        return bool(survey.findings.fits.any())
 
     def verdicts(self, fitter: Fitter, names: Iterable[str]) -> Iterator[tuple[str, Refusal | None]]:
         """Lazy, like `fits`."""
@@ -107,20 +132,28 @@ class Ledger(Books):
         return self._held_host_shortfall(fitter, name, without) or outcome
 
     def has_room_elsewhere(self, plan: Plan) -> bool:
-        """Whether a node that is no last choice would take the pod, by its devices, CPU, taints and selectors."""
+        """Whether a node that is no last choice would take the pod, by its devices, CPU, taints and selectors.
+
+        The search is kept short, and says no if it ends before it knows.
+        """
         fitter, shunned = plan.fitter, {plan.node, *self.last_choices()}
         possible = self._table.possible(fitter, check_hosts=True)
         allowed = self.draft().allowed_for(plan.pod, self._nodes.keys() - shunned)
-        return any(self.finder.best_first(FitPass(fitter), possible, allowed))
+        return any(islice(self.finder.search(FitPass(fitter), possible, allowed), _STEPS_ELSEWHERE))
 
     # One pod, from /filter to its Binding
 
-    def reserve(self, pod: Pod, fitter: Fitter, names: Container[str] | None) -> Plan | None:
-        """Keep the best place for a pod that is neither BINDING nor BOUND. Its earlier reservation goes first."""
+    def reserve(
+        self, pod: Pod, fitter: Fitter, names: Container[str] | None, *, most_tries: float = math.inf
+    ) -> Plan | None:
+        """Keep the best place for a pod that is neither BINDING nor BOUND. Its earlier reservation goes first.
+
+        With `most_tries`, None may also mean that the search was given up.
+        """
         uid = pod.metadata.uid
         self.cancel(uid)
         self._set_hold_aside(uid)
-        plan = self._plan_on_held_node(pod, fitter, names) or self._plan_on_best_node(pod, fitter, names)
+        plan = self._plan_on_held_node(pod, fitter, names) or self._plan_on_best_node(pod, fitter, names, most_tries)
         if plan is None:
             self._count_hold(uid)
             return None
@@ -191,10 +224,26 @@ class Ledger(Books):
             return None
         return self._plan_on_best_node(pod, fitter, [hold.node])
 
-    def _plan_on_best_node(self, pod: Pod, fitter: Fitter, names: Container[str] | None) -> Plan | None:
-        for name, assignment in self.fits(fitter, names):
-            return Plan(pod, fitter, name, assignment)
+    def _plan_on_best_node(
+        self, pod: Pod, fitter: Fitter, names: Container[str] | None, most_tries: float = math.inf
+    ) -> Plan | None:
+        fit_pass = self._fit_pass(fitter)
+        for found in self._search(fit_pass, names):
+            if found:
+                return Plan(pod, fitter, *found)
+            if fit_pass.tries >= most_tries:
+                break
         return None
+
+    def _fit_pass(self, fitter: Fitter) -> FitPass:
+        return FitPass(fitter, self.quotas.allowances(fitter.account))
+
+    def _search(self, fit_pass: FitPass, names: Container[str] | None) -> Search:
+        possible = self._table.possible(fit_pass.fitter, check_hosts=names is None)
+        for name in self._short_of_held_host(fit_pass.fitter):
+            possible[self._table.columns[name]] = False
+        allowed = self._nodes if names is None else _quick_to_search(names)
+        return self.finder.search(fit_pass, possible, allowed, last=self.last_choices())
 
     def _adopt(self, state: State, plan: Plan) -> Plan:
         uid, fitter = plan.pod.metadata.uid, plan.fitter

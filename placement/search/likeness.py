@@ -1,87 +1,126 @@
 """Nodes that refuse a pod for the same cause, found on the table. Only the best of them then needs the exact fit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from placement.fit.fitter import Fitter
-from placement.search.table import Mask, RoomTable
-from placement.state.node import NodeState
-from protocol.devices import MILLI_PER_CORE, Kind, Offer
+from placement.search.builds import Build, Builds
+from placement.search.needs import MOST_ROOM
+from placement.search.table import Columns, Mask, RoomTable
+from placement.state.quota import Allowance, over_quota
+from protocol.accounting.usage import usage_of
+from protocol.devices import MILLI_PER_CORE, Amount, Grant, Offer
+from protocol.objects import Role
 from protocol.refusals import Refusal
 from protocol.requests import Request
 
-_FEWEST_TO_GROUP = 8
+FEWEST_TO_GROUP = 8
+FEWEST_TO_GROUP_ROUGHLY = 64
+"""In a rough group every node refuses, but some might have named another cause or container than the best one does."""
+
+_MOST_CLAIMS = 8
 _SLOTS, _MEMORY, _CORES = range(3)  # What a card lacks first. A later one is a nearer miss.
 
-
-class _Build(NamedTuple):
-    """Of a node whose cards are all alike and sound. Such nodes differ only in what is used of them."""
-
-    kind: Kind
-    withheld_mib: int
-    rows: tuple[int, ...]
-    families: frozenset[str]
+_Cells = NDArray[np.int32]
 
 
 class Alike(NamedTuple):
-    nearest: str
-    """To fitting; and of those that are equally near, the last by name."""
-    names: list[str]
+    """Both are places among the columns that were asked about."""
+
+    members: Columns
+    nearest: Columns
+    """Those of them that are nearest to fitting."""
 
 
-class Likeness:
-    def __init__(self, table: RoomTable) -> None:
+def groups(
+    table: RoomTable, builds: Builds, fitter: Fitter, allowances: Sequence[Allowance], columns: Columns
+) -> Iterator[Alike]:
+    """Of the nodes that certainly do not fit. The others are in no group.
+
+    The table may change meanwhile, and what is yielded then holds for the columns that have not.
+    """
+    claims = fitter.demand.claims
+    fewest = FEWEST_TO_GROUP if len(claims) == 1 else FEWEST_TO_GROUP_ROUGHLY
+    if not 0 < len(claims) <= _MOST_CLAIMS or len(columns) < fewest:
+        return
+    selectors = {claim.request.selector for claim in claims}
+    listed_ids = chain.from_iterable(selector.ids | selector.not_ids for selector in selectors)
+    for build, places in builds.among(columns, without_ids=listed_ids):
+        if len(places) >= fewest:
+            for alike in _Sorting(table, build, fitter, columns[places]).groups(allowances):
+                yield Alike(places[alike.members], places[alike.nearest])
+
+
+class _Sorting:
+    """Of nodes of one build, none of which has a card that the pod lists. The arrays are by card and node."""
+
+    def __init__(self, table: RoomTable, build: Build, fitter: Fitter, columns: Columns) -> None:
         self._table = table
-        self._builds: list[_Build] = []
-        self._build_ids: dict[_Build, int] = {}
-        self._build_id_by_node: dict[str, int] = {}
+        self._build = build
+        self._fitter = fitter
+        self._columns = columns
+        self._is_left = np.ones(len(columns), dtype=np.bool_)
 
-    def put(self, node: NodeState) -> None:
-        """After a change in its inventory, or in whether it is closed."""
-        build = _build_of(node)
-        if build is None:
-            self._build_id_by_node.pop(node.name, None)
+    def groups(self, allowances: Sequence[Allowance]) -> Iterator[Alike]:
+        claims = self._fitter.demand.claims
+        for request in dict.fromkeys(claim.request for claim in claims):
+            if self._is_left.any():
+                yield from self._by_itself(request)
+        if len(self._columns) < FEWEST_TO_GROUP_ROUGHLY or not self._is_left.any():
             return
-        if build not in self._build_ids:
-            self._build_ids[build] = len(self._builds)
-            self._builds.append(build)
-        self._build_id_by_node[node.name] = self._build_ids[build]
+        if len(claims) > 1:
+            yield from self._not_together()
+        if allowances and self._is_over_quota(allowances):
+            yield from self._take(self._is_left, -self._table.fullness[self._columns])
 
-    def groups(self, fitter: Fitter, names: Iterable[str]) -> list[Alike]:
-        """Of those among `names` that certainly do not fit. The other nodes are in no group."""
-        if not _is_simple(fitter):
-            return []
-        names_by_build: dict[int | None, list[str]] = {}
-        build_id_of = self._build_id_by_node.get
-        for name in names:
-            names_by_build.setdefault(build_id_of(name), []).append(name)
-        groups: list[Alike] = []
-        for build_id, of_build in names_by_build.items():
-            if build_id is not None and len(of_build) >= _FEWEST_TO_GROUP:
-                groups += self._groups_of(self._builds[build_id], fitter, of_build)
-        return groups
+    def _take(self, is_member: Mask, nearness: NDArray[np.number] | None = None) -> Iterator[Alike]:
+        members = np.flatnonzero(is_member & self._is_left)
+        if len(members) == 0:
+            return
+        self._is_left[members] = False
+        if nearness is None:
+            yield Alike(members, members)
+        else:
+            of_members = nearness[members]
+            yield Alike(members, members[of_members == of_members.max()])
 
-    def _groups_of(self, build: _Build, fitter: Fitter, names: list[str]) -> Iterable[Alike]:
-        request, everyone = fitter.demand.claims[0].request, [Alike(max(names), names)]
+    # One container
+
+    def _by_itself(self, request: Request) -> Iterator[Alike]:
+        fitter, build = self._fitter, self._build
+        has_own_rules = request.family in fitter.families_that_pick_tenants | fitter.families_that_rank
         if request.family not in build.families:
-            return everyone
-        if request.family != build.kind.family:
-            return ()
+            return self._take(self._is_left)
+        if request.family != build.kind.family or request.in_proportion or has_own_rules:
+            return iter(())
         offers = fitter.offers(build.kind, request)
-        if isinstance(offers, Refusal) or len(build.rows) < request.count:
-            return everyone
+        if isinstance(offers, Refusal) or request.selector.ids:
+            return self._take(self._is_left)
+        if fitter.needs_idle_cards:
+            return self._take(np.logical_and.reduce(self._slots < build.kind.capacity.slots))
+        if build.kind.profiles:
+            return self._without_a_place(offers)
+        if len(build.rows) < request.count:
+            return self._take(self._is_left)
         if len(offers) != 1 or offers[0].cost.slots != 1:
-            return ()
-        return self._by_shortfall(build, request, offers[0], names)
+            return iter(())
+        return self._by_shortfall(request, offers[0])
 
-    def _by_shortfall(self, build: _Build, request: Request, offer: Offer, names: list[str]) -> Iterator[Alike]:
-        """The arrays are by card and node, and follow `shortfall` in placement/fit/shortfalls.py."""
-        table, cost = self._table, offer.cost
-        cells = np.ix_(build.rows, [table.columns[name] for name in names])
-        slots, memory, compute = table.slots[cells], table.memory[cells], table.compute[cells]
+    def _without_a_place(self, offers: Sequence[Offer]) -> Iterator[Alike]:
+        taken = self._cells(self._table.masks)
+        has_no_place = np.ones(len(self._columns), dtype=np.bool_)
+        for mask in {offer.cost.mask for offer in offers}:
+            has_no_place &= (taken & mask).all(axis=0)
+        return self._take(has_no_place)
+
+    def _by_shortfall(self, request: Request, offer: Offer) -> Iterator[Alike]:
+        """It follows `shortfall` in placement/fit/shortfalls.py."""
+        slots, memory, compute, cost = self._slots, self._memory, self._compute, offer.cost
         has_slot = slots > 0
         has_memory = has_slot & (memory >= cost.memory_mib)
         has_room = has_memory & (compute >= cost.compute_milli)
@@ -89,50 +128,69 @@ class Likeness:
         # The table cannot tell the figures of an over-booked card, nor judge one that has room but no cores at all.
         is_unclear = (has_slot & (memory < 0)) | (has_room & (compute == 0))
         if offer.needs_idle:
-            is_unclear |= has_room & (slots < build.kind.capacity.slots)
-        fitting = has_room.sum(axis=0)
+            is_unclear |= has_room & (slots < self._build.kind.capacity.slots)
+        fitting = has_room.sum(axis=0, dtype=np.int32)
         is_refused = (fitting < request.count) & ~is_unclear.any(axis=0)
+        if not is_refused.any():
+            return
 
         lacks_cores, lacks_memory = has_memory & ~has_room, has_slot & ~has_memory
         lacking = np.select([lacks_cores.any(axis=0), lacks_memory.any(axis=0)], [_CORES, _MEMORY], _SLOTS)
-        free_cores = np.where(lacks_cores, compute // MILLI_PER_CORE, 0).max(axis=0)
-        free_mib = np.where(lacks_memory, memory, 0).max(axis=0)
+        free_cores = compute.max(axis=0, where=lacks_cores, initial=0) // MILLI_PER_CORE
+        free_mib = memory.max(axis=0, where=lacks_memory, initial=0)
         nearness = np.select([fitting > 0, lacking == _CORES, lacking == _MEMORY], [fitting, free_cores, free_mib], 0)
-
-        all_names = np.array(names, dtype=object)
         for lack in (_SLOTS, _MEMORY, _CORES):
             for some_fit in (fitting == 0, fitting > 0):
-                members = is_refused & some_fit & (lacking == lack)
-                if members.any():
-                    yield _alike(all_names, members, nearness)
+                yield from self._take(is_refused & some_fit & (lacking == lack), nearness)
 
+    # The whole pod
 
-def _alike(names: NDArray[np.object_], members: Mask, nearness: NDArray[np.integer]) -> Alike:
-    is_nearest = members & (nearness == nearness[members].max())
-    return Alike(max(names[is_nearest].tolist()), names[members].tolist())
+    def _not_together(self) -> Iterator[Alike]:
+        """For each size, the cards must have as many places as the running containers need of it, or of larger ones."""
+        running = [claim.request for claim in self._fitter.demand.claims if claim.role is not Role.INIT]
+        costs = [(request.count, self._least_cost(request)) for request in running]
+        for size in dict.fromkeys(cost for _, cost in costs if cost.slots and not self._build.kind.profiles):
+            needed = sum(count for count, cost in costs if size.within(cost))
+            places = self._slots // size.slots
+            for free, taken in ((self._memory, size.memory_mib), (self._compute, size.compute_milli)):
+                if taken:
+                    places = np.minimum(places, np.maximum(free, 0) // min(taken, MOST_ROOM))
+            all_places = places.sum(axis=0, dtype=np.int32)
+            yield from self._take(all_places < needed, all_places)
+        may_fit = self._table.possible(self._fitter, check_hosts=False)[self._columns]
+        yield from self._take(~may_fit, -self._table.fullness[self._columns])
 
+    def _is_over_quota(self, allowances: Sequence[Allowance]) -> bool:
+        """As `least_usage`, but on these cards it is known what a percentage or a slice comes to."""
+        demand, on_one_device = self._fitter.demand, []
+        for claim in demand.claims:
+            count, cost = claim.request.count, self._least_cost(claim.request)
+            on_one_device.append((Grant("", Amount(0, count * cost.memory_mib, count * cost.compute_milli)),))
+        return over_quota(allowances, usage_of(demand, tuple(on_one_device), self._fitter.families)) is not None
 
-def _is_simple(fitter: Fitter) -> bool:
-    """Whether only amounts tell one card of a kind from another."""
-    if len(fitter.demand.claims) != 1 or fitter.needs_idle_cards:
-        return False
-    request = fitter.demand.claims[0].request
-    has_own_rules = request.family in fitter.families_that_pick_tenants or request.family in fitter.families_that_rank
-    names_cards = request.selector.ids or request.selector.not_ids
-    return not (has_own_rules or names_cards or request.profiles or request.in_proportion)
+    def _least_cost(self, request: Request) -> Amount:
+        """On one of these cards. It is nothing for a request of other devices."""
+        kind = self._build.kind
+        offers = self._fitter.offers(kind, request) if request.family == kind.family else ()
+        if isinstance(offers, Refusal) or not offers:
+            return Amount()
+        return Amount(
+            slots=min(offer.cost.slots for offer in offers),
+            memory_mib=min(offer.cost.memory_mib for offer in offers),
+            compute_milli=min(offer.cost.compute_milli for offer in offers),
+        )
 
+    @cached_property
+    def _slots(self) -> _Cells:
+        return self._cells(self._table.slots)
 
-def _build_of(node: NodeState) -> _Build | None:
-    inventory = node.inventory
-    rows = tuple(row for row, device in enumerate(inventory.devices) if device.kind.capacity.memory_mib)
-    if not rows or inventory.cordoned or inventory.instances:
-        return None
-    first = inventory.devices[rows[0]]
-    families = frozenset(device.kind.family for device in inventory.devices)
-    if first.kind.profiles or inventory.closed or node.closed_to(first.kind.family):
-        return None
-    for device in inventory.devices:
-        is_other = not device.kind.capacity.memory_mib and device.kind.family != first.kind.family
-        if not is_other and (device.fault or device.kind != first.kind or device.withheld_mib != first.withheld_mib):
-            return None
-    return _Build(first.kind, first.withheld_mib, rows, families)
+    @cached_property
+    def _memory(self) -> _Cells:
+        return self._cells(self._table.memory)
+
+    @cached_property
+    def _compute(self) -> _Cells:
+        return self._cells(self._table.compute)
+
+    def _cells(self, of_all_nodes: _Cells) -> _Cells:
+        return of_all_nodes.take(self._build.rows, axis=0).take(self._columns, axis=1)

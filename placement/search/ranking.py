@@ -8,16 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from placement.fit.fitter import Fitter
-from placement.search.table import Mask, RoomTable
+from placement.search.table import Columns, Mask, RoomTable
 from placement.search.waste import WasteModel
 from protocol.policy import CardRule, NodePolicy
 from protocol.requests import Assignment
 
 MAX_COMPARED_NODES = 64
 
+_SKIPS_A_STEP = 64
+
 Scores = NDArray[np.floating]
 Fit = Callable[[str, int | None], tuple[Assignment, int] | None]
 """From a node's name and the row of the card to try first, to the assignment there and its distance."""
+Search = Iterator[tuple[str, Assignment] | None]
+"""The nodes that fit, best first. None marks a step that found nothing, after which other work may have a turn."""
 
 
 class _Standing(NamedTuple):
@@ -60,7 +64,15 @@ class Ranking:
             return None
         return int(self._best_cards[column])
 
+    def least_distances(self, columns: Columns) -> NDArray[np.int64]:
+        if self._by_distance:
+            return self._table.least_distances(self._fitter, columns)
+        return np.zeros(len(columns), dtype=np.int64)
+
     def best_first(self, allowed: Container[str], fit: Fit) -> Iterator[tuple[str, Assignment]]:
+        return filter(None, self.search(allowed, fit))
+
+    def search(self, allowed: Container[str], fit: Fit) -> Search:
         """The node with the best score is nearly always the answer, so the others are sorted only if it is not."""
         if len(self.scores) == 0:
             return
@@ -76,6 +88,7 @@ class Ranking:
             found = fit(name, self.first_row(best))
             if found is None:
                 settled = best
+                yield None
             else:
                 assignment, distance = found
                 if distance == 0:
@@ -83,12 +96,14 @@ class Ranking:
                     yield name, assignment
         yield from self._all_in_order(allowed, fit, settled)
 
-    def _all_in_order(self, allowed: Container[str], fit: Fit, settled: int | None) -> Iterator[tuple[str, Assignment]]:
+    def _all_in_order(self, allowed: Container[str], fit: Fit, settled: int | None) -> Search:
         """Only the fit tells a node's true distance. So one that fits waits until no other can still beat it."""
         waiting: list[_FittingNode] = []  # A heap.
-        for column, least_distance in self._most_promising_first(settled):
+        for number, (column, least_distance) in enumerate(self._most_promising_first(settled), start=1):
             name = self._table.names[column]
             if not name or name not in allowed:
+                if number % _SKIPS_A_STEP == 0:
+                    yield None
                 continue
             score = float(self.scores[column])
             while waiting and _is_due(waiting, best_to_come=_Standing(least_distance, score, column)):
@@ -97,6 +112,8 @@ class Ranking:
             if found := fit(name, self.first_row(column)):
                 assignment, distance = found
                 heapq.heappush(waiting, _FittingNode(_Standing(distance, score, column), name, assignment))
+            else:
+                yield None
         for node in sorted(waiting):
             yield node.name, node.assignment
 
@@ -106,10 +123,7 @@ class Ranking:
         if settled is not None:
             has_room[settled] = False
         columns = np.flatnonzero(has_room)
-        if self._by_distance:
-            least_distances = self._table.least_distances(self._fitter, columns)
-        else:
-            least_distances = np.zeros(len(columns), dtype=np.int64)
+        least_distances = self.least_distances(columns)
         order = np.lexsort((self.scores[columns], least_distances))  # The last key weighs most.
         return zip(columns[order].tolist(), least_distances[order].tolist(), strict=True)
 

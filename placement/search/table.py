@@ -37,12 +37,17 @@ class RoomTable:
         self.columns: dict[str, int] = {}
         self.has_topologies = False
         self.has_mixed_nodes = False
+        self.columns_changed = 0
+        """How often a node has come or gone."""
+        self.newest_stamp = 0
 
         # By row and column: each device's kind, and what is free of it.
         self.kind_ids = np.zeros((1, _FIRST_WIDTH), dtype=np.intp)
         self.memory = np.full((1, _FIRST_WIDTH), _NO_ROOM, dtype=np.int32)
         self.compute = np.zeros((1, _FIRST_WIDTH), dtype=np.int32)
         self.slots = np.zeros((1, _FIRST_WIDTH), dtype=np.int32)
+        self.masks = np.zeros((1, _FIRST_WIDTH), dtype=np.int32)
+        """The places that partitions take."""
 
         # By column.
         self.fullness = np.zeros(_FIRST_WIDTH)
@@ -71,6 +76,7 @@ class RoomTable:
         twin.memory = self.memory.copy()
         twin.compute = self.compute.copy()
         twin.slots = self.slots.copy()
+        twin.masks = self.masks.copy()
         twin.fullness = self.fullness.copy()
         twin.host_cpu = self.host_cpu.copy()
         twin.host_memory = self.host_memory.copy()
@@ -107,20 +113,22 @@ class RoomTable:
             if row is None:
                 continue
             device = inventory.devices[row]
-            slots, memory, compute = _room_left(device.kind, node.used(device_id))
+            used = node.used(device_id)
+            slots, memory, compute = _room_left(device.kind, used)
             if slots <= 0 or memory < 0 or device.fault or device_id in inventory.cordoned:
                 memory = _NO_ROOM
             self.memory[row, column] = min(memory, MOST_ROOM)
             self.compute[row, column] = min(max(compute, 0), MOST_ROOM)
             self.slots[row, column] = max(slots, 0)
+            self.masks[row, column] = used.mask
         self.fullness[column] = node.fullness()
-        self.stamps[column] = next(self._new_stamps)
+        self.stamps[column] = self.newest_stamp = next(self._new_stamps)
 
     def set_host(self, name: str, free: Host) -> None:
         column = self.columns[name]
         self.host_cpu[column] = free.cpu_milli
         self.host_memory[column] = free.memory_mib
-        self.stamps[column] = next(self._new_stamps)
+        self.stamps[column] = self.newest_stamp = next(self._new_stamps)
 
     def remove(self, name: str) -> None:
         self._stop_sharing_nodes()
@@ -128,6 +136,7 @@ class RoomTable:
         self.memory[:, column] = _NO_ROOM
         self.names[column] = ""
         self._spare_columns.append(column)
+        self.columns_changed += 1
 
     def possible(self, fitter: Fitter, *, check_hosts: bool) -> Mask:
         """The nodes that may fit. Necessary, not sufficient: the exact fit has the last word."""
@@ -237,6 +246,7 @@ class RoomTable:
             column = len(self.names)
             self.names.append(name)
         self.columns[name] = column
+        self.columns_changed += 1
         return column
 
     def _grow_to_hold(self, devices: int, column: int) -> None:
@@ -252,6 +262,7 @@ class RoomTable:
         self.memory = np.pad(self.memory, deeper_and_wider, constant_values=_NO_ROOM)
         self.compute = np.pad(self.compute, deeper_and_wider)
         self.slots = np.pad(self.slots, deeper_and_wider)
+        self.masks = np.pad(self.masks, deeper_and_wider)
         self.fullness = np.pad(self.fullness, wider)
         self.host_cpu = np.pad(self.host_cpu, wider)
         self.host_memory = np.pad(self.host_memory, wider)

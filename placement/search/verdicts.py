@@ -1,121 +1,148 @@
 """Whether each node fits a demand, and why not. Refusing a pod asks that of all nodes, and few have changed."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from cachetools import LRUCache
-from numpy.typing import NDArray
 
 from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
-from placement.search.table import RoomTable
+from placement.search.outcomes import UNKNOWN, Outcome, Outcomes
+from placement.search.table import Columns, Mask, RoomTable
 from placement.state.node import NodeState
 from placement.state.quota import Allowance, over_quota
 from protocol.accounting.usage import usage_of
 from protocol.refusals import Reason, Refusal
 
-_KEPT_BYTES = 32 * 2**20
-_BYTES_A_NODE = 16
+Verdict = Refusal | None
+
+_KEPT_BYTES = 24 * 2**20
 _BYTES_A_CLAIM = 1024
 _MOST_KEPT_IDS = 64
-_NEVER_FITTED = -1
-
-_Usage = Mapping[str, int]
-
-
-class _Known(NamedTuple):
-    """By column, and as if there were no quota: its use changes with every pod of the namespace."""
-
-    stamps: NDArray[np.int64]
-    """The node's stamp when it was fitted."""
-    outcomes: list[Refusal | _Usage]
-    """Where it fits, what it would count against quotas there."""
-    size_bytes: int
 
 
 class Verdicts:
+    """Keeps the outcomes of the exact fit, for the demands that were last asked about."""
+
     def __init__(self, table: RoomTable, nodes: Mapping[str, NodeState]) -> None:
-        self._table = table
-        self._nodes = nodes
-        self._known: LRUCache[Hashable, _Known] = LRUCache(_KEPT_BYTES, getsizeof=lambda known: known.size_bytes)
+        self.table = table
+        self.nodes = nodes
+        self._kept: LRUCache[Hashable, tuple[Outcomes, int]] = LRUCache(_KEPT_BYTES, getsizeof=lambda kept: kept[1])
 
     def on_each(
         self, fitter: Fitter, allowances: Sequence[Allowance], names: Iterable[str]
     ) -> Iterator[tuple[str, Refusal | None]]:
         """One pass of the exact fit. Lazy: use it up before the ledger changes."""
-        under_quota = FitPass(fitter, allowances)
-        if under_quota.is_over_quota:
-            everywhere = over_quota(allowances, fitter.least_usage)
-            yield from ((name, everywhere) for name in names)
-            return
-        outcomes = self._without_quota(fitter, names)
-        if allowances:
-            yield from self._under_quota(under_quota, outcomes)
-        else:
-            yield from ((name, outcome if isinstance(outcome, Refusal) else None) for name, outcome in outcomes)
-
-    def _under_quota(
-        self, fit_pass: FitPass, outcomes: Iterable[tuple[str, Refusal | _Usage]]
-    ) -> Iterator[tuple[str, Refusal | None]]:
-        last_usage, last_refusal = None, None  # Nodes of one kind share their usage.
-        for name, outcome in outcomes:
-            refusal: Refusal | None
-            if isinstance(outcome, Refusal):
-                refusal = outcome
-                needs_a_fit = outcome.reason is Reason.NODE_RESOURCE  # A quota would be named first.
-            else:
-                if outcome is not last_usage:
-                    last_usage, last_refusal = outcome, over_quota(fit_pass.allowances, outcome)
-                refusal = last_refusal
-                needs_a_fit = refusal is not None and self._may_count_for_less(fit_pass.fitter, name)
-            if needs_a_fit:
-                exact = fit_pass.place(self._nodes.get(name) or NodeState(name))
-                refusal = exact if isinstance(exact, Refusal) else None
-            yield name, refusal
-
-    def _without_quota(self, fitter: Fitter, names: Iterable[str]) -> Iterator[tuple[str, Refusal | _Usage]]:
-        table, fit_pass = self._table, FitPass(fitter)
-        stamps, outcomes, _ = self._known_of(fitter)
-        is_current = (stamps == table.stamps).tolist()
-        without_cards = _outcome(fit_pass, NodeState(""))
-        distinct: dict[Refusal, Refusal] = {}  # So that equal refusals take memory once.
+        verdict_pass = VerdictPass(self, fitter)
+        verdict_pass.start(allowances)
         for name in names:
-            column = table.columns.get(name)
-            if column is None:
-                yield name, without_cards
-            elif is_current[column]:
-                yield name, outcomes[column]
-            else:
-                outcome = _outcome(fit_pass, self._nodes[name])
-                if isinstance(outcome, Refusal):
-                    outcome = distinct.setdefault(outcome, outcome)
-                if not isinstance(outcome, Refusal) or fit_pass.can_backtrack:  # Else another pass may find room.
-                    stamps[column], outcomes[column] = table.stamps[column], outcome
-                yield name, outcome
+            yield name, verdict_pass.on(name)
+        verdict_pass.keep()
 
-    def _may_count_for_less(self, fitter: Fitter, name: str) -> bool:
+    def find(self, fitter: Fitter) -> Outcomes | None:
+        kept = self._kept.get(_key_of(fitter))
+        return kept[0] if kept else None
+
+    def keep(self, fitter: Fitter, outcomes: Outcomes) -> None:
+        claims = fitter.demand.claims
+        size_bytes = outcomes.size_bytes + len(claims) * _BYTES_A_CLAIM
+        has_long_lists = any(claim.request.selector.size > _MOST_KEPT_IDS for claim in claims)
+        if outcomes.is_worth_keeping and size_bytes <= _KEPT_BYTES and not has_long_lists:
+            self._kept[_key_of(fitter)] = outcomes, size_bytes
+        else:
+            self._kept.pop(_key_of(fitter), None)
+
+
+class VerdictPass:
+    """One pod's questions, which share one budget of tries. The ledger may change between any two of them."""
+
+    def __init__(self, verdicts: Verdicts, fitter: Fitter) -> None:
+        self._verdicts = verdicts
+        self._table = verdicts.table
+        self._fitter = fitter
+        self._outcomes = verdicts.find(fitter) or Outcomes(verdicts.table)
+        self._without_quota = self._under_quota = FitPass(fitter)
+        self.on_every_node: Verdict = None
+        """If the pod is over its quota wherever it lands."""
+
+    def start(self, allowances: Sequence[Allowance]) -> None:
+        """Before each round of questions."""
+        self._outcomes.forget_changed()
+        if allowances or self._under_quota.allowances:
+            self._under_quota = FitPass(self._fitter, allowances)
+            self.on_every_node = over_quota(allowances, self._fitter.least_usage)
+
+    def keep(self) -> None:
+        """After each round."""
+        self._verdicts.keep(self._fitter, self._outcomes)
+
+    def recall(self, columns: Columns, *, may_fit: Mask) -> tuple[Columns, dict[int, Verdict]]:
+        """Just after `start`. For each column a key, and by key the verdicts that need no fit."""
+        keys = self._outcomes.ids[columns]
+        if self._without_quota.can_backtrack:
+            keys[may_fit & ~self._outcomes.is_sure[columns]] = UNKNOWN
+        verdicts: dict[int, Verdict] = {}
+        for key in np.flatnonzero(np.bincount(keys[keys != UNKNOWN])).tolist():
+            outcome = self._outcomes.distinct[key]
+            if not self._may_differ_under_quota(outcome):
+                verdicts[key] = outcome if isinstance(outcome, Refusal) else None
+        return keys.astype(np.intp), verdicts
+
+    def on(self, name: str, *, may_fit: bool = True) -> Verdict:
+        """Without `may_fit`, a refusal is not worth more tries than it has had."""
+        if self.on_every_node:
+            return self.on_every_node
+        outcome = self._outcome_on(name, may_fit=may_fit)
+        if not self._may_differ_under_quota(outcome):
+            return outcome if isinstance(outcome, Refusal) else None
+        if isinstance(outcome, Refusal) or self._may_count_for_less(name):
+            return self.afresh(name)
+        return over_quota(self._under_quota.allowances, outcome)
+
+    def afresh(self, name: str) -> Verdict:
+        """Neither from what is kept, nor added to it."""
+        outcome = self._under_quota.place(self._verdicts.nodes.get(name) or NodeState(name))
+        return outcome if isinstance(outcome, Refusal) else None
+
+    def _outcome_on(self, name: str, *, may_fit: bool) -> Outcome:
+        column, fit_pass = self._table.columns.get(name), self._without_quota
+        if column is None:
+            return self._without_cards
+        outcome = self._outcomes.get(column, only_if_sure=may_fit and fit_pass.can_backtrack)
+        if outcome is None:
+            outcome = _outcome(fit_pass, self._verdicts.nodes[name])
+            self._outcomes.put(column, outcome, is_sure=not isinstance(outcome, Refusal) or fit_pass.can_backtrack)
+        return outcome
+
+    @cached_property
+    def _without_cards(self) -> Outcome:
+        return _outcome(self._without_quota, NodeState(""))
+
+    def _may_differ_under_quota(self, outcome: Outcome) -> bool:
+        allowances = self._under_quota.allowances
+        if not allowances:
+            return False
+        if isinstance(outcome, Refusal):
+            return outcome.reason is Reason.NODE_RESOURCE  # A quota would be named first.
+        return over_quota(allowances, outcome) is not None
+
+    def _may_count_for_less(self, name: str) -> bool:
         """Whether another choice of devices there can: a percentage of a smaller card, or a card that is shared."""
         table = self._table
         column = table.columns[name]
         has_choices = table.is_mixed[column] or table.kinds[table.card_kind_ids[column]].profiles
-        return len(fitter.demand.claims) > 1 or bool(has_choices)
-
-    def _known_of(self, fitter: Fitter) -> _Known:
-        claims, width = fitter.demand.claims, len(self._table.stamps)
-        # A refusal names the container only if there are several.
-        nameless = (claims[0]._replace(container=""),) if len(claims) == 1 else claims
-        key = nameless, fitter.demand.counts, fitter.policy
-        known = self._known.get(key)
-        if known is None or len(known.stamps) != width:
-            size_bytes = width * _BYTES_A_NODE + len(claims) * _BYTES_A_CLAIM
-            known = _Known(np.full(width, _NEVER_FITTED, np.int64), [{}] * width, size_bytes)
-            if all(claim.request.selector.size <= _MOST_KEPT_IDS for claim in claims):
-                self._known[key] = known
-        return known
+        return len(self._fitter.demand.claims) > 1 or bool(has_choices)
 
 
-def _outcome(fit_pass: FitPass, node: NodeState) -> Refusal | _Usage:
+def _key_of(fitter: Fitter) -> Hashable:
+    claims = fitter.demand.claims
+    # A refusal names the container only if there are several.
+    nameless = (claims[0]._replace(container=""),) if len(claims) == 1 else claims
+    return nameless, fitter.demand.counts, fitter.policy
+
+
+def _outcome(fit_pass: FitPass, node: NodeState) -> Outcome:
     outcome = fit_pass.place(node)
     if isinstance(outcome, Refusal):
         return outcome

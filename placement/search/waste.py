@@ -4,7 +4,7 @@ The model counts the pods that it sees, learns a workload from them now and then
 """
 
 from collections import Counter
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from cachetools import LRUCache
@@ -16,7 +16,8 @@ from placement.search.least_waste.batch import batches
 from placement.search.least_waste.costs import least_costs
 from placement.search.least_waste.learning import differs, learn_workload
 from placement.search.least_waste.workload import Floats, Workload
-from placement.search.table import Mask, RoomTable
+from placement.search.table import Columns, Mask, RoomTable
+from placement.steps import Steps, run_to_end
 from protocol.family import Families
 from protocol.requests import PodShape
 
@@ -24,22 +25,26 @@ MAX_REFIT_GAP = 1000
 
 _REMEMBERED_SHAPES = 8192
 _CACHED_SHAPES = 512
+_NODES_A_STEP = 128
 
 
-class _Costs(NamedTuple):
+@dataclass(slots=True)
+class _Costs:
     """Of one shape, by column."""
 
     stamps: NDArray[np.int64]
     """The table's, when the cost was worked out."""
     costs: Floats
     best_cards: NDArray[np.uint8]
+    caught_up_to: int = 0
+    """The table's newest stamp, when the costs of all nodes with room were last worked out."""
 
     @classmethod
     def unknown(cls, width: int) -> "_Costs":
         return cls(np.zeros(width, np.int64), np.zeros(width, np.float32), np.zeros(width, np.uint8))
 
     def copy(self) -> "_Costs":
-        return _Costs(self.stamps.copy(), self.costs.copy(), self.best_cards.copy())
+        return _Costs(self.stamps.copy(), self.costs.copy(), self.best_cards.copy(), self.caught_up_to)
 
 
 class WasteModel:
@@ -77,34 +82,76 @@ class WasteModel:
 
     def costs(self, fitter: Fitter, possible: Mask) -> tuple[Floats, NDArray[np.uint8]]:
         """For each node that is `possible`: the least cost there, and the row of the card that has it."""
-        table, shape, width = self._table, fitter.shape, len(possible)
-        workload = self._current_workload(fitter.families)
-        known = self._known_costs(_without_ids(shape))
+        if self._is_refit_due():
+            run_to_end(self._refitting(fitter.families))
+        width = len(possible)
+        if possible.any():
+            known = self._known_costs(_without_ids(fitter.shape))
+            self._work_out(fitter, known, self._stale(known, possible))
+        else:  # The shapes that only wait must not crowd out the others.
+            known = _Costs.unknown(width)
+        return known.costs[:width], known.best_cards[:width]
 
-        has_changed = known.stamps[:width] != table.stamps[:width]
-        stale = np.flatnonzero(possible & has_changed)
-        for batch in batches(table, workload, stale):
+    def best_card(self, fitter: Fitter, column: int) -> int:
+        """On one node with room. A refit that is due is left to the next search."""
+        if not self._knows_all_kinds():
+            run_to_end(self._refitting(fitter.families))
+        known = self._known_costs(_without_ids(fitter.shape))
+        if known.stamps[column] != self._table.stamps[column]:
+            self._work_out(fitter, known, np.array([column]))
+        return int(known.best_cards[column])
+
+    def catching_up(self, fitter: Fitter) -> Steps[None]:
+        """After it, `costs` has little left to do."""
+        table, shape = self._table, _without_ids(fitter.shape)
+        if self._is_refit_due():
+            yield from self._refitting(fitter.families)
+        known = self._cache.get(shape)
+        if (
+            known
+            and len(known.stamps) == len(table.stamps)
+            and table.newest_stamp - known.caught_up_to <= _NODES_A_STEP
+        ):
+            return
+        possible, newest_stamp = table.possible(fitter, check_hosts=False), table.newest_stamp
+        if not possible.any():
+            return
+        known, workload = self._known_costs(shape), self._workload
+        stale = self._stale(known, possible)
+        while len(stale) > _NODES_A_STEP and self._workload is workload and self._knows_all_kinds():
+            self._work_out(fitter, known, stale[:_NODES_A_STEP])
+            stale = stale[_NODES_A_STEP:]
+            yield
+        known.caught_up_to = newest_stamp
+
+    def _stale(self, known: _Costs, possible: Mask) -> Columns:
+        width = len(possible)
+        return np.flatnonzero(possible & (known.stamps[:width] != self._table.stamps[:width]))
+
+    def _work_out(self, fitter: Fitter, known: _Costs, columns: Columns) -> None:
+        table, shape = self._table, fitter.shape
+        assert self._workload
+        for batch in batches(table, self._workload, columns):
             need = table.need(fitter, shape.request) if shape.request else None
             costs, best_cards = least_costs(batch, need, shape.host)
             known.costs[batch.columns] = costs
             known.best_cards[batch.columns] = best_cards
             known.stamps[batch.columns] = table.stamps[batch.columns]
-        return known.costs[:width], known.best_cards[:width]
 
-    def _current_workload(self, families: Families) -> Workload:
-        old = self._workload
-        knows_all_kinds = old is not None and len(old.card_memory) == len(self._table.kinds)
-        if old and knows_all_kinds and self._pods_seen < self._refit_at:
-            return old
+    def _knows_all_kinds(self) -> bool:
+        return self._workload is not None and len(self._workload.card_memory) == len(self._table.kinds)
 
+    def _is_refit_due(self) -> bool:
+        return self._pods_seen >= self._refit_at or not self._knows_all_kinds()
+
+    def _refitting(self, families: Families) -> Steps[None]:
+        """Other searches go on with the old workload meanwhile."""
         gap = min(max(self._pods_seen // 2, 1), MAX_REFIT_GAP)
         self._refit_at = self._pods_seen + gap
-        new = learn_workload(self._shapes_seen, self._table, families)
-        if old and not differs(old, new, by_more_than=self.negligible_change):
-            return old
-        self._workload = new
-        self._cache.clear()
-        return new
+        new = yield from learn_workload(self._shapes_seen.copy(), self._table.copy(), families)
+        if self._workload is None or differs(self._workload, new, by_more_than=self.negligible_change):
+            self._workload = new
+            self._cache.clear()
 
     def _known_costs(self, shape: PodShape) -> _Costs:
         width = len(self._table.stamps)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from placement.fit.fitter import Fitter
 from placement.ledger.draft import Draft
 from placement.state.occupants import seconds_since_1970
+from placement.steps import Steps
 from protocol.objects import Pod
 from protocol.refusals import Refusal
 
@@ -42,10 +43,10 @@ class Job(Struct, frozen=True):
         return (member.pod.metadata.uid for member in self.members)
 
 
-def place_all(draft: Draft, job: Job, nodes: Container[str] | None = None) -> bool:
+def place_all(draft: Draft, job: Job, nodes: Container[str] | None = None) -> Steps[bool]:
     """On these nodes, or else on those offered to each member. After a failure, drop the draft."""
     for member in job.members:
         allowed = (member.nodes or ()) if nodes is None else nodes
-        if isinstance(draft.place(member.pod, member.fitter, allowed), Refusal):
+        if isinstance((yield from draft.placing(member.pod, member.fitter, allowed)), Refusal):
             return False
     return True

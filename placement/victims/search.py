@@ -1,6 +1,7 @@
 """The one search for victims. A feature says who may be evicted and what that costs, and this finds who must be."""
 
-from collections.abc import Collection
+import heapq
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 from placement.ledger.draft import Draft
@@ -42,7 +43,7 @@ def make_room(draft: Draft, job: Job, rule: VictimRule, *, spared: Collection[st
     search = _Search(job, rule, spared, doomed=draft.books.doomed())
     draft = draft.fork()
     for member in job.members:
-        if isinstance(draft.place(member.pod, member.fitter, member.nodes or ()), Refusal):
+        if isinstance((yield from draft.placing(member.pod, member.fitter, member.nodes or ())), Refusal):
             with_room = yield from search.room_for(member, draft)
             if with_room is None:
                 return None
@@ -68,12 +69,12 @@ class _Search:
             way = yield from self._cheapest_on(name, member, draft)
             if way:
                 compared += 1
-            if way and way.cost < best_cost and (accepted := self._taken(way, member, draft)):
+            if way and way.cost < best_cost and (accepted := (yield from self._taken(way, member, draft))):
                 best, best_cost = accepted, way.cost
             yield
         return best
 
-    def _by_least_cost(self, member: Member, draft: Draft) -> Steps[list[tuple[Price, str]]]:
+    def _by_least_cost(self, member: Member, draft: Draft) -> Steps[Iterator[tuple[Price, str]]]:
         """The nodes that have somebody to evict, each with a cost that no way there can beat."""
         bounds = []
         for name in member.nodes or ():
@@ -81,7 +82,8 @@ class _Search:
                 costs = (self._rule.cost([] if self._is_leaving(pod) else [pod]) for pod in evictable)
                 bounds.append((min(costs), name))
             yield
-        return sorted(bounds)
+        heapq.heapify(bounds)  # Sorting thousands would be one long step, and only the first few may be needed.
+        return (heapq.heappop(bounds) for _ in range(len(bounds)))
 
     def _cheapest_on(self, name: str, member: Member, draft: Draft) -> Steps[_Way | None]:
         evictable = self._evictable(name, draft)
@@ -102,11 +104,11 @@ class _Search:
         needed = yield from without_spare_ones(lambda awaited: fits_without([*awaited, *victims]), slowest_first)
         return _Way(self._rule.cost(victims), name, victims, needed)
 
-    def _taken(self, way: _Way, member: Member, draft: Draft) -> Draft | None:
+    def _taken(self, way: _Way, member: Member, draft: Draft) -> Steps[Draft | None]:
         taken = draft.fork()
         for occupant in (*way.victims, *way.leaving):
             taken.remove(occupant.uid)
-        if isinstance(taken.place(member.pod, member.fitter, [way.node]), Refusal):
+        if isinstance((yield from taken.placing(member.pod, member.fitter, [way.node])), Refusal):
             return None
         return taken if self._rule.accepts(taken) else None
 

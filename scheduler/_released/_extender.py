@@ -3,6 +3,7 @@ from typing import Protocol
 
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger
+from placement.steps import Steps
 from protocol.objects import Pod
 from scheduler import wire
 from scheduler.extender import extender
@@ -27,8 +28,8 @@ class Extender(extender.Extender):
         super().__init__(settings, ledger, waiting, journal)
         self._preemptor = preemptor
 
-    def place(self, pod: Pod, names: extender.Offered | None) -> wire.FilterResult:
-        result = super().place(pod, names)
+    def placing(self, pod: Pod, names: extender.Offered | None) -> Steps[wire.FilterResult]:
+        result = yield from super().placing(pod, names)
         if self._preemptor and result.failed_nodes is not None:
             self._preemptor.refused(pod, self._settings.fitter_for(pod), list(result.failed_nodes))
         return result

@@ -1,23 +1,26 @@
-"""Filter, prioritize and preempt. Each is one step in memory, with no wait between reading and reserving."""
+"""Filter, prioritize and preempt. Long ones run in steps, and the step that reserves reads the ledger as it is then."""
 
 from collections.abc import Iterable
 
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger
 from placement.ledger.records import State
-from placement.search.explain import refusal_messages
+from placement.search.survey import Survey
+from placement.steps import Steps, run_to_end
 from protocol.errors import InputError
 from protocol.objects import Pod
 from protocol.refusals import Refusal
 from scheduler import wire
 from scheduler.extender.scores import host_priorities
-from scheduler.extender.trial import run_trial
+from scheduler.extender.trial import trial_steps
 from scheduler.journal import Journal
 from scheduler.line.turns import TURN, end_turn, end_turns_behind
 from scheduler.line.waiting import WaitingLine
 from scheduler.settings import SchedulerSettings
 
 Offered = wire.NodeNames | list[str]
+
+_TRIES_AT_ONCE = 16
 
 
 class Extender:
@@ -38,6 +41,20 @@ class Extender:
         return self.place(args.pod, args.node_names)
 
     def place(self, pod: Pod, names: Offered | None) -> wire.FilterResult:
+        return run_to_end(self.placing(pod, names))
+
+    def prioritize(self, args: wire.FilterArgs) -> list[wire.HostPriority]:
+        return run_to_end(self.prioritizing(args))
+
+    def preempt(self, args: wire.PreemptArgs) -> wire.PreemptResult:
+        return run_to_end(self.preempting(args))
+
+    def trial(self, args: wire.FilterArgs) -> wire.FilterResult:
+        return run_to_end(self.trying(args))
+
+    # The same calls, in steps
+
+    def placing(self, pod: Pod, names: Offered | None) -> Steps[wire.FilterResult]:
         # 1. Read what the pod asks for.
         fitter = self._read(pod)
         if fitter.demand.empty:
@@ -48,55 +65,72 @@ class Extender:
             self._ledger.waste.observe(fitter.shape)
         self._ledger.lapse()
         self._ledger.cancel(uid)
+        yield from self._ledger.finder.preparing(fitter)
 
-        # 2. Ask the features whether it may start.
-        if self._line.checks and (refusal := self._line.refusal(self._line.job_of(pod, fitter))):
-            return self._refuse(pod, fitter, _listed(names), for_all=refusal)
+        # 2. Most pods fit one of the first nodes that are tried.
+        if refusal := self._why_held_back(pod, fitter):
+            return (yield from self._refuse_everywhere(pod, fitter, _listed(names), refusal))
+        wants_all = self._wants_all_nodes(pod)
+        if not wants_all and (plan := self._ledger.reserve(pod, fitter, names, most_tries=_TRIES_AT_ONCE)):
+            return self._accept(pod, [plan.node])
 
-        # 3. Choose, and reserve. Room that is only held by turn gives way to a newcomer that ranks ahead.
-        fitting = self._choose(pod, fitter, names)
+        # 3. For the others, look at each node. Other calls go on meanwhile.
+        yield
+        survey = self._ledger.survey(fitter, _listed(names), uid=uid)
+        yield from survey.update(until_one_fits=not wants_all)
+
+        # 4. Choose and reserve, in one step. Room that is only held by turn gives way to a newcomer that ranks ahead.
+        if refusal := self._why_held_back(pod, fitter):
+            return (yield from self._refuse_everywhere(pod, fitter, _listed(names), refusal))
+        fitting = self._choose(pod, fitter, survey, wants_all=wants_all)
         if not fitting and is_new and end_turns_behind(self._line.job_of(pod, fitter), self._line, self._ledger):
-            fitting = self._choose(pod, fitter, names)
-        if not fitting:
-            return self._refuse(pod, fitter, _listed(names))
+            fitting = self._choose(pod, fitter, survey, wants_all=wants_all)
+        if fitting:
+            return self._accept(pod, fitting)
+        self._join_the_line(pod, fitter, _listed(names))
+        yield
+        messages = yield from survey.findings.messages()
+        self._tell_of_its_hold(uid, messages)
+        return (yield from self._refuse(pod, messages))
 
-        # 4. Answer. kube-scheduler calls /bind next.
-        self._line.discard(uid)
-        self._journal.fitted(pod, fitting)
-        return wire.FilterResult(node_names=fitting)
-
-    def prioritize(self, args: wire.FilterArgs) -> list[wire.HostPriority]:
+    def prioritizing(self, args: wire.FilterArgs) -> Steps[list[wire.HostPriority]]:
         fitter = self._settings.fitter_for(args.pod)
         names = args.node_names if args.nodes is None else [node.metadata.name for node, _ in args.nodes.decoded()]
+        if not fitter.demand.claims:
+            return host_priorities(names or (), None)
+        yield
+        yield from self._ledger.finder.preparing(fitter)
         with self._ledger.hold_aside(args.pod.metadata.uid):
-            standings = self._ledger.standings(fitter, names or ()) if fitter.demand.claims else {}
+            standings = self._ledger.finder.standings(fitter, names or ())
+        yield
         return host_priorities(names or (), standings)
 
-    def preempt(self, args: wire.PreemptArgs) -> wire.PreemptResult:
+    def preempting(self, args: wire.PreemptArgs) -> Steps[wire.PreemptResult]:
         """kube-scheduler wants to evict for CPU or memory. Keep the nodes where the devices would then fit too."""
         pod, fitter = args.pod, self._settings.fitter_for(args.pod)
         uid, proposals = pod.metadata.uid, args.proposals()
-        hold = self._ledger.hold_of(uid)
-        if hold and any(self._ledger.occupant(victim.uid) for victim in hold.awaited):
-            return wire.PreemptResult({})  # Room is being made for it already.
-
         kept = {}
         for name, victims in proposals.items():
+            yield
             leaving = {uid, *(victim.uid for victim in victims.pods or ())}
             if not isinstance(self._ledger.place(fitter, name, without=leaving), Refusal):
                 kept[name] = victims
+
+        hold = self._ledger.hold_of(uid)
+        if hold and any(self._ledger.occupant(victim.uid) for victim in hold.awaited):
+            return wire.PreemptResult({})  # Room is being made for it already.
         if proposals and not kept and uid and pod.spec.scheduler_name == self._settings.scheduler_name:
             self._wait_for_any_of(pod, fitter, proposals)
         return wire.PreemptResult(kept)
 
-    def trial(self, args: wire.FilterArgs) -> wire.FilterResult:
+    def trying(self, args: wire.FilterArgs) -> Steps[wire.FilterResult]:
         """Needs no ledger, so any replica can answer."""
         if args.nodes is None:
             raise InputError("a trial needs whole nodes in Nodes; set nodeCacheCapable to false")
         fitter = self._settings.fitter_for(args.pod)
         if fitter.demand.empty:
             return wire.FilterResult(nodes=args.nodes, node_names=args.node_names)
-        return run_trial(fitter, args.nodes, self._settings.families)
+        return (yield from trial_steps(fitter, args.nodes, self._settings.families))
 
     def _read(self, pod: Pod) -> Fitter:
         try:
@@ -114,41 +148,61 @@ class Extender:
             raise InputError(f"pod {pod.full_name} is already {state.value}")
         return uid
 
-    def _choose(self, pod: Pod, fitter: Fitter, names: Offered) -> list[str]:
+    def _why_held_back(self, pod: Pod, fitter: Fitter) -> Refusal | None:
+        """By the features. Ask it in the step that reserves: another call may have placed the pod since the last."""
+        self._ledger.cancel(self._uid_of_unbound(pod))
+        return self._line.refusal(self._line.job_of(pod, fitter)) if self._line.checks else None
+
+    def _wants_all_nodes(self, pod: Pod) -> bool:
         """kube-scheduler weighs soft preferences, so it needs a choice, unless others were evicted for one node."""
-        if pod.has_soft_preferences:
-            hold = self._ledger.hold_of(pod.metadata.uid)
-            if hold is None or hold.reason == TURN:
-                with self._ledger.hold_aside(pod.metadata.uid):
-                    return self._ledger.fitting(fitter, _listed(names))
-        plan = self._ledger.reserve(pod, fitter, names)
+        if not pod.has_soft_preferences:
+            return False
+        hold = self._ledger.hold_of(pod.metadata.uid)
+        return hold is None or hold.reason == TURN
+
+    def _choose(self, pod: Pod, fitter: Fitter, survey: Survey, *, wants_all: bool) -> list[str]:
+        with self._ledger.hold_aside(pod.metadata.uid):
+            run_to_end(survey.update(until_one_fits=not wants_all))
+            if not survey.findings.fits.any():
+                return []
+            if wants_all and self._wants_all_nodes(pod):
+                return survey.fitting()
+        plan = self._ledger.reserve(pod, fitter, survey.findings.not_refused())
         return [plan.node] if plan else []
 
-    def _refuse(
-        self, pod: Pod, fitter: Fitter, names: list[str], *, for_all: Refusal | None = None
-    ) -> wire.FilterResult:
-        uid = pod.metadata.uid
+    def _accept(self, pod: Pod, fitting: list[str]) -> wire.FilterResult:
+        """kube-scheduler calls /bind next."""
+        self._line.discard(pod.metadata.uid)
+        self._journal.fitted(pod, fitting)
+        return wire.FilterResult(node_names=fitting)
+
+    def _join_the_line(self, pod: Pod, fitter: Fitter, names: list[str]) -> None:
+        """In the step that found no room, or the news of new room could pass it by."""
         # Where kube-scheduler's own victims are leaving, waiting for them is better than evicting more.
         nominated = [pod.status.nominated_node_name] if pod.status.nominated_node_name else []
         waiter = self._line.join(self._line.job_of(pod, fitter, names + nominated))
-        if end_turn(self._ledger, uid):
+        if end_turn(self._ledger, pod.metadata.uid):
             waiter.has_missed_a_turn = True
-        messages = dict.fromkeys(names, str(for_all)) if for_all else self._explain(uid, fitter, names)
+
+    def _refuse_everywhere(self, pod: Pod, fitter: Fitter, names: list[str], why: Refusal) -> Steps[wire.FilterResult]:
+        self._join_the_line(pod, fitter, names)
+        return self._refuse(pod, dict.fromkeys(names, str(why)))
+
+    def _refuse(self, pod: Pod, messages: dict[str, str]) -> Steps[wire.FilterResult]:
+        yield
         self._journal.refused(pod, messages)
+        yield
         # Else kube-scheduler looks for victims of its own. It finds none, and retries the pod without a pause.
         outranks_others = pod.spec.priority > self._ledger.lowest_priority
         unresolvable = messages if outranks_others else None
         return wire.FilterResult(failed_nodes=messages, failed_and_unresolvable_nodes=unresolvable)
 
-    def _explain(self, uid: str, fitter: Fitter, names: list[str]) -> dict[str, str]:
-        with self._ledger.hold_aside(uid):
-            messages = refusal_messages(self._ledger, fitter, names)
+    def _tell_of_its_hold(self, uid: str, messages: dict[str, str]) -> None:
         hold = self._ledger.hold_of(uid)
-        if hold and hold.node in messages:
+        if hold and hold.reason != TURN and hold.node in messages:
             staying = [victim.full_name for victim in hold.awaited if self._ledger.occupant(victim.uid)]
             who = f": {', '.join(staying)}" if staying else ""
             messages[hold.node] = f"{hold.reason}: room is held for it on {hold.node}, until its victims have gone{who}"
-        return messages
 
     def _wait_for_any_of(self, pod: Pod, fitter: Fitter, names: Iterable[str]) -> None:
         """kube-scheduler hides from /filter the nodes whose CPU is full. This is how the line learns of them."""

@@ -15,6 +15,7 @@ from scheduler import wire
 from scheduler.binder.binder import Binder
 from scheduler.extender.extender import Extender, Offered
 from scheduler.journal import Journal
+from scheduler.line.pacing import paced
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ class _Calls:
 
     async def prioritize(self, request: Request) -> Response:
         try:
-            return _json(self._service.extender.prioritize(await self._read(request, wire.FilterArgs)))
+            args = await self._read(request, wire.FilterArgs)
+            return _json(await paced(self._service.extender.prioritizing(args)))
         except InputError as error:
             return _json(wire.ErrorResult(str(error)), status=400)
 
@@ -83,7 +85,8 @@ class _Calls:
 
     async def preempt(self, request: Request) -> Response:
         try:
-            return _json(self._service.extender.preempt(await self._read(request, wire.PreemptArgs)))
+            args = await self._read(request, wire.PreemptArgs)
+            return _json(await paced(self._service.extender.preempting(args), after_pause=self._must_lead))
         except InputError as error:
             return _json(wire.ErrorResult(str(error)), status=400)
 
@@ -95,7 +98,7 @@ class _Calls:
         else:
             args = wire.decode_args(body, wire.FilterArgs)
             if args.nodes is not None or self._only_trials:
-                return self._service.extender.trial(args)
+                return await paced(self._service.extender.trying(args))
             result = await self._place(args.pod, args.node_names)
         self._service.journal.decision_seconds.observe(time.perf_counter() - started_s)
         return result
@@ -103,7 +106,7 @@ class _Calls:
     async def _place(self, pod: Pod, names: Offered | None) -> wire.FilterResult:
         await self._service.extender.let_the_line_go_first(pod)
         self._must_lead()
-        return self._service.extender.place(pod, names)
+        return await paced(self._service.extender.placing(pod, names), after_pause=self._must_lead)
 
     async def _read(self, request: Request, record: type[Args]) -> Args:
         args = wire.decode_args(await read_body(request, limit_mib=MAX_BODY_MIB), record)

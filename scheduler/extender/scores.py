@@ -1,30 +1,31 @@
 """The answer to /prioritize."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from itertools import repeat
 
-from placement.search.finder import Standing
+import numpy as np
+from numpy.typing import NDArray
+
+from placement.search.finder import Standings
 from scheduler import wire
 
 
-def host_priorities(names: Iterable[str], standings: Mapping[str, Standing]) -> list[wire.HostPriority]:
+def host_priorities(names: Iterable[str], standings: Standings | None) -> list[wire.HostPriority]:
     """The node that the policy likes best gets the highest score, and the one that it likes least gets 0."""
-    merits = _merits(standings)
-    lowest = min(merits.values(), default=0.0)
-    span = max(merits.values(), default=0.0) - lowest or 1.0
-    return [
-        wire.HostPriority(name, round(wire.MAX_SCORE * (merits.get(name, lowest) - lowest) / span))
-        for name in dict.fromkeys(names)
-    ]
+    scores: dict[str, int] = {}
+    if standings and standings.names:
+        merits = _merits(standings)
+        leads = merits - merits.min()
+        whole = np.rint(wire.MAX_SCORE * leads / (leads.max() or 1.0)).astype(np.int64)
+        scores = dict(zip(standings.names, whole.tolist(), strict=True))
+    distinct = dict.fromkeys(names)
+    return list(map(wire.HostPriority, distinct, map(scores.get, distinct, repeat(0))))
 
 
-def _merits(standings: Mapping[str, Standing]) -> dict[str, float]:
+def _merits(standings: Standings) -> NDArray[np.float64]:
     """Higher is better. The nodes whose cards can be closest lead all others."""
-    merits = {name: -standing.score for name, standing in standings.items()}
-    distances = {standing.least_distance for standing in standings.values()}
-    if len(distances) > 1:
-        nearest = min(distances)
-        lead = 2 * (max(merits.values()) - min(merits.values())) or 1.0
-        for name, standing in standings.items():
-            if standing.least_distance == nearest:
-                merits[name] += lead
+    merits = -standings.scores
+    is_nearest = standings.least_distances == standings.least_distances.min()
+    if not is_nearest.all():
+        merits[is_nearest] += 2 * np.ptp(merits) or 1.0
     return merits

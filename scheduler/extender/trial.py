@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger
-from placement.search.explain import refusal_messages
 from placement.state.inventory import read_inventory
 from placement.state.node import Inventory
+from placement.steps import Steps, run_to_end
 from protocol.family import Families
 from protocol.objects import Node
 from protocol.topology import NUMA, build_topology
@@ -16,14 +16,22 @@ from scheduler import wire
 
 
 def run_trial(fitter: Fitter, nodes: wire.NodeList, families: Families) -> wire.FilterResult:
+    return run_to_end(trial_steps(fitter, nodes, families))
+
+
+def trial_steps(fitter: Fitter, nodes: wire.NodeList, families: Families) -> Steps[wire.FilterResult]:
     scratch = Ledger(clock=time.monotonic)
     sent = {}
-    for node, raw in nodes.decoded():
+    for raw in nodes.items or ():
+        node = wire.decode_node(raw)
         sent[node.metadata.name] = raw
         scratch.set_inventory(node.metadata.name, _as_new(node, families))
-    for name, _ in scratch.fits(fitter, sent):
+        yield
+    survey = scratch.survey(fitter, list(sent))
+    yield from survey.update(until_one_fits=True)
+    for name, _ in scratch.fits(fitter, survey.findings.not_refused()):
         return wire.FilterResult(nodes=wire.NodeList([sent[name]]))
-    return wire.FilterResult(nodes=wire.NodeList([]), failed_nodes=refusal_messages(scratch, fitter, sent))
+    return wire.FilterResult(nodes=wire.NodeList([]), failed_nodes=(yield from survey.findings.messages()))
 
 
 def _as_new(node: Node, families: Families) -> Inventory:

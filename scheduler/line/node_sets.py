@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator
 from itertools import compress
 
+import numpy as np
+
 _MOST_NAMES = 50_000
 
 
@@ -35,11 +37,15 @@ class NodeSets:
             self._places, self._last_flags = {}, b""
             self._last = NodeSet(self._places, self._last_flags)
         places = self._places
-        chosen = [places.setdefault(name, len(places)) for name in names]
-        flags = bytearray(len(places))
-        for place in chosen:
-            flags[place] = 1
+        listed = list(names)
+        try:
+            chosen = np.fromiter(map(places.__getitem__, listed), dtype=np.intp, count=len(listed))
+        except KeyError:
+            chosen = np.array([places.setdefault(name, len(places)) for name in listed])
+        is_chosen = np.zeros(len(places), dtype=np.bool_)
+        is_chosen[chosen] = True
+        flags = is_chosen.tobytes()
         if flags != self._last_flags:
-            self._last_flags = bytes(flags)
+            self._last_flags = flags
             self._last = NodeSet(places, self._last_flags)
         return self._last

@@ -1,5 +1,6 @@
 """Trying the features' remedies on the jobs that wait, in the line's order."""
 
+import asyncio
 import logging
 from collections.abc import Hashable, Sequence
 from enum import Enum
@@ -57,6 +58,7 @@ class Planner:
             for waiter in self._line.asleep(due_by_s=self._ledger.clock()):
                 if self._needs_room(waiter):
                     await self._help(api, waiter, hopeless)
+                await asyncio.sleep(0)
 
     def _needs_room(self, waiter: Waiter) -> bool:
         job, ledger = waiter.job, self._ledger
@@ -98,7 +100,7 @@ class Planner:
                 spared.add(protected.uid)
                 continue
             # Time has passed: the room must still be needed, and still be there once they have gone.
-            if not self._needs_room(waiter) or place_all(self._ledger.draft(), job):
+            if await paced(place_all(self._ledger.draft(), job)) or not self._needs_room(waiter):
                 return _Outcome.SETTLED
             if await self._carry_out(api, job, draft, remedy):
                 waiter.rounds += 1

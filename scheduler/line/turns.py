@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 TURN = "Turn"
 
-_FEW_NODES = 8
 _GONE_OR_REPLACED = (404, 409, 422)
 
 
@@ -50,38 +49,44 @@ class Turns:
     def hand_out(self, news: News) -> Steps[None]:
         hopeless: set[Hashable] = set()
         for waiter in self._line.asleep():
+            yield
             job = waiter.job
             has_hold = any(self._ledger.hold_of(uid) for uid in job.uids())
             if not self._line.is_asleep(waiter) or (not has_hold and job.shape in hopeless):
                 continue
             is_under_new_quota = any(member.pod.metadata.namespace in news.namespaces for member in job.members)
             nodes = self._ledger.nodes if is_under_new_quota else news.nodes
-            if not all(self._has_devices(member, nodes) for member in job.members):
-                hopeless.add(job.shape)
-            elif not self._line.refusal(job):
-                if not has_hold:
-                    self._hold_room(waiter, nodes)
-                self._wake(waiter)
-            yield
+            for member in job.members:
+                if not (yield from self._has_devices(member, nodes)):
+                    hopeless.add(job.shape)
+                    break
+            else:
+                yield from self._give_a_turn(waiter, nodes)
 
-    def _has_devices(self, member: Member, nodes: Collection[str]) -> bool:
+    def _has_devices(self, member: Member, nodes: Collection[str]) -> Steps[bool]:
         """That is enough to wake it. The rest is for kube-scheduler to judge."""
         uid, ledger = member.pod.metadata.uid, self._ledger
         if hold := ledger.hold_of(uid):
             if not isinstance(ledger.place(member.fitter, hold.node, without=[uid]), Refusal):
                 return True
-            return not isinstance(ledger.draft().place(member.pod, member.fitter, nodes), Refusal)
-        if len(nodes) > _FEW_NODES:
-            return any(ledger.fits(member.fitter, nodes))
-        return any(not isinstance(ledger.place(member.fitter, name), Refusal) for name in nodes)
+            return not isinstance((yield from ledger.draft().placing(member.pod, member.fitter, nodes)), Refusal)
+        return (yield from ledger.fits_any(member.fitter, nodes))
 
-    def _hold_room(self, waiter: Waiter, nodes: Collection[str]) -> None:
+    def _give_a_turn(self, waiter: Waiter, nodes: Collection[str]) -> Steps[None]:
         """The nodes that it was last offered leave out those whose CPU was full, so they bind it only after a miss."""
-        if any(member.pod.spec.scheduler_name != self._scheduler_name for member in waiter.job.members):
+        job, draft, is_placed = waiter.job, self._ledger.draft(), False
+        if self._may_hold_room_for(job):
+            is_placed = yield from place_all(draft, job, None if waiter.has_missed_a_turn else nodes)
+        # Time has passed, in which it may have been placed, or have been given a hold of another kind.
+        if not self._line.is_asleep(waiter) or self._line.refusal(job):
             return
-        draft = self._ledger.draft()
-        if place_all(draft, waiter.job, None if waiter.has_missed_a_turn else nodes):
+        if is_placed and self._may_hold_room_for(job):
             self._ledger.commit(draft, reason=TURN, lasts_s=self._timings.turn_s)
+        self._wake(waiter)
+
+    def _may_hold_room_for(self, job: Job) -> bool:
+        is_ours = all(member.pod.spec.scheduler_name == self._scheduler_name for member in job.members)
+        return is_ours and not any(self._ledger.hold_of(uid) for uid in job.uids())
 
     def _wake(self, waiter: Waiter) -> None:
         waiter.is_woken = True  # Before the patch, so that a refusal which follows it counts.

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
@@ -13,7 +14,7 @@ from prometheus_client.core import GaugeMetricFamily
 from kube.gauges import BuildInfo, Gauge, Row
 from placement.ledger.ledger import Ledger
 from placement.state.node import NodeState
-from placement.state.quota import QuotaBook
+from placement.state.quota import Quota, QuotaBook
 from placement.steps import Steps
 from protocol.devices import Device
 from scheduler.line.pacing import paced
@@ -102,26 +103,29 @@ def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = T
                 pieces = await paced(_render(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
         finally:
             hung_up.cancel()
-        return StreamingResponse(_one_by_one([memoryview(own), *pieces]), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return StreamingResponse(_one_by_one(chain([own], pieces)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
 
-async def _one_by_one(pieces: list[memoryview]) -> AsyncIterator[memoryview]:
+async def _one_by_one(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
     for piece in pieces:
         yield piece
         await asyncio.sleep(0)
 
 
-def _render(ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool]) -> Steps[list[memoryview]]:
+def _render(ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool]) -> Steps[Iterable[bytes]]:
     """A node at a time, so that neither the rows of all nodes nor a long turn of the event loop are needed."""
     text = Exposition(_GAUGES, legacy=legacy)
     for node in list(ledger.nodes.values()):
         if is_dropped():
             return []
-        text.add(_tables_of(node, per_pod=per_pod))
-        yield
-    text.add({"quotas": _quota_rows(ledger.quotas)})
+        yield from text.add(_tables_of(node, per_pod=per_pod))
+    quotas_by_namespace: defaultdict[str, list[Quota]] = defaultdict(list)
+    for quota in ledger.quotas.quotas():
+        quotas_by_namespace[quota.namespace].append(quota)
+    for quotas in quotas_by_namespace.values():
+        yield from text.add({"quotas": _quota_rows(ledger.quotas, quotas)})
     return text.pieces()
 
 
@@ -215,10 +219,10 @@ class _QuotaStanding(NamedTuple):
     limit: int
 
 
-def _quota_rows(book: QuotaBook) -> list[Row]:
+def _quota_rows(book: QuotaBook, quotas: Iterable[Quota]) -> list[Row]:
     """One for each namespace and resource."""
     standings: defaultdict[tuple[str, str], list[_QuotaStanding]] = defaultdict(list)
-    for quota in book.quotas():
+    for quota in quotas:
         for resource, limit in quota.limits.items():
             used = book.used(quota, resource)
             standings[quota.namespace, resource].append(_QuotaStanding(limit - used, used, limit))

@@ -3,7 +3,8 @@
 import gc
 import time
 
-_LONGEST_PAUSE_S = 0.015
+_LONGEST_PAUSE_S = 0.002
+_MIDDLE_COLLECTIONS_FOR_A_FULL_ONE = 2  # Python's 10 lets 70,000 new objects pile up for one pause.
 
 
 def keep_pauses_short() -> None:
@@ -15,11 +16,15 @@ def keep_pauses_short() -> None:
 
     def watch(phase: str, info: dict[str, int]) -> None:
         nonlocal started
+        if info["generation"] < 2:
+            return
         if phase == "start":
-            started = time.perf_counter()
-        elif info["generation"] == 2 and time.perf_counter() - started > _LONGEST_PAUSE_S:
+            started = time.thread_time()  # Not the wall clock, which also runs while we wait for a core.
+        elif time.thread_time() - started > _LONGEST_PAUSE_S:
             gc.freeze()
 
     gc.collect()
     gc.freeze()
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _MIDDLE_COLLECTIONS_FOR_A_FULL_ONE)
     gc.callbacks.append(watch)

@@ -10,6 +10,7 @@ from msgspec import structs
 from placement.search.least_waste.batch import batches
 from placement.search.least_waste.workload import NEVER, Floats, Workload
 from placement.search.table import Mask, RoomTable
+from placement.steps import Steps
 from protocol.devices import Kind
 from protocol.family import Families
 from protocol.refusals import Refusal
@@ -22,12 +23,14 @@ _REACH_FLOOR = 0.1  # Lower, and one rare shape on scarce hardware outweighs all
 _LEAST_PART = np.float32(1e-6)  # Even a request for nothing has no room on a full card.
 
 
-def learn_workload(seen: Counter[PodShape], table: RoomTable, families: Families) -> Workload:
+def learn_workload(seen: Counter[PodShape], table: RoomTable, families: Families) -> Steps[Workload]:
     """A shape weighs more the more often it comes, and the less of the cluster it can use."""
     shapes, sizes = _most_common(seen)
+    yield
     workload = _unweighted(shapes, sizes, table.kinds, families)
+    yield
     counts = np.array([seen[shape] for shape in shapes], dtype=np.float32)
-    reach = _reach(workload, table)
+    reach = yield from _reach(workload, table)
     weights = np.where(reach > 0, counts / (reach + _REACH_FLOOR) ** 2, 0)
     weights /= weights.sum() or 1
     return replace(workload, shape_weights=weights.astype(np.float32), cpu_per_card=_cpu_per_card(workload, counts))
@@ -44,11 +47,12 @@ def differs(old: Workload, new: Workload, *, by_more_than: float) -> bool:
 def _most_common(seen: Counter[PodShape]) -> tuple[list[PodShape], list[Request]]:
     """The shapes and sizes that are worth the work. Their order does not follow their counts, so it seldom changes."""
     common_shapes = dict(seen.most_common(MAX_SHAPES))
+    size_of = {shape: _size_of(shape) for shape in common_shapes}
     size_counts: Counter[Request] = Counter()
     for shape, count in common_shapes.items():
-        size_counts[_size_of(shape)] += count
+        size_counts[size_of[shape]] += count
     common_sizes = dict(size_counts.most_common(MAX_SIZES))
-    shapes = [shape for shape in seen if shape in common_shapes and _size_of(shape) in common_sizes]
+    shapes = [shape for shape in seen if size_of.get(shape) in common_sizes]
     return shapes, sorted(common_sizes, key=repr)
 
 
@@ -97,7 +101,7 @@ def _allows(shapes: list[PodShape], kinds: Sequence[Kind]) -> Mask:
     return allows
 
 
-def _reach(workload: Workload, table: RoomTable) -> Floats:
+def _reach(workload: Workload, table: RoomTable) -> Steps[Floats]:
     """For each shape, how much of all that is free lies on nodes where it fits, from 0 to 1."""
     reached = np.zeros(len(workload.shapes), dtype=np.float32)
     if not table.kinds:
@@ -110,6 +114,7 @@ def _reach(workload: Workload, table: RoomTable) -> Floats:
         fits &= has_cards_for_size[:, batch.workload.size_of_shape]
         reached += batch.free.sum(axis=0) @ fits.astype(np.float32)
         all_free += float(batch.free.sum())
+        yield
     return reached / np.float32(all_free or 1)
 
 

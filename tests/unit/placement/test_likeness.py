@@ -1,70 +1,124 @@
 """Refusals that are worked out on the table say just what a fit on every node would."""
 
 import random
-from types import SimpleNamespace
 
 import pytest
 
 from placement.fit.fit_pass import FitPass
 from placement.search.explain import refusal_messages
 from placement.state.quota import Quota
-from protocol.refusals import Refusal
-from tests.builders import as_pod, card, container, mlu_pod, node, pod, share
+from protocol.refusals import Reason, Refusal
+from tests.builders import as_pod, card, container, mlu_pod, node, pod, share, slices
 from tests.unit.ledgers import fitter_for, holding, ledger_of
+from tests.unit.placement.test_mig_placement import mig_cards
+from tests.unit.webhook.test_webhook import admitted
 
 GPUMEM = "nvidia.com/gpumem"
 
 
-def random_ledger(rng):
-    nodes, running = [], []
+def random_ledger(rng, nodes=60):
+    raws, running = [], []
     builds = [(rng.randint(1, 4), rng.choice([8000, 24000]), rng.choice([2, 10])) for _ in range(2)]
-    for number in range(60):
+    for number in range(nodes):
         count, mib, slots = rng.choice(builds)
         cards = [card(f"GPU-{row}", devmem=mib, count=slots, health=rng.random() > 0.02) for row in range(count)]
         if rng.random() < 0.05:
             cards[0]["devmem"] = 16000
-        nodes.append(node(*cards, name=f"n{number}"))
+        raws.append(node(*cards, name=f"n{number}"))
         for place in range(rng.randint(0, 3 * count)):
             size, cores = rng.choice([0, 1000, 3000, 7000]), rng.choice([0, 0, 30, 45, 100])
             holder = holding(f"GPU-{rng.randrange(count)}", size, cores, on=f"n{number}", name=f"h{number}-{place}")
             running.append(holder)
     running.append(share(1000, name="of-another-plugin", nodeName="n7"))
-    return ledger_of(*nodes, running=running)
+    return ledger_of(*raws, running=running)
+
+
+def random_container(rng, name="main", *, most_cards=5):
+    memory = rng.choice([{}, {"percent": 50}, {"mem": 1000}, {"mem": 6000}, {"mem": 20000}, {"mem": 30000}])
+    cores = rng.choice([{}, {"cores": 20}, {"cores": 60}, {"cores": 100}])
+    return container(name, gpu=min(rng.choice([1, 1, 2, 3, 5]), most_cards), **memory, **cores)
 
 
 def random_pod(rng):
     if rng.random() < 0.05:
         return mlu_pod(mlu=1)
-    memory = rng.choice([{}, {"percent": 50}, {"mem": 1000}, {"mem": 6000}, {"mem": 20000}, {"mem": 30000}])
-    cores = rng.choice([{}, {"cores": 20}, {"cores": 60}, {"cores": 100}])
-    annotations = rng.choice([{}, {}, {}, {"nvidia.com/use-gputype": "H100"}, {"nvidia.com/numa-bind": "true"}])
-    return pod(container(gpu=rng.choice([1, 1, 2, 3, 5]), **memory, **cores), annotations=annotations)
+    rules = [
+        {"nvidia.com/use-gputype": "H100"},
+        {"nvidia.com/numa-bind": "true"},
+        {"nvidia.com/use-gpuuuid": rng.choice(["GPU-3", "GPU-2,GPU-0", "GPU-none"])},
+        {"nvidia.com/nouse-gpuuuid": rng.choice(["GPU-3", "GPU-0", "GPU-none"])},
+        {"hami.io/gpu-scheduler-policy": "mutex"},
+    ]
+    return pod(random_container(rng), annotations=rng.choice([{}, rng.choice(rules)]))
 
 
-def fitted_one_by_one(ledger):
-    def verdicts(fitter, names):
-        for name in names:
-            outcome = ledger.place(fitter, name)
-            yield name, outcome if isinstance(outcome, Refusal) else None
+def fitted_one_by_one(ledger, fitter, names):
+    """The nodes of each cause, and the message of the nearest."""
+    causes = {}
+    for name in names:
+        if isinstance(refusal := ledger.place(fitter, name), Refusal):
+            causes.setdefault((refusal.reason, refusal.detail), {})[name] = refusal
+    messages = {}
+    for refusals in causes.values():
+        name, best = max(refusals.items(), key=lambda item: (item[1].nearness, item[0]))
+        messages |= dict.fromkeys(
+            refusals, str(best) if best.reason is Reason.NODE_UNREGISTERED else f"{best} ({name})"
+        )
+    return messages
 
-    no_groups = SimpleNamespace(groups=lambda fitter, names: [])
-    return SimpleNamespace(nodes=ledger.nodes, fullness=ledger.fullness, verdicts=verdicts, likeness=no_groups)
+
+def set_random_quota(rng, ledger):
+    quota = Quota("default", "q", {})
+    if rng.random() < 0.3:
+        quota = quota._replace(limits={GPUMEM: ledger.quotas.used(quota, GPUMEM) + rng.choice([500, 5000, 13000])})
+    ledger.quotas.set_quota(quota)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_messages_are_those_of_a_fit_on_each_node(seed):
+def test_the_messages_are_those_of_a_fit_on_each_node(seed, fits):
     rng = random.Random(seed)
     ledger = random_ledger(rng)
-    names, grouped = [*ledger.nodes, "unknown"], 0
+    names, spared = [*ledger.nodes, "unknown"], 0
     for _ in range(30):
-        quota = Quota("default", "q", {})
-        if rng.random() < 0.3:
-            quota = quota._replace(limits={GPUMEM: ledger.quotas.used(quota, GPUMEM) + rng.choice([500, 5000, 13000])})
-        ledger.quotas.set_quota(quota)
+        set_random_quota(rng, ledger)
         fitter = fitter_for(random_pod(rng))
-        assert refusal_messages(ledger, fitter, names) == refusal_messages(fitted_one_by_one(ledger), fitter, names)
-        grouped += sum(len(group.names) for group in ledger.likeness.groups(fitter, names))
-    assert grouped > 300
+        expected = fitted_one_by_one(ledger, fitter, names)
+        fits.clear()
+        assert refusal_messages(ledger, fitter, names) == expected
+        spared += len(expected.keys() - set(fits))
+    assert spared > 300
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rough_groups_hold_no_node_that_fits(seed, fits):
+    rng = random.Random(seed)
+    ledger = random_ledger(rng, nodes=240)
+    names, spared = list(ledger.nodes), 0
+    for _ in range(12):
+        set_random_quota(rng, ledger)
+        containers = [random_container(rng, f"c{number}", most_cards=2) for number in range(rng.randint(1, 3))]
+        inits = [random_container(rng, "init", most_cards=1)] if rng.random() < 0.3 else []
+        fitter = fitter_for(pod(*containers, inits=inits))
+        refusing = fitted_one_by_one(ledger, fitter, names).keys()
+        fits.clear()
+        assert refusal_messages(ledger, fitter, names).keys() == refusing
+        spared += len(refusing - set(fits))
+        assert set(ledger.fitting(fitter, names)) == set(names) - refusing
+    assert spared > 500
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_messages_for_slices_are_those_of_a_fit_on_each_node(seed):
+    rng, names = random.Random(seed), [f"n{number}" for number in range(30)]
+    ledger = ledger_of(*(node(*mig_cards("A30", "A30"), name=name) for name in names))
+    for number in range(150):
+        raw = admitted(
+            slices(*rng.choices(["1g.6gb", "2g.12gb", "4g.24gb"], k=rng.choice([1, 1, 2])), name=f"p{number}")
+        )
+        fitter = fitter_for(raw)
+        if number % 10 == 9:
+            assert refusal_messages(ledger, fitter, names) == fitted_one_by_one(ledger, fitter, names)
+        ledger.reserve(as_pod(raw), fitter, [rng.choice(names)])
 
 
 @pytest.fixture
