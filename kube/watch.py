@@ -25,7 +25,7 @@ Taken = TypeVar("Taken", bound=Object, contravariant=True)
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
 _PAGE_SIZE = 500
-_LONGEST_TURN_S = 0.002
+_LONGEST_TURN_S = 0.0005
 _VERSION_TOO_OLD = 410
 _VERSION_TOO_NEW = 504
 
@@ -207,21 +207,28 @@ class Watcher(Generic[Watched]):
     # Listing.
 
     async def _list(self, get_page: _GetPage) -> None:
-        unseen = set(self._sink.uids())
+        unseen = await self._known_uids()
         page = await get_page(self._first_query())
         while page.metadata.next_page:
             page = await self._read_while_fetching_next(page, unseen, get_page)
         await self._read_page(page, unseen)
         for uid in unseen:
             self._drop(uid)
-            if self._is_pause_due():
-                await asyncio.sleep(0)
+            await self._pause_if_due()
 
         self._version = page.metadata.resource_version
         self._expired_version = ""
         self.problem = ""
         self._standing.listed()
         self.listed.set()
+
+    async def _known_uids(self) -> set[str]:
+        listed, uids = list(self._sink.uids()), set[str]()
+        while listed:
+            uids.update(listed[-_PAGE_SIZE:])
+            del listed[-_PAGE_SIZE:]
+            await self._pause_if_due()
+        return uids
 
     def _first_query(self) -> dict[str, str]:
         """Older servers pick one node's pods from all that etcd has, unless they may answer from their cache.
@@ -254,8 +261,7 @@ class Watcher(Generic[Watched]):
             else:
                 unseen.discard(item.metadata.uid)
                 self._put(item)
-            if self._is_pause_due():
-                await asyncio.sleep(0)
+            await self._pause_if_due()
 
     async def _page(self, query: Mapping[str, str]) -> _Page:
         return await self._api.get(self._path, _Page, query=query)
@@ -294,8 +300,7 @@ class Watcher(Generic[Watched]):
                     elif self._apply(decode_at_any_depth(self._events.decode, line)) and not has_brought_a_change:
                         has_brought_a_change = True
                         self._recovered()
-                    if self._is_pause_due():
-                        await asyncio.sleep(0)
+                    await self._pause_if_due()
         except SilenceError:
             standing.fell_behind(heard_at)
             raise
@@ -370,10 +375,8 @@ class Watcher(Generic[Watched]):
             raise ApiError(f"pod {name} may hold devices of node {unreadable.node_name}, but cannot be read: {problem}")
         log.warning("skipped %s %s, which cannot be read: %s", self._path, name, problem)
 
-    def _is_pause_due(self) -> bool:
+    async def _pause_if_due(self) -> None:
         """Thousands of objects in a row must not keep requests waiting."""
-        now = self._clock()
-        if now < self._pause_at:
-            return False
-        self._pause_at = now + _LONGEST_TURN_S
-        return True
+        if self._clock() >= self._pause_at:
+            await asyncio.sleep(0)
+            self._pause_at = self._clock() + _LONGEST_TURN_S

@@ -32,12 +32,7 @@ class Journal:
         self._events.emit(pod.metadata, "FilteringSucceed", f"find fit node({_some(nodes)})")
 
     def refused(self, pod: Pod, messages: Mapping[str, str]) -> None:
-        reason_of = {message: message.partition(":")[0] for message in dict.fromkeys(messages.values())}
-        nodes_by_reason: dict[str, list[str]] = {reason: [] for reason in reason_of.values()}
-        nodes_by_message = {message: nodes_by_reason[reason] for message, reason in reason_of.items()}
-        for name, message in messages.items():
-            nodes_by_message[message].append(name)
-        for reason, nodes in nodes_by_reason.items():
+        for reason, nodes in _nodes_by_reason(messages).items():
             self._refusals.labels(reason).inc()
             self.filter_failed(pod, f"{len(nodes)} nodes {reason}({_some(nsmallest(_NAMED_NODES + 1, nodes))})")
         self.filter_failed(pod, f"no available node, {len(messages)} nodes do not meet")
@@ -55,6 +50,17 @@ class Journal:
             self._events.emit(
                 pod, "BindingSucceed", f"Successfully binding node [{args.node}] to {pod.namespace}/{pod.name}"
             )
+
+
+def _nodes_by_reason(messages: Mapping[str, str]) -> dict[str, list[str]]:
+    reason_of = {message: message.partition(":")[0] for message in dict.fromkeys(messages.values())}
+    if len(reason_of) == 1:  # The usual case, without a look at each node.
+        return {reason: list(messages) for reason in reason_of.values()}
+    nodes_by_reason: dict[str, list[str]] = {reason: [] for reason in reason_of.values()}
+    nodes_by_message = {message: nodes_by_reason[reason] for message, reason in reason_of.items()}
+    for name, message in messages.items():
+        nodes_by_message[message].append(name)
+    return nodes_by_reason
 
 
 def _some(nodes: list[str]) -> str:

@@ -87,7 +87,8 @@ class Extender:
             fitting = self._choose(pod, fitter, survey, wants_all=wants_all)
         if fitting:
             return self._accept(pod, fitting)
-        self._join_the_line(pod, fitter, _listed(names))
+        if is_new or uid in self._line.uids():  # Else it was deleted meanwhile.
+            self._join_the_line(pod, fitter, _listed(names))
         yield
         messages = yield from survey.findings.messages()
         self._tell_of_its_hold(uid, messages)

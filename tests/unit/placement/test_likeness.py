@@ -4,9 +4,10 @@ import random
 
 import pytest
 
-from placement.fit.fit_pass import FitPass
 from placement.search.explain import refusal_messages
+from placement.state.node import Inventory
 from placement.state.quota import Quota
+from placement.steps import run_to_end
 from protocol.refusals import Reason, Refusal
 from tests.builders import as_pod, card, container, mlu_pod, node, pod, share, slices
 from tests.unit.ledgers import fitter_for, holding, ledger_of
@@ -121,14 +122,6 @@ def test_the_messages_for_slices_are_those_of_a_fit_on_each_node(seed):
         ledger.reserve(as_pod(raw), fitter, [rng.choice(names)])
 
 
-@pytest.fixture
-def fits(monkeypatch):
-    """The names of the nodes that get the exact fit."""
-    names, place = [], FitPass.place
-    monkeypatch.setattr(FitPass, "place", lambda self, node, *more: names.append(node.name) or place(self, node, *more))
-    return names
-
-
 def test_a_first_refusal_fits_only_the_best_node(fits):
     names = [f"n{number:03}" for number in range(200)]
     running = [holding("GPU-a", 9000 if name == "n042" else 10000, on=name) for name in names]
@@ -136,6 +129,90 @@ def test_a_first_refusal_fits_only_the_best_node(fits):
     messages = refusal_messages(ledger, fitter_for(share(20000)), names)
     expected = "CardInsufficientMemory: needs 20000 MiB, the best card has 15000 MiB free (n042)"
     assert (messages, set(fits) - {""}) == (dict.fromkeys(names, expected), {"n042"})
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause", "named"),
+    [
+        pytest.param(
+            pod(container("a", gpu=1, mem=1000), container("b", gpu=1, mem=20000)),
+            "CardInsufficientMemory",
+            [],
+            id="one container of several is too large",
+        ),
+        pytest.param(
+            pod(*(container(name, gpu=1, mem=9000) for name in "abc")),
+            "CardInsufficientMemory",
+            [],
+            id="each container fits, and so does their sum, but they do not fit together",
+        ),
+        pytest.param(
+            share(20000, annotations={"nvidia.com/nouse-gpuuuid": "GPU-7-0,GPU-9-1"}),
+            "CardInsufficientMemory",
+            ["n7", "n9"],
+            id="cards are shunned",
+        ),
+        pytest.param(
+            share(1000, gpu=2, annotations={"nvidia.com/use-gpuuuid": "GPU-7-0,GPU-9-1"}),
+            "CardUuidMismatch",
+            ["n7", "n9"],
+            id="cards are listed",
+        ),
+        pytest.param(pod(container(gpu=1, percent=50)), "ResourceQuotaNotFit", [], id="a percentage is over the quota"),
+    ],
+)
+def test_a_first_refusal_fits_one_node_besides_those_of_listed_cards(fits, raw, cause, named):
+    names = [f"n{number}" for number in range(100)]
+    nodes = [node(card(f"GPU-{n}-0", devmem=16000), card(f"GPU-{n}-1", devmem=16000), name=f"n{n}") for n in range(100)]
+    ledger = ledger_of(*nodes)
+    ledger.quotas.set_quota(Quota("default", "q", {GPUMEM: 7000} if "Quota" in cause else {}))
+    messages = refusal_messages(ledger, fitter_for(raw), names)
+    assert (messages["n0"].partition(":")[0], len(messages), sorted(fits)) == (cause, 100, [*named, "n99"])
+
+
+def test_a_first_refusal_of_a_slice_fits_one_node(fits):
+    names, cards = [f"n{number}" for number in range(10)], mig_cards("A30")
+    ledger = ledger_of(*(node(*cards, name=name) for name in names))
+    for name in names:
+        small = admitted(slices("1g.6gb", name=name))
+        ledger.reserve(as_pod(small), fitter_for(small), [name])
+    fits.clear()
+    messages = refusal_messages(ledger, fitter_for(admitted(slices("4g.24gb"))), names)
+    assert (messages["n0"].partition(":")[0], fits) == ("CardMigTopologyInfeasible", ["n9"])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_survey_that_the_ledger_has_changed_under_is_right_once_it_is_updated(seed):
+    rng = random.Random(seed)
+    ledger = random_ledger(rng, nodes=40)
+    names, inventories = [*ledger.nodes, "new"], [state.inventory for state in ledger.nodes.values()]
+
+    def change():
+        name, raw = rng.choice(names), share(rng.choice([1000, 7000]), name=f"p{rng.random()}")
+        match rng.randrange(5):
+            case 0:
+                ledger.reserve(as_pod(raw), fitter_for(raw), [name])
+            case 1:
+                ledger.release(rng.choice(list(ledger.uids())))
+            case 2:
+                ledger.set_inventory(name, rng.choice(inventories))
+            case 3:
+                for uid in list(ledger.nodes[name].bookings) if name in ledger.nodes else ():
+                    ledger.release(uid)
+                ledger.set_inventory(name, Inventory())
+            case 4:
+                set_random_quota(rng, ledger)
+
+    for _ in range(10):
+        fitter = fitter_for(random_pod(rng))
+        survey = ledger.survey(fitter, names)
+        for _ in survey.update():
+            if rng.random() < 0.3:
+                change()
+        run_to_end(survey.update())
+        refusing = fitted_one_by_one(ledger, fitter, names).keys()
+        assert set(survey.fitting()) == set(names) - refusing
+        assert survey.fitting() or run_to_end(survey.findings.messages()).keys() == refusing
 
 
 def test_a_retry_fits_only_what_has_changed_whatever_the_quota_s_use_and_the_container_s_name(fits):
