@@ -84,19 +84,20 @@ class WasteModel:
         """For each node that is `possible`: the least cost there, and the row of the card that has it."""
         if self._is_refit_due():
             run_to_end(self._refitting(fitter.families))
-        width = len(possible)
-        if possible.any():
-            known = self._known_costs(_without_ids(fitter.shape))
-            self._work_out(fitter, known, self._stale(known, possible))
-        else:  # The shapes that only wait must not crowd out the others.
-            known = _Costs.unknown(width)
+        shape, width = _without_ids(fitter.shape), len(possible)
+        known = self._cached_costs(shape)
+        if known is None:
+            # The shapes that only wait must not crowd out the others.
+            known = self._new_costs(shape) if possible.any() else _Costs.unknown(width)
+        self._work_out(fitter, known, self._stale(known, possible))
         return known.costs[:width], known.best_cards[:width]
 
     def best_card(self, fitter: Fitter, column: int) -> int:
         """On one node with room. A refit that is due is left to the next search."""
         if not self._knows_all_kinds():
             run_to_end(self._refitting(fitter.families))
-        known = self._known_costs(_without_ids(fitter.shape))
+        shape = _without_ids(fitter.shape)
+        known = self._cached_costs(shape) or self._new_costs(shape)
         if known.stamps[column] != self._table.stamps[column]:
             self._work_out(fitter, known, np.array([column]))
         return int(known.best_cards[column])
@@ -106,17 +107,13 @@ class WasteModel:
         table, shape = self._table, _without_ids(fitter.shape)
         if self._is_refit_due():
             yield from self._refitting(fitter.families)
-        known = self._cache.get(shape)
-        if (
-            known
-            and len(known.stamps) == len(table.stamps)
-            and table.newest_stamp - known.caught_up_to <= _NODES_A_STEP
-        ):
+        known = self._cached_costs(shape)
+        if known and table.newest_stamp - known.caught_up_to <= _NODES_A_STEP:
             return
         possible, newest_stamp = table.possible(fitter, check_hosts=False), table.newest_stamp
         if not possible.any():
             return
-        known, workload = self._known_costs(shape), self._workload
+        known, workload = known or self._new_costs(shape), self._workload
         stale = self._stale(known, possible)
         while len(stale) > _NODES_A_STEP and self._workload is workload and self._knows_all_kinds():
             self._work_out(fitter, known, stale[:_NODES_A_STEP])
@@ -126,7 +123,8 @@ class WasteModel:
 
     def _stale(self, known: _Costs, possible: Mask) -> Columns:
         width = len(possible)
-        return np.flatnonzero(possible & (known.stamps[:width] != self._table.stamps[:width]))
+        is_stale: Mask = possible & (known.stamps[:width] != self._table.stamps[:width])
+        return is_stale.nonzero()[0]
 
     def _work_out(self, fitter: Fitter, known: _Costs, columns: Columns) -> None:
         table, shape = self._table, fitter.shape
@@ -153,12 +151,16 @@ class WasteModel:
             self._workload = new
             self._cache.clear()
 
-    def _known_costs(self, shape: PodShape) -> _Costs:
+    def _cached_costs(self, shape: PodShape) -> _Costs | None:
+        try:
+            known = self._cache[shape]  # `get` would hash the shape once more.
+        except KeyError:
+            return None
+        return known if len(known.stamps) == len(self._table.stamps) else None
+
+    def _new_costs(self, shape: PodShape) -> _Costs:
         width = len(self._table.stamps)
-        known = self._cache.get(shape)
-        if known is None or len(known.stamps) != width:
-            known = self._inherited_costs(shape, width) or _Costs.unknown(width)
-            self._cache[shape] = known
+        known = self._cache[shape] = self._inherited_costs(shape, width) or _Costs.unknown(width)
         return known
 
     def _inherited_costs(self, shape: PodShape, width: int) -> _Costs | None:
