@@ -33,6 +33,7 @@ from scheduler.extender.extender import Extender
 from scheduler.features.preemption.feature import LowerPriority
 from scheduler.journal import Journal
 from scheduler.line.waiting import WaitingLine
+from scheduler.service.metrics import rendering
 from scheduler.settings import SchedulerSettings
 from slicewise.config.gc_tuning import keep_pauses_short
 from vendors.catalog import all_families
@@ -158,6 +159,18 @@ class _Site:
             self._ledger.unhold(uid)
         return placed, _Cost(commit_s, commit_s)
 
+    def scrape(self, *, legacy: bool, per_pod: bool) -> str:
+        sizes, lines = [], []
+
+        def render() -> Steps[None]:
+            for piece in (yield from rendering(self._ledger, legacy=legacy, per_pod=per_pod, is_dropped=lambda: False)):
+                sizes.append(len(piece))
+                lines.append(piece.count(b"\n"))
+                yield
+
+        whole_s, step_s = _cost_of(render())
+        return f"{sum(lines):,} lines, {sum(sizes) / 2**20:.0f} MiB, {whole_s:.2f} s, step {1000 * step_s:.1f} ms"
+
     def _body_for(self, pod: Pod) -> bytes:
         text, names = msgspec.json.encode(pod).decode(), json.dumps(self._names, separators=(",", ":"))
         return f'{{"Pod":{text},"Nodes":null,"NodeNames":{names}}}'.encode()
@@ -216,6 +229,12 @@ def main(nodes: int) -> None:
             whole_s, step_s = result[what]
             cells += [f"{1000 * whole_s:.2f} ms", f"{whole_s / result[_PLAIN].whole_s:.0f}", f"{1000 * step_s:.1f} ms"]
         print(f"| {what} | {' | '.join(cells)} |")
+
+    site = _Site(nodes, NodePolicy.BINPACK)
+    site.fill_with_shares()
+    print("\n| `/metrics` | With the pods' series | Without |\n|---|---|---|")
+    for what, legacy in (("Current names", False), ("With the older names", True)):
+        print(f"| {what} | {site.scrape(legacy=legacy, per_pod=True)} | {site.scrape(legacy=legacy, per_pod=False)} |")
 
 
 if __name__ == "__main__":

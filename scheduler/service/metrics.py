@@ -100,7 +100,7 @@ def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = T
         hung_up = asyncio.ensure_future(request.receive())
         try:
             async with one_at_a_time:
-                pieces = await paced(_render(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
+                pieces = await paced(rendering(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
         finally:
             hung_up.cancel()
         return StreamingResponse(_one_by_one(chain([own], pieces)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
@@ -114,7 +114,7 @@ async def _one_by_one(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
-def _render(ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool]) -> Steps[Iterable[bytes]]:
+def rendering(ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool]) -> Steps[Iterable[bytes]]:
     """A node at a time, so that neither the rows of all nodes nor a long turn of the event loop are needed."""
     text = Exposition(_GAUGES, legacy=legacy)
     for node in list(ledger.nodes.values()):
