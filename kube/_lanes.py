@@ -1,6 +1,7 @@
 """A limit on what runs at once for each name, so that one name's waits never use up what all share."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 
@@ -18,15 +19,17 @@ class Lanes:
         self._width = width
         self._lanes: dict[str, _Lane] = {}
 
-    async def enter(self, name: str) -> None:
-        """Once this has returned, `leave` must follow."""
+    async def enter(self, name: str, *, within_s: float | None = None) -> None:
+        """Once this has returned, `leave` must follow. Raises TimeoutError."""
         lane = self._lanes.get(name)
         if lane is None:
             lane = self._lanes[name] = _Lane(asyncio.Semaphore(self._width))
         lane.users += 1
         try:
-            await lane.places.acquire()
-        except asyncio.CancelledError:
+            # A timer costs more than all the rest, and there is hardly ever a wait.
+            async with asyncio.timeout(within_s) if lane.places.locked() else nullcontext():
+                await lane.places.acquire()
+        except (asyncio.CancelledError, TimeoutError):
             self._count_out(name)
             raise
 

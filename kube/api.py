@@ -199,8 +199,7 @@ class Api:
     async def _wait_for_turn(self, namespace: str) -> None:
         """An admission webhook that hangs for one namespace must not take every connection."""
         try:
-            async with asyncio.timeout(self._timeout_s):
-                await self._writes.enter(namespace)
+            await self._writes.enter(namespace, within_s=self._timeout_s)
         except TimeoutError:
             cause = f"earlier writes to namespace {namespace} have had no answer in {self._timeout_s:g} s"
             raise SilenceError(f"cannot write to the API server: {cause}", sent=False) from None
@@ -250,8 +249,8 @@ class Api:
         if connection.authorization:
             headers["Authorization"] = connection.authorization
         try:
-            answer = await pool.request(method, url, headers, body, _request_timeout=limits)  # type: ignore[no-untyped-call]
-            async with answer.response as response:
+            data = None if body is None else msgspec.json.encode(body)
+            async with await pool.send(method, url, headers, data, limits) as response:
                 if response.status < 300:
                     yield response
                     return

@@ -40,6 +40,23 @@ class Pool(RESTClientObject):
         fresh._sockets = Sockets()
         return fresh
 
+    async def send(
+        self, method: str, url: str, headers: dict[str, str], body: bytes | None, limits: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        """As the library's `request`, without its slow look at the body. Every bind comes this way."""
+        if self.pool_manager is None:
+            self.pool_manager = self._create_pool_manager()
+        return await self.pool_manager.request(
+            method,
+            url,
+            headers=headers,
+            data=body,
+            timeout=limits,
+            proxy=self.proxy,
+            proxy_headers=self.proxy_headers,
+            server_hostname=self.configuration.tls_server_name,
+        )
+
     async def close(self) -> None:
         await super().close()
         await self._sockets.close()
