@@ -88,7 +88,7 @@ def _has_affinity_across_namespaces(pod: Pod) -> bool:
     return any(terms and terms.crosses_namespaces for terms in (affinity.pod_affinity, affinity.pod_anti_affinity))
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=4096)
 def _account(namespace: str, deadline: str, sized: bool, crosses_namespaces: bool, priority_class: str) -> Account:
     scopes = {deadline, "NotBestEffort" if sized else "BestEffort"}
     if crosses_namespaces:

@@ -43,6 +43,8 @@ class Timings:
     """How long room is held for a pod that has been woken. kube-scheduler backs off for up to 10 s."""
     look_again_s: float = 30.0
     """Between tries to make room for a job. Disruption budgets change unseen."""
+    slow_plan_s: float = 2.0
+    """How long making room for one job may keep the jobs of other namespaces waiting."""
     bearable_wait_s: float = 60.0
     """A pod that takes longer to stop is slow, and a quicker victim is looked for."""
     unusable_for_s: float = 5.0

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import Hashable, Sequence
 from enum import Enum
+from functools import partial
 
 from msgspec import json
 
-from kube._backoff import is_lasting
+from kube._backoff import Backoff
+from kube._errands import Errands
 from kube.api import Api, ApiError
 from kube.events import EventWriter
 from kube.waiting import wait_for_change
@@ -50,15 +52,30 @@ class Planner:
         self._evictor = evictor
         self._events = events
         self._timings = timings
+        self._slow: dict[str, asyncio.Task[None]] = {}
 
     async def run(self, api: Api) -> None:
-        while self._remedies:
-            await wait_for_change(self._line.refused, at_most_s=self._timings.retry_s)
-            hopeless: set[Hashable] = set()
-            for waiter in self._line.asleep(due_by_s=self._ledger.clock()):
-                if self._needs_room(waiter):
-                    await self._help(api, waiter, hopeless)
-                await asyncio.sleep(0)
+        async with Errands(Backoff(first_s=self._timings.retry_s, lasting_s=self._timings.look_again_s)) as errands:
+            while self._remedies:
+                await wait_for_change(self._line.refused, at_most_s=self._timings.retry_s)
+                errands.keep_only(self._line.uids())
+                await self._help_those_due(api, errands)
+
+    async def _help_those_due(self, api: Api, errands: Errands) -> None:
+        """One after the other. But one that takes long goes on beside the rest, and only its own namespace waits."""
+        hopeless: set[Hashable] = set()
+        self._slow = {namespace: task for namespace, task in self._slow.items() if not task.done()}
+        for waiter in self._line.asleep(due_by_s=self._ledger.clock()):
+            await asyncio.sleep(0)
+            pod = waiter.job.members[0].pod
+            namespace, what = pod.metadata.namespace, f"make room for pod {pod.full_name} yet"
+            if namespace in self._slow or not self._needs_room(waiter):
+                continue
+            work = partial(self._help, api, waiter, hopeless)
+            if task := errands.offer(waiter.job.key, work, lane=namespace, what=what):
+                await asyncio.wait([task], timeout=self._timings.slow_plan_s)
+                if not task.done():
+                    self._slow[namespace] = task
 
     def _needs_room(self, waiter: Waiter) -> bool:
         job, ledger = waiter.job, self._ledger
@@ -66,6 +83,7 @@ class Planner:
         return self._line.is_asleep(waiter) and not has_a_place and not self._line.refusal(job)
 
     async def _help(self, api: Api, waiter: Waiter, hopeless: set[Hashable]) -> None:
+        """Raises ApiError."""
         waiter.due_s = self._ledger.clock() + self._timings.look_again_s
         case = _case_of(waiter.job)
         if case in hopeless:
@@ -76,11 +94,9 @@ class Planner:
                 outcomes.append(await self._try(api, waiter, remedy))
                 if outcomes[-1] is _Outcome.SETTLED:
                     return
-        except ApiError as error:
-            log.warning("cannot make room for pod %s yet: %s", waiter.job.members[0].pod.full_name, error)
-            if not is_lasting(error):
-                waiter.due_s = self._ledger.clock() + self._timings.retry_s
-            return
+        except ApiError:
+            waiter.due_s = 0.0  # As soon as its back-off allows.
+            raise
         if _Outcome.PROTECTED not in outcomes:
             hopeless.add(case)
 

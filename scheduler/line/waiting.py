@@ -117,6 +117,10 @@ class WaitingLine:
         self._news.namespaces.add(namespace)
         self._announce()
 
+    def drop_news(self) -> None:
+        """For a replica that hands out no room, and would else collect the name of every node and namespace."""
+        self._news = News()
+
     async def next_news(self, *, settle_s: float) -> News:
         """For the one who hands out room. Asking for more says that the last news has been served."""
         self._is_served.set()

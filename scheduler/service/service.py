@@ -261,6 +261,8 @@ class SchedulerService:
             self.ledger.lapse()
             self.ledger.lapse_holds()
             self._trouble.look_at_locks()
+            if self.why_not_placing():
+                self._line.drop_news()  # Every node is looked at when we start placing.
             if self._rivals.problem != known_rival:
                 known_rival = self._rivals.problem
                 log.warning("%s", self.why_not_placing() if known_rival else "HAMi's scheduler has stopped")

@@ -12,6 +12,7 @@ from kube.api import ApiError
 from kube.events import EventWriter
 from placement.ledger.feed import Feed
 from placement.ledger.ledger import Ledger
+from placement.state.quota import Quota
 from protocol import keys
 from protocol.quota import ResourceQuota
 from scheduler.binder.attempt import Attempt
@@ -19,18 +20,21 @@ from scheduler.binder.writer import PodWriter
 from scheduler.features.preemption.feature import LowerPriority, Preemption
 from scheduler.features.resize.resizer import Resizer
 from scheduler.line.evictor import Evictor
+from scheduler.line.planner import Planner
 from scheduler.line.turns import Turns
 from scheduler.line.waiting import WaitingLine
 from scheduler.service.listeners import LivenessListener
 from scheduler.service.liveness import Liveness
 from scheduler.service.quotas import QuotaStatusWriter
+from scheduler.service.service import SchedulerService
 from scheduler.settings import Timings
 from tests.builders import ALLOCATED, REGISTER, as_node, as_pod, card, node, share
 from tests.unit.ledgers import SETTINGS
 from tests.unit.wire import by_path, count, refusal, running, until
 
 NEVER_S = 3600
-QUICK = Timings(retry_s=0.005, settle_s=0)
+QUICK = Timings(retry_s=0.005, settle_s=0, slow_plan_s=0.005)
+REMEDIES = [Preemption(LowerPriority(lambda: 0, bearable_wait_s=60))]
 WEBHOOK_IS_DOWN = {"code": 500, "message": 'Internal error occurred: failed calling webhook "policy": refused'}
 
 
@@ -57,8 +61,7 @@ class Site:
         return urgent
 
     def evictor(self):
-        remedies = [Preemption(LowerPriority(lambda: 0, bearable_wait_s=60))]
-        return Evictor(self.line, self.ledger, self.feed.nominations, remedies, self.events, QUICK)
+        return Evictor(self.line, self.ledger, self.feed.nominations, REMEDIES, self.events, QUICK)
 
     def resizer(self):
         resizer = Resizer(self.settings, self.ledger, self.events)
@@ -105,6 +108,16 @@ def evictions(site, api):
     return site.evictor().run(api)
 
 
+def plans(site, api):
+    for namespace in ("stuck", "other"):
+        site.run(namespace, 20000)
+    for namespace, name in (("stuck", "first"), ("stuck", "second"), ("other", "p")):
+        own_card = {"nvidia.com/use-gpuuuid": namespace}
+        urgent = pod_in(namespace, share(20000, name=name, priority=9, annotations=own_card))
+        site.line.join(site.line.job_of(urgent, SETTINGS.fitter_for(urgent), ["n1"]))
+    return Planner(site.line, site.ledger, REMEDIES, site.evictor(), site.events, QUICK).run(api)
+
+
 def wake_ups(site, api):
     for namespace in ("stuck", "other"):
         waiting = pod_in(namespace, share(1000))
@@ -113,7 +126,7 @@ def wake_ups(site, api):
     return Turns(site.line, site.ledger, QUICK, scheduler_name=None).run(api)
 
 
-@pytest.mark.parametrize("duty", [handshakes, quota_statuses, resizes, evictions, wake_ups])
+@pytest.mark.parametrize("duty", [handshakes, quota_statuses, resizes, evictions, plans, wake_ups])
 def test_a_write_that_hangs_holds_up_no_other(run, duty):
     async def work(api, requests):
         async with running(duty(Site(), api)):
@@ -131,12 +144,15 @@ def test_a_lasting_refusal_is_not_tried_again_and_a_passing_one_is(run, duty):
     assert count(run(by_path(stuck=403, other=503), work), "stuck") == 1
 
 
-def test_a_follower_keeps_nothing_of_the_namespaces_that_come_and_go():
-    site = Site()
-    writer = QuotaStatusWriter(site.feed.quotas)
-    site.set_quota("short-lived")
-    site.feed.quotas.drop("short-lived")
-    assert "short-lived" not in repr(vars(writer))
+def test_a_replica_that_does_not_lead_keeps_nothing_of_the_namespaces_that_come_and_go(run):
+    async def work(api, requests):
+        service = SchedulerService(replace(SETTINGS, timings=QUICK), api)
+        service.ledger.quotas.set_quota(Quota("short-lived", "q", {"nvidia.com/gpumem": 1000}))
+        service.ledger.quotas.set_quota(Quota("short-lived", "q", {}))
+        async with running(service):
+            await until(lambda: "short-lived" not in repr((vars(service._quota_status), vars(service._line))))
+
+    run(by_path(api=None), work)
 
 
 def test_a_node_that_never_had_devices_is_not_asked_once_it_is_gone():
