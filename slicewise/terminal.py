@@ -8,6 +8,11 @@ def printable(value: object) -> str:
     return text if text.isprintable() else "".join(map(_escaped, text))
 
 
+def say(line: str) -> None:
+    """At once, also into a pipe, since the next line may be minutes away."""
+    print(printable(line), flush=True)
+
+
 def _escaped(character: str) -> str:
     return character if character.isprintable() else ascii(character).strip("'")
 

@@ -17,7 +17,7 @@ from protocol import keys
 from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.lock import Owner, owner_of
 from protocol.codecs.reports import Associated
-from protocol.codecs.shared_lock import sharers_of
+from protocol.codecs.shared_lock import lock_holders
 from protocol.devices import Amount
 from protocol.errors import InputError
 from protocol.family import Names
@@ -121,10 +121,8 @@ class NodeView:
         return owner_of(node.metadata.annotations.get(keys.NODE_LOCK, ""))
 
     async def lock_holders(self) -> list[Owner]:
-        """Its owner, or all that share it."""
-        annotations = (await self.fresh_node()).metadata.annotations
-        owner = owner_of(annotations.get(keys.NODE_LOCK, ""))
-        return sharers_of(annotations) or ([owner] if owner else [])
+        node = await self.fresh_node()
+        return lock_holders(node.metadata.annotations)
 
     async def snapshot(self) -> Snapshot:
         """Has every pod that the kubelet knows, even if our watch is behind the kubelet's. Raises ApiError."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from placement.state.node import Inventory
 from protocol import keys
 from protocol.accounting.demand import is_counted
+from protocol.codecs.cordon import cordoned_ids
 from protocol.codecs.lock import decode_lock
 from protocol.codecs.partitions import Partition, decode_existing
 from protocol.codecs.register import Register
@@ -18,7 +19,7 @@ from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.requests import NO_HOST
 from protocol.resources import host_of
-from protocol.text import INT32_MAX, comma_list
+from protocol.text import INT32_MAX
 from protocol.topology import NUMA, Topology, build_topology, decode_topology
 
 IsAlive = Callable[[Node, Names, Register], bool]
@@ -38,7 +39,7 @@ def read_inventory(
     return Inventory(
         devices=tuple(reading.devices),
         allocatable=reading.allocatable,
-        cordoned=frozenset(comma_list(annotations.get(keys.DEVICE_CORDON, ""))),
+        cordoned=cordoned_ids(annotations.get(keys.DEVICE_CORDON, ""), reading.devices),
         closed=reading.closed,
         topologies=reading.topologies,
         foreign_mib=reading.foreign_mib,

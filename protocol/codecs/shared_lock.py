@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from protocol import keys
-from protocol.codecs.lock import Owner
+from protocol.codecs.lock import Owner, owner_of
 from protocol.errors import InputError
 from protocol.text import decode_json
 
@@ -38,3 +38,9 @@ def sharers_of(node_annotations: Mapping[str, str]) -> list[Owner]:
     except InputError:
         return []
     return shared.pods if shared.lock == node_annotations.get(keys.NODE_LOCK) else []
+
+
+def lock_holders(node_annotations: Mapping[str, str]) -> list[Owner]:
+    """The lock's owner, or all that share it."""
+    owner = owner_of(node_annotations.get(keys.NODE_LOCK, ""))
+    return sharers_of(node_annotations) or ([owner] if owner else [])

@@ -137,8 +137,12 @@ def _notes(card: Json) -> Iterator[str]:
     for share in card.get("held_for", ()):
         size = f"{share['memory_mib']} MiB and {share['cores']} cores" if share["memory_mib"] else "room"
         yield f"holds {size} for {share['pod']}, which waits"
-    if _health(card) != "ok":
-        yield f"takes no new pods: {card['fault'] or 'it is cordoned'}"
+    if card["fault"]:
+        yield f"takes no new pods: {card['fault']}"
+    if cordon := card.get("cordon"):
+        yield f"takes no new pods: it is cordoned since {cordon['since']}: {cordon['reason'] or 'no reason was given'}"
+    elif card["cordoned"]:
+        yield "takes no new pods: it is cordoned"
 
 
 def _health(card: Json) -> str:

@@ -65,6 +65,24 @@ _COMMANDS = (
         examples=["web-0 --gpumem 6000", "web-0 --gpucores 50 -c model"],
     ),
     _Command(
+        "cordon",
+        tool_flags.cordon,
+        "give a card no new pods",
+        examples=["gpu-1 --card 3 --reason 'fan noise'"],
+    ),
+    _Command(
+        "drain",
+        tool_flags.drain,
+        "cordon a card, evict its pods as their disruption budgets allow, and wait",
+        examples=["gpu-1 --card 3 --dry-run", "gpu-1 --card 3 --reason 'ticket 4711'"],
+    ),
+    _Command(
+        "uncordon",
+        tool_flags.cordon,
+        "put a card back in service",
+        examples=["gpu-1 --card 3"],
+    ),
+    _Command(
         "simulate",
         tool_flags.simulate,
         "replay a trace of pods under several policies, and compare them",

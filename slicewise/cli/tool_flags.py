@@ -1,8 +1,10 @@
 """The flags of the commands that people run."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
+from protocol.codecs.cordon import LONGEST_REASON
+from protocol.errors import InputError
 from protocol.policy import CardRule, NodePolicy
 from protocol.text import parse_bool, parse_count, parse_duration_s
 from slicewise.cli.service_flags import accounting_flags, cluster_flags, connection_flags, device_plugin, requests_flags
@@ -92,6 +94,20 @@ def resize(parser: ArgumentParser) -> None:
     connection_flags(parser)
 
 
+def cordon(parser: ArgumentParser) -> None:
+    parser.add_argument("node", type=_node_name, metavar="NODE")
+    text = "as `slicewise top` shows it; 8 characters or more of an id will do"
+    parser.add_argument("--card", required=True, type=str.strip, metavar="INDEX_OR_ID", help=text)
+    option(parser, "--reason", _reason, None, "shown by `slicewise top` while the card is cordoned", shape="TEXT")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
+    _onlooker(parser)
+
+
+def drain(parser: ArgumentParser) -> None:
+    option(parser, "--timeout", parse_duration_s, "30m", "how long to wait for the card to be empty")
+    cordon(parser)
+
+
 def cleanup(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
     parser.add_argument("--then-wait", action="store_true", help="stay up afterwards, as a DaemonSet's pod must")
@@ -101,6 +117,19 @@ def cleanup(parser: ArgumentParser) -> None:
 
 def _pod_name(text: str) -> str:
     return text.removeprefix("pod/").removeprefix("pods/")
+
+
+def _node_name(text: str) -> str:
+    try:
+        return flags.object_name(text.strip().lower().removeprefix("node/").removeprefix("nodes/"))
+    except InputError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def _reason(text: str) -> str:
+    if len(text) > LONGEST_REASON:
+        raise InputError(f"it has {len(text)} characters, and the limit is {LONGEST_REASON}")
+    return text.encode(errors="replace").decode()  # An argument need not be UTF-8, and JSON must.
 
 
 def _namespace(parser: Flags) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from placement.state.node import NodeState
 from protocol import keys
 from protocol.booking import Booking
+from protocol.codecs.cordon import CORDON_NOTES, decode_notes
 from protocol.codecs.reports import decode_memory
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
 from slicewise.cluster.view import Cluster
@@ -38,10 +39,17 @@ def describe_cluster(cluster: Cluster) -> Json:
 
 def _node(cluster: Cluster, node: NodeState, tenants: dict[str, Json]) -> Json:
     held_for = _shares_by_device(hold.booking for hold in cluster.ledger.all_holds().values() if hold.node == node.name)
-    used_mib = decode_memory(cluster.nodes[node.name].metadata.annotations.get(keys.DEVICE_USE))
+    annotations = cluster.nodes[node.name].metadata.annotations
+    used_mib = decode_memory(annotations.get(keys.DEVICE_USE))
+    cordons = {
+        card_id: {"cordon": {"since": note.since, "reason": note.reason}}
+        for card_id, note in decode_notes(annotations.get(CORDON_NOTES)).items()
+        if card_id in node.inventory.cordoned
+    }
     devices = [
         {
             **_device(node, device),
+            **cordons.get(device.id, {}),
             "used_memory_mib": used_mib.get(device.id),
             **tenants[device.id],
             **({"held_for": held_for[device.id]} if held_for[device.id] else {}),

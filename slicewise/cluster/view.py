@@ -122,9 +122,9 @@ def _has_not_signed_off(node: Node, names: Names, register: Register) -> bool:
 
 
 @asynccontextmanager
-async def following(cluster: Cluster, api: Api) -> AsyncIterator[Callable[[], str]]:
+async def following(cluster: Cluster, api: Api, only_node: str | None = None) -> AsyncIterator[Callable[[], str]]:
     """Keeps the cluster current, and gives a way to ask why it is not. Raises ApiError if it cannot be read at all."""
-    watchers = await cluster.load(api)
+    watchers = await cluster.load(api, only_node)
     logging.getLogger("kube").setLevel(logging.ERROR)  # The caller shows the problem in its own way.
     tasks = [asyncio.create_task(watcher.follow()) for watcher in watchers]
     try:

@@ -82,6 +82,7 @@ function drawDetail() {
     element("p", "faint", [card.id, card.mode, ...place].filter(Boolean).join(" · ")),
     element("p", "", `${number(card.free_memory_mib)} of ${number(card.memory_mib)} MiB and ${card.free_cores} cores free${used}`),
     element("p", "bad", card.fault || (card.cordoned ? "cordoned" : "")),
+    card.cordon ? element("p", "faint", `Cordoned since ${card.cordon.since}. ${card.cordon.reason}`) : "",
     ...card.slices.map((each) => element("p", "faint", `Slice ${each.profile}: ${each.state} ${each.pod}`)),
     ...(card.held_for ?? []).map((share) => element("p", "faint", `Holds ${share.memory_mib ? `${number(share.memory_mib)} MiB` : "room"} for ${share.pod}, which waits`)),
     holders.length ? element("table", "", ...rows(["Pod", "MiB", "Cores"], ...holders)) : "",

@@ -15,7 +15,7 @@ from slicewise.diagnosis.hami.settings import check_device_config, check_node_co
 from slicewise.diagnosis.hami.switch import check_switch
 from slicewise.diagnosis.nodes.competitors import check_competitors
 from slicewise.diagnosis.nodes.faults import check_faults
-from slicewise.diagnosis.nodes.health import check_bookings, check_handshakes, check_locks, check_plugins
+from slicewise.diagnosis.nodes.health import check_bookings, check_cordons, check_handshakes, check_locks, check_plugins
 from slicewise.diagnosis.release.device_classes import check_device_classes
 from slicewise.diagnosis.release.kube_scheduler import check_extender, check_leader
 from slicewise.diagnosis.release.remains import check_release, check_secret
@@ -108,6 +108,7 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
         "plugins": [check_faults(cluster), check_plugins(cluster)],
         "handshakes": [check_handshakes(cluster)],
         "locks": [check_locks(cluster)],
+        "cordons": [check_cordons(cluster)],
         "competitors": [check_competitors(cluster)],
         "bookings": [check_bookings(cluster)],
         "switch": [

@@ -1,5 +1,6 @@
 """The doctor's checks of the nodes: plugins, handshakes, locks, and bookings against the kubelet's."""
 
+import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
@@ -12,12 +13,14 @@ from protocol.codecs.lock import Owner, decode_lock
 from protocol.codecs.register import Register
 from protocol.codecs.reports import decode_disagreements
 from protocol.codecs.shared_lock import sharers_of
-from protocol.errors import InputError
+from protocol.errors import InputError, quoted
 from protocol.family import Names
 from protocol.objects import Node, Pod
 from protocol.quantity import whole_quantity
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis.finding import Finding
+from slicewise.maintenance.cards import devices_of
+from slicewise.maintenance.cordons import stray_entries
 
 _OVERDUE = timedelta(minutes=2)  # It allows for clocks that differ a little.
 
@@ -90,6 +93,16 @@ def _may_need_lock(pod: Pod | None, node_name: str) -> bool:
     if pod is None or will_not_start(pod) or pod.started:
         return False
     return pod.spec.node_name in ("", node_name)
+
+
+def check_cordons(cluster: Cluster) -> Iterator[Finding]:
+    for name, node in cluster.nodes.items():
+        devices = devices_of(cluster, name)
+        for entry in stray_entries(node, devices) if devices else ():
+            yield Finding(
+                f"node {name} has a cordon on {quoted(entry)}, which is none of its cards",
+                f"slicewise uncordon {name} --card={shlex.quote(entry)}",
+            )
 
 
 def check_counts(cluster: Cluster) -> Iterator[Finding]:

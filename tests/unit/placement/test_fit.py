@@ -152,6 +152,13 @@ def test_annotations_select_cards(annotations, allowed):
     assert "".join(name for name, _ in ledger.fits(fitter, models)) == allowed
 
 
+@pytest.mark.parametrize("entry", ["1", " 01 ", "gpu-5f3a9c1e-77", "GPU-5f3a", "GPU-5f3a9c…", "7,1"])
+def test_a_cordon_may_name_a_card_by_its_index_or_the_start_of_its_id(entry):
+    cards = card("GPU-5f300000-77"), card("GPU-5f3a9c1e-77")
+    ledger = ledger_of(node(*cards, annotations={"hami.io/device-cordon": entry}))
+    assert ledger.nodes["n1"].inventory.cordoned == {"GPU-5f3a9c1e-77"}
+
+
 def test_a_cordoned_card_gets_no_new_pod():
     ledger = ledger_of(node(card("GPU-a"), card("GPU-b"), annotations={"hami.io/device-cordon": "GPU-x, GPU-b"}))
     assert placed(ledger, share(1000)) == [[("GPU-a", 1000, 0)]]

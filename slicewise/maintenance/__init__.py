@@ -1,0 +1,1 @@
+"""Taking a card out of service, and back."""
