@@ -38,6 +38,7 @@ _SHAPES = 500
 _REPLICAS = 4
 _WEBHOOK_CALLS_A_SECOND = 200
 _IDLE_S = 10.0
+_SETTLE_S = 5.0  # The API server is still clearing up after the scheduler's lists.
 _RETRYING_S = 30.0
 _SCRAPE_EVERY_S = 10.0
 _RETRIES_FOR_A_NEW_POD = 10
@@ -64,6 +65,7 @@ def measure(plane: ControlPlane, nodes: int, policy: str, *, flags: str = "") ->
     )
     callers = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
     with _waiting_pods(plane) as pods, running(plane, command) as scheduler, callers:
+        time.sleep(_SETTLE_S)
         idle_until_s = time.monotonic() + _IDLE_S
         idle_s = asyncio.run(_call_webhook(scheduler.port, until=lambda: time.monotonic() > idle_until_s))
         retrying = callers.submit(_retry, scheduler.port, pods, nodes)

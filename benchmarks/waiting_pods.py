@@ -63,6 +63,11 @@ def _nine_containers(step: int) -> Json:
     return pod_of(*[{"gpu": 1, "gpumem": _OVER_HALF_A_CARD_MIB + step}] * 9)
 
 
+def _nine_sizes(step: int) -> Json:
+    """More than the table looks at, so each node needs the exact fit."""
+    return pod_of(*({"gpu": 1, "gpumem": _OVER_HALF_A_CARD_MIB + step + size} for size in range(9)))
+
+
 def _listed_cards(step: int) -> Json:
     wanted = {"nvidia.com/use-gpuuuid": _busy_cards(8)}
     return pod_of({"gpu": 1, "gpumem": _AN_IDLE_CARD_MIB + step}, annotations=wanted)
@@ -88,6 +93,7 @@ KINDS = (
     Kind("eight cards", _eight_cards, 10),
     Kind("three containers", _three_containers, 14),
     Kind("nine containers", _nine_containers, 1),
+    Kind("containers of nine sizes", _nine_sizes, 0),
     Kind("`use-gpuuuid`", _listed_cards, 10),
     Kind("`nouse-gpuuuid`", _shunned_cards, 5),
     Kind("soft preferences", _with_preferences, 10),

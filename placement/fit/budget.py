@@ -12,10 +12,10 @@ SPARE_JUDGED_SETS_PER_PASS = 3 * MAX_JUDGED_SETS
 
 
 class Budget:
-    def __init__(self) -> None:
+    def __init__(self, backtracks: int = MAX_BACKTRACKS_PER_PASS) -> None:
         self.tries = 0
         """The nodes and the backtracks so far."""
-        self._pass_backtracks = MAX_BACKTRACKS_PER_PASS
+        self._pass_backtracks = backtracks
         self._node_backtracks = 0
         self._spare_sets = SPARE_JUDGED_SETS_PER_PASS
 
@@ -23,6 +23,10 @@ class Budget:
     def covers_a_node(self) -> bool:
         """Whether the next node would get all its tries."""
         return self._pass_backtracks >= MAX_BACKTRACKS and self._spare_sets >= MAX_JUDGED_SETS
+
+    @property
+    def is_spent(self) -> bool:
+        return self._pass_backtracks == 0
 
     def start_node(self) -> None:
         self.tries += 1

@@ -26,10 +26,10 @@ if TYPE_CHECKING:  # A fitter makes a pass for its released methods.
 class FitPass:
     """One search for a place, over any number of nodes and under these quotas. It changes no node, nor the fitter."""
 
-    def __init__(self, fitter: "Fitter", allowances: Sequence[Allowance] = ()) -> None:
+    def __init__(self, fitter: "Fitter", allowances: Sequence[Allowance] = (), budget: Budget | None = None) -> None:
         self.fitter = fitter
         self.allowances = allowances
-        self._budget = Budget()
+        self._budget = budget or Budget()
         self._quota_refusal = over_quota(allowances, fitter.least_usage) if allowances else None
 
     @property
@@ -41,11 +41,6 @@ class FitPass:
     def can_backtrack(self) -> bool:
         """Whether this pass could still give a node all its tries. If not, another may find room where it does not."""
         return self._budget.covers_a_node
-
-    @property
-    def tries(self) -> int:
-        """A measure of the work so far."""
-        return self._budget.tries
 
     def place(self, node: NodeState, preferred_card: int | None = None) -> Assignment | Refusal:
         """`preferred_card` is the row of the card that the node policy has picked for the pod's largest request."""

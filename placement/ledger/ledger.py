@@ -1,12 +1,12 @@
 """Who holds what, on every node, and every way in which that can change."""
 
-import math
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from placement.fit.budget import Budget
 from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
 from placement.ledger.books import Books
@@ -28,6 +28,7 @@ from protocol.refusals import Refusal
 from protocol.requests import NO_HOST, Assignment
 
 RESERVATION_LIFETIME_S = 15.0
+TRIES_AT_ONCE = 16
 
 _LONGEST_SEARCHED_LIST = 8
 _STEPS_ELSEWHERE = 128
@@ -73,7 +74,7 @@ class Ledger(Books):
 
         With no `names`, nobody has checked CPU and memory, so that is done here, on all nodes.
         """
-        return filter(None, self._search(self._fit_pass(fitter), names))
+        return filter(None, self._search(FitPass(fitter, self.quotas.allowances(fitter.account)), names))
 
     def standings(self, fitter: Fitter, names: Iterable[str]) -> dict[str, Standing]:
         """For each node with room, its least distance and its score under the node policy."""
@@ -143,17 +144,16 @@ class Ledger(Books):
 
     # One pod, from /filter to its Binding
 
-    def reserve(
-        self, pod: Pod, fitter: Fitter, names: Container[str] | None, *, most_tries: float = math.inf
-    ) -> Plan | None:
+    def reserve(self, pod: Pod, fitter: Fitter, names: Container[str] | None, *, at_once: bool = False) -> Plan | None:
         """Keep the best place for a pod that is neither BINDING nor BOUND. Its earlier reservation goes first.
 
-        With `most_tries`, None may also mean that the search was given up.
+        With `at_once`, None may also mean that the search was given up after TRIES_AT_ONCE.
         """
         uid = pod.metadata.uid
         self.cancel(uid)
         self._set_hold_aside(uid)
-        plan = self._plan_on_held_node(pod, fitter, names) or self._plan_on_best_node(pod, fitter, names, most_tries)
+        search = self._plan_at_once if at_once else self._plan_on_best_node
+        plan = self._plan_on_held_node(pod, fitter, names) or search(pod, fitter, names)
         if plan is None:
             self._count_hold(uid)
             return None
@@ -224,19 +224,20 @@ class Ledger(Books):
             return None
         return self._plan_on_best_node(pod, fitter, [hold.node])
 
-    def _plan_on_best_node(
-        self, pod: Pod, fitter: Fitter, names: Container[str] | None, most_tries: float = math.inf
-    ) -> Plan | None:
-        fit_pass = self._fit_pass(fitter)
-        for found in self._search(fit_pass, names):
-            if found:
-                return Plan(pod, fitter, *found)
-            if fit_pass.tries >= most_tries:
-                break
+    def _plan_on_best_node(self, pod: Pod, fitter: Fitter, names: Container[str] | None) -> Plan | None:
+        for name, assignment in self.fits(fitter, names):
+            return Plan(pod, fitter, name, assignment)
         return None
 
-    def _fit_pass(self, fitter: Fitter) -> FitPass:
-        return FitPass(fitter, self.quotas.allowances(fitter.account))
+    def _plan_at_once(self, pod: Pod, fitter: Fitter, names: Container[str] | None) -> Plan | None:
+        """The best node's, or none. What is found once the backtracks are spent may not be the best."""
+        budget = Budget(backtracks=TRIES_AT_ONCE)
+        for found in self._search(FitPass(fitter, self.quotas.allowances(fitter.account), budget), names):
+            if found and not budget.is_spent:
+                return Plan(pod, fitter, *found)
+            if budget.tries >= TRIES_AT_ONCE:
+                break
+        return None
 
     def _search(self, fit_pass: FitPass, names: Container[str] | None) -> Search:
         possible = self._table.possible(fit_pass.fitter, check_hosts=names is None)

@@ -23,7 +23,7 @@ FEWEST_TO_GROUP = 8
 FEWEST_TO_GROUP_ROUGHLY = 64
 """In a rough group every node refuses, but some might have named another cause or container than the best one does."""
 
-_MOST_CLAIMS = 8
+_MOST_SIZES = 8  # Each takes a pass over the table.
 _SLOTS, _MEMORY, _CORES = range(3)  # What a card lacks first. A later one is a nearer miss.
 
 _Cells = NDArray[np.int32]
@@ -46,7 +46,7 @@ def groups(
     """
     claims = fitter.demand.claims
     fewest = FEWEST_TO_GROUP if len(claims) == 1 else FEWEST_TO_GROUP_ROUGHLY
-    if not 0 < len(claims) <= _MOST_CLAIMS or len(columns) < fewest:
+    if len(columns) < fewest or not 0 < len({claim.request for claim in claims}) <= _MOST_SIZES:
         return
     selectors = {claim.request.selector for claim in claims}
     listed_ids = chain.from_iterable(selector.ids | selector.not_ids for selector in selectors)

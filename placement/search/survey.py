@@ -144,7 +144,7 @@ class Survey:
         places, allowances = np.flatnonzero(is_asked), self._circumstances.allowances
         for alike in groups(self._table, self._builds, self._fitter, allowances, self._columns[places]):
             best = self.findings.last_by_name(places[alike.nearest])
-            if refusal := self._pass.afresh(self._names[best]):  # Else it has just gained room.
+            if refusal := self._pass.first_miss(self._names[best]):  # Else it has just gained room.
                 self.findings.put_alike(places[alike.members], refusal, best=best)
             yield
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from cachetools import LRUCache
 
+from placement.fit.budget import Budget
 from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
 from placement.search.outcomes import UNKNOWN, Outcome, Outcomes
@@ -97,12 +98,15 @@ class VerdictPass:
         if not self._may_differ_under_quota(outcome):
             return outcome if isinstance(outcome, Refusal) else None
         if isinstance(outcome, Refusal) or self._may_count_for_less(name):
-            return self.afresh(name)
+            return self._verdict_of(self._under_quota, name)
         return over_quota(self._under_quota.allowances, outcome)
 
-    def afresh(self, name: str) -> Verdict:
-        """Neither from what is kept, nor added to it."""
-        outcome = self._under_quota.place(self._verdicts.nodes.get(name) or NodeState(name))
+    def first_miss(self, name: str) -> Verdict:
+        """For a node that is known to refuse. A refusal is that of the first choices, so no others are tried."""
+        return self._verdict_of(FitPass(self._fitter, self._under_quota.allowances, Budget(backtracks=0)), name)
+
+    def _verdict_of(self, fit_pass: FitPass, name: str) -> Verdict:
+        outcome = fit_pass.place(self._verdicts.nodes.get(name) or NodeState(name))
         return outcome if isinstance(outcome, Refusal) else None
 
     def _outcome_on(self, name: str, *, may_fit: bool) -> Outcome:

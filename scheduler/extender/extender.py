@@ -20,8 +20,6 @@ from scheduler.settings import SchedulerSettings
 
 Offered = wire.NodeNames | list[str]
 
-_TRIES_AT_ONCE = 16
-
 
 class Extender:
     """Its methods raise InputError."""
@@ -71,7 +69,7 @@ class Extender:
         if refusal := self._why_held_back(pod, fitter):
             return (yield from self._refuse_everywhere(pod, fitter, _listed(names), refusal))
         wants_all = self._wants_all_nodes(pod)
-        if not wants_all and (plan := self._ledger.reserve(pod, fitter, names, most_tries=_TRIES_AT_ONCE)):
+        if not wants_all and (plan := self._ledger.reserve(pod, fitter, names, at_once=True)):
             return self._accept(pod, [plan.node])
 
         # 3. For the others, look at each node. Other calls go on meanwhile.

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
+from starlette.types import Receive, Scope, Send
 
 from kube.gauges import BuildInfo, Gauge, Row
 from placement.ledger.ledger import Ledger
@@ -85,6 +86,12 @@ class _Status:
         yield GaugeMetricFamily("slicewise_ledger_age_seconds", "How long a watch has been broken", age_s)
 
 
+class _Stream(StreamingResponse):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Starlette's own starts a task group, whose first import would stop the event loop for 30 ms."""
+        await self.stream_response(send)
+
+
 def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = True) -> APIRouter:
     router, one_at_a_time = APIRouter(), asyncio.Lock()
     service.journal.registry.register(BuildInfo())
@@ -103,7 +110,7 @@ def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = T
                 pieces = await paced(rendering(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
         finally:
             hung_up.cancel()
-        return StreamingResponse(_one_by_one(chain([own], pieces)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return _Stream(_one_by_one(chain([own], pieces)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 

@@ -3,8 +3,8 @@
 import gc
 import time
 
-_LONGEST_PAUSE_S = 0.002
-_MIDDLE_COLLECTIONS_FOR_A_FULL_ONE = 2  # Python's 10 lets 70,000 new objects pile up for one pause.
+_LONGEST_PAUSE_S = 0.005
+_THRESHOLDS = (700, 5, 1)  # Python's own let 90,000 new objects pile up for one full collection.
 
 
 def keep_pauses_short() -> None:
@@ -25,6 +25,5 @@ def keep_pauses_short() -> None:
 
     gc.collect()
     gc.freeze()
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, _MIDDLE_COLLECTIONS_FOR_A_FULL_ONE)
+    gc.set_threshold(*_THRESHOLDS)
     gc.callbacks.append(watch)

@@ -114,7 +114,7 @@ def test_the_arrays_never_hide_a_node_that_fits(layouts, pods):
 def test_a_hopeless_pod_of_many_containers_costs_bounded_work(monkeypatch, asks):
     names = [f"n{number}" for number in range(1200)]
     ledger = ledger_of(*(node(*(card(f"GPU-{i}") for i in range(8)), name=name) for name in names))
-    fitter = fitter_for(pod(*(container(f"c{i}", gpu=1, **asks) for i in range(9))))
+    fitter = fitter_for(pod(*(container(f"c{i}", gpu=1, cores=1 + i, **asks) for i in range(9))))
     steps, options = [], DeviceSurvey.options
     monkeypatch.setattr(DeviceSurvey, "options", lambda *args: steps.append(1) or options(*args))
 

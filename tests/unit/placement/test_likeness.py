@@ -147,6 +147,12 @@ def test_a_first_refusal_fits_only_the_best_node(fits):
             id="each container fits, and so does their sum, but they do not fit together",
         ),
         pytest.param(
+            pod(*(container(f"c{number}", gpu=1, mem=3500) for number in range(9))),
+            "CardInsufficientMemory",
+            [],
+            id="many containers of one size",
+        ),
+        pytest.param(
             share(20000, annotations={"nvidia.com/nouse-gpuuuid": "GPU-7-0,GPU-9-1"}),
             "CardInsufficientMemory",
             ["n7", "n9"],

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 from msgspec import Raw, json
 
+from placement.ledger.ledger import TRIES_AT_ONCE
 from placement.ledger.records import State
 from placement.search import waste
 from placement.state.quota import Quota
@@ -23,7 +24,6 @@ from tests.unit.scheduler.test_line import Site
 
 NODES = [f"n{number:03}" for number in range(100)]
 PREFERS = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": {}}]}}
-AT_ONCE = 16
 
 
 def uneven_node(name, *, small_mib=4000):
@@ -94,20 +94,33 @@ def preempting(site):
 def test_no_step_fits_many_nodes(site, fits, call):
     work = work_by_step(call(site), fits)
     assert sum(work) >= len(NODES)
-    assert max(work) <= AT_ONCE
+    assert max(work) <= TRIES_AT_ONCE
 
 
 def test_a_retry_fits_few_nodes(site, fits):
     site.extender.place(awkward(), NODES)
     fits.clear()
     assert site.extender.place(awkward(), NODES).failed_nodes.keys() == set(NODES)
-    assert len(fits) <= AT_ONCE
+    assert len(fits) <= TRIES_AT_ONCE
 
 
 def test_a_search_ends_at_the_best_node_that_fits(site, fits):
     for name in ("n030", "n060"):
         site.feed.put_node(as_node(uneven_node(name, small_mib=24000)))
     assert (site.extender.place(awkward(), NODES).node_names, max(fits)) == (["n030"], "n030")
+
+
+def test_the_best_node_is_not_passed_over_for_needing_many_tries():
+    site = Site()
+    sizes = {"best": [24000] + [13000] * 4, "other": [24000] * 5}
+    for name, mibs in sizes.items():
+        site.feed.put_node(
+            as_node(node(*(card(f"GPU-{n}", devmem=mib, index=9 - n) for n, mib in enumerate(mibs)), name=name))
+        )
+    small = [container(f"c{number}", gpu=1, mem=13000) for number in range(4)]
+    raw = pod(*small, container("large", gpu=1, mem=24000))
+    assert site.ledger.reserve(as_pod(raw), fitter_for(raw), list(sizes), at_once=True) is None
+    assert site.extender.place(as_pod(raw), list(sizes)).node_names == ["best"]
 
 
 def test_room_that_comes_free_behind_the_search_is_found(site, fits):
