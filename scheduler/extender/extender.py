@@ -75,6 +75,7 @@ class Extender:
         # 3. For the others, look at each node. Other calls go on meanwhile.
         yield
         survey = self._ledger.survey(fitter, _listed(names), uid=uid)
+        yield
         yield from survey.update(until_one_fits=not wants_all)
 
         # 4. Choose and reserve, in one step. Room that is only held by turn gives way to a newcomer that ranks ahead.
