@@ -7,7 +7,7 @@ from cachetools import FIFOCache
 
 T = TypeVar("T")
 
-_MOST_ENTRIES = 4096
+_MOST_ENTRIES = 1024  # Where pods differ, every memo fills up, and a pod costs 5 KiB in all of them together.
 _LONGEST_KEY = 4096
 
 

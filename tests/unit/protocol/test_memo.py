@@ -20,7 +20,7 @@ def test_a_long_key_is_not_kept():
 
 def test_only_the_oldest_makes_way_when_it_is_full():
     memo = Memo()
-    for number in range(4097):
+    for number in range(1025):
         memo.get(b"%d" % number, lambda: "kept")
     assert [memo.get(key, lambda: "anew") for key in (b"1", b"0")] == ["kept", "anew"]
 
