@@ -14,6 +14,7 @@ import uvloop
 
 from deviceplugin.agent import Agent
 from deviceplugin.node.rpc import KubeletDir
+from deviceplugin.node.settings import AgentSettings
 from kube.api import Api
 from lab.kubelet import StandInKubelet
 from vendors.cambricon.driver import MluSettings
@@ -33,7 +34,9 @@ from vendors.rdma.nics import MODELS as NIC_MODELS
 from vendors.rdma.nics import emulated_nics
 
 
-async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, *nodes: str) -> None:
+async def run_nodes(
+    admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, *nodes: str, settings: AgentSettings | None = None
+) -> None:
     async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
         for node in nodes:
             name, _, layout_and_mode = node.partition("=")
@@ -45,7 +48,9 @@ async def run_nodes(admin_kubeconfig: str, plugin_kubeconfig: str, folder: str, 
             if layout:
                 api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
                 drivers = emulated_drivers(name, layout, mode, state=root / "state")
-                agent = Agent(api, drivers, node_name=name, kubelet=KubeletDir(root), state_dir=root / "state")
+                agent = Agent(
+                    api, drivers, node_name=name, kubelet=KubeletDir(root), state_dir=root / "state", settings=settings
+                )
                 tasks.create_task(agent.run())
 
 

@@ -17,8 +17,12 @@ WRITE_FAULTS = ["conflict", "lose answer", "late"]
 WRITE_FAULT_RATE = 0.04
 BUSY_RATE = 0.7
 
+# How long after a fault's end it still excuses a wait.
 LEASE_RECOVERY_S = 15  # Until the Lease of a dead kube-scheduler has expired.
 RECOVERY_S = 5  # The scheduler's longest wait between tries of a watch.
+SILENCE_RECOVERY_S = 25  # Until the scheduler gives up a silent watch.
+REFUSAL_RECOVERY_S = 30  # An agent's wait after a write to its node was refused.
+
 LONGEST_LURK_S = 20
 
 
@@ -36,7 +40,8 @@ class _Lasting:
     until_s: float
     mend: Callable[[], None]
     disturbance: Disturbance
-    troubles: tuple[Trouble, ...] = ()
+    recovery_s: float
+    troubles: tuple[Trouble, ...]
 
     def has_bitten(self):
         return not self.troubles or any(trouble.hits for trouble in self.troubles)
@@ -158,14 +163,14 @@ class Faults:
     def _silence_scheduler(self, kind):
         """Its connections never speak again, so it has to notice by itself."""
         trouble = Trouble(self._is_from("scheduler"), delivers_writes=self._random.random() < 0.5)
-        self._trouble(kind, [CLUSTER], self._lengths.outage_s, trouble)
+        self._trouble(kind, [CLUSTER], self._lengths.outage_s, trouble, recovery_s=SILENCE_RECOVERY_S)
 
     def _silence_plugins(self, kind):
         """Theirs are cut in the end, since an agent takes over two minutes to give a watch up."""
         name, nodes = self._random.choice(list(self._site.plugins.items()))
         half_s = self._lengths.local_s / 2
         trouble = Trouble(self._is_from(name), silent_for_s=half_s, delivers_writes=self._random.random() < 0.5)
-        self._trouble(kind, nodes, half_s, trouble)
+        self._trouble(kind, nodes, half_s, trouble, recovery_s=half_s + RECOVERY_S)
 
     def _be_busy(self, kind):
         self._trouble(kind, [CLUSTER], self._lengths.outage_s, Trouble(lambda _: self._dice.random() < BUSY_RATE, 429))
@@ -176,17 +181,17 @@ class Faults:
         pods = [name_of(pod) for pod in self._workload.staying() if is_waiting(pod)][-3:]
         parts = [node, SIDE, *pods]
         troubles = [Trouble(partial(_is_write_to, part), self._dice.choice([403, 422])) for part in parts]
-        self._trouble(kind, parts, self._lengths.local_s, *troubles)
+        self._trouble(kind, parts, self._lengths.local_s, *troubles, recovery_s=REFUSAL_RECOVERY_S)
 
     def _is_from(self, process):
         return lambda request: request.headers["Authorization"] == f"Bearer {self._site.tokens[process]}"
 
-    def _trouble(self, kind, parts, length_s, *troubles):
+    def _trouble(self, kind, parts, length_s, *troubles, recovery_s=RECOVERY_S):
         def mend():
             self._proxy.troubles = tuple(each for each in self._proxy.troubles if each not in troubles)
 
         self._proxy.troubles += troubles
-        self._last(kind, parts, length_s, mend=mend, troubles=troubles)
+        self._last(kind, parts, length_s, mend=mend, recovery_s=recovery_s, troubles=troubles)
 
     # Beginnings and ends
 
@@ -194,14 +199,14 @@ class Faults:
         self._timeline.note(f"FAULT: {kind}: {', '.join(parts)}")
         return self._disturbances.begin(parts)
 
-    def _last(self, kind, parts, length_s, *, mend, troubles=()):
-        self._lasting.append(_Lasting(kind, time.monotonic() + length_s, mend, self._begin(kind, parts), troubles))
+    def _last(self, kind, parts, length_s, *, mend, recovery_s=RECOVERY_S, troubles=()):
+        disturbance = self._begin(kind, parts)
+        self._lasting.append(_Lasting(kind, time.monotonic() + length_s, mend, disturbance, recovery_s, troubles))
 
     def _mend(self, fault):
         self._lasting.remove(fault)
         fault.mend()
-        is_silence = any(trouble.status is None for trouble in fault.troubles)
-        fault.disturbance.end(recovery_s=LEASE_RECOVERY_S if is_silence else RECOVERY_S)
+        fault.disturbance.end(recovery_s=fault.recovery_s)
         self.counts[fault.kind] += fault.has_bitten()
         self._timeline.note(f"MENDED: {fault.kind}")
 

@@ -12,12 +12,13 @@ from tests.chaos.faults import Lengths
 from tests.chaos.memory import MemoryWatch
 from tests.chaos.releases import unpack_first_release
 from tests.chaos.soak import soak_cluster
+from tests.chaos.workload import EBB
 
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
-NODES = int(os.environ.get("CHAOS_NODES", "50"))
+NODES = int(os.environ.get("CHAOS_NODES", "25"))
 PODS = int(os.environ.get("CHAOS_PODS", "10000"))
 
-FIRST_PODS = 1000
+FIRST_PODS = 1000  # The memory is first read after these.
 PODS_PER_ROUND = 3000
 KILL = "kill scheduler"
 
@@ -27,7 +28,7 @@ def soak(tmp_path):
     logs = ROOT / f"build/chaos-{SEED}"
     shutil.rmtree(logs, ignore_errors=True)
     logs.mkdir(parents=True)
-    settings = {"seed": SEED, "lengths": Lengths(outage_s=4, local_s=20), "urgent_rate": 0.15}
+    settings = {"seed": SEED, "lengths": Lengths(outage_s=4, local_s=20), "urgent_rate": 0.2}
     with soak_cluster(logs, nodes=NODES, source=unpack_first_release(tmp_path), **settings) as started:
         yield started
         print(f"\nseed {SEED}: {started.summary()}\nlogs: {logs}")
@@ -35,6 +36,7 @@ def soak(tmp_path):
 
 @pytest.mark.timeout(3600)
 def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
+    assert PODS >= 2 * FIRST_PODS, "CHAOS_PODS is too small for two readings of the memory"
     began_s, site, workload = time.monotonic(), soak.site, soak.workload
 
     def calm(after):
@@ -51,10 +53,12 @@ def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
     soak.faults.strike(KILL)
     memory, at_start = MemoryWatch(site.processes["scheduler"]), workload.created
     kinds = [kind for kind in soak.faults.kinds if kind != KILL]
-    for goal in (*range(FIRST_PODS, PODS, PODS_PER_ROUND), PODS):
-        pods = at_start + goal - workload.created - site.cards // 2  # The calm adds some.
-        soak.churn(pods // 2, kinds)
-        soak.churn(pods // 2)  # Long enough without an outage for a wait to be judged.
+    for goal in (*range(FIRST_PODS, PODS - FIRST_PODS + 1, PODS_PER_ROUND), PODS):
+        pods = at_start + goal - workload.created
+        soak.churn(pods // 4, kinds)
+        # Now no outage excuses a wait. Pods pass much faster through a cluster that has some room.
+        soak.churn(pods * 2 // 3, tide=EBB)
+        soak.churn(at_start + goal - workload.created)
         calm("a round of faults")
         memory.read()
         print(f"; the scheduler has {memory.readings_mib[-1]} MiB after {workload.created - at_start} pods", end="")

@@ -38,4 +38,4 @@ class ReleaseFromSource(Release):
         if source := self.sources.get(name):
             self._processes.start(name, [sys.executable, "-P", "-m", module, *args], env={"PYTHONPATH": str(source)})
         else:
-            super()._start_module(name, module, *args)
+            super()._start_module(name, "tests.chaos.nodes" if module == "lab.nodes" else module, *args)

@@ -23,7 +23,7 @@ class ThriftyProcesses(ForkingProcesses):
     """The soak keeps every core busy. Go's programs then do more with one thread and more memory."""
 
     def start(self, name, command, *, env=None):
-        thrift = {"GOMAXPROCS": os.environ.get("GOMAXPROCS", "1"), "GOGC": os.environ.get("GOGC", "800")}
+        thrift = {"GOMAXPROCS": os.environ.get("GOMAXPROCS", "1"), "GOGC": os.environ.get("GOGC", "400")}
         return super().start(name, command, env=thrift | (env or {}))
 
 

@@ -15,7 +15,7 @@ from tests.chaos.checker.disturbances import Disturbances
 from tests.chaos.faults import WRITE_FAULTS, Faults
 from tests.chaos.site import Site, ThriftyProcesses
 from tests.chaos.timeline import Timeline
-from tests.chaos.workload import Workload
+from tests.chaos.workload import FLOOD, Workload
 from tests.cluster import eventually
 from tests.proxy import FaultyProxy
 
@@ -50,7 +50,7 @@ class Soak:
         self.workload = Workload(site, self.checker, seed=seed, urgent_rate=urgent_rate)
         self.faults = Faults(site, self.workload, self.disturbances, timeline, seed=seed, lengths=lengths)
 
-    def churn(self, pods, kinds=()):
+    def churn(self, pods, kinds=(), *, tide=FLOOD):
         """A fault of each kind strikes, at even steps."""
         self.faults.spoil_some_writes()
         order = self.faults.shuffled(kinds)
@@ -58,13 +58,13 @@ class Soak:
         for number in range(pods):
             if number in due:
                 self.faults.strike(due[number])
-            self._make_way()
+            self._make_way(tide)
             self._create(self.workload.next_pod())
             self.workload.maybe_resize_one()
 
     def calm(self):
         """Leave the cluster alone, with more pods than fit. Return all that is wrong."""
-        while not self.workload.is_full():
+        while not self.workload.has_reached(FLOOD):
             self._create(self.workload.next_pod())
         while self.faults.is_lurking():
             self._tend(pause_s=0.1)
@@ -102,12 +102,13 @@ class Soak:
 
     def summary(self):
         checker = self.checker
+        waited_s, whose = checker.waits.longest
         causes = (message.partition("due to ")[2] for message in checker.assignments.failures.values())
         return (
             f"{len(checker.assignments.ran)} of {self.workload.created} pods ran on {len(self.site.nodes)} nodes, "
             f"and {len(checker.assignments.resized)} were resized\n"
             f"{len(checker.evictions.evicted)} were evicted, for pods then {dict(checker.evictions.outcomes())}\n"
-            f"the longest wait beside room, with no fault to excuse it: {checker.waits.longest_s:.0f} s\n"
+            f"the longest wait beside room, with no fault to excuse it: {waited_s} s, of {whose}\n"
             f"faults: {dict(sorted(self.faults.counts.items()))}\n"
             f"failed at the kubelet: {dict(Counter(cause[:60] for cause in causes))}"
         )
@@ -121,10 +122,10 @@ class Soak:
         assert len(checker.assignments.places_by_uuid) > 4 * len(self.site.sliced)
         assert "Traceback" not in self.site.processes.log("scheduler")
 
-    def _make_way(self):
+    def _make_way(self, tide):
         """Arrivals wait for departures."""
         deadline, pause_s = time.monotonic() + LONGEST_STALL_S, 0
-        while self.workload.is_crowded():
+        while self.workload.is_crowded(tide):
             assert time.monotonic() < deadline, f"no pod could come for {LONGEST_STALL_S} s"
             self._tend(pause_s=pause_s)
             self.workload.end_one()

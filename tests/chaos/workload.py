@@ -14,9 +14,10 @@ SHARED = {"nvidia.com/vgpu-mode": "hami-core"}
 SIDE_RATE = 0.1
 RESIZE_RATE = 0.15
 
-MOST_PODS_PER_CARD = 2.5  # More than fit.
-FEWEST_SERVED_PER_CARD = 1.2
-MOST_WAITING = 30  # kube-scheduler tries each of them again and again, which tests nothing new.
+# Pods for each card. About 1.7 fit.
+EBB, FLOOD = 1.3, 2.1
+FEWEST_SERVED = 1.0
+MOST_WAITING = 20  # kube-scheduler tries each of them again and again, which tests nothing new.
 
 
 class Workload:
@@ -35,12 +36,12 @@ class Workload:
 
     def whole_card_pods(self):
         for number in range(self._site.cards):
-            name = f"whole-{self.created}-{number}"
+            name = f"whole-{self.created}"
+            self.created += 1
             if number < CARDS_PER_NODE * len(self._site.sliced):
                 yield slices("4g.24gb", name=name)
             else:
                 yield pod(container(gpu=1), name=name, annotations=SHARED)
-        self.created += 1  # The next ones get other names.
 
     def try_to_create(self, raw):
         """Raises LabError."""
@@ -57,17 +58,17 @@ class Workload:
             if "deletionTimestamp" not in each["metadata"] and name_of(each) not in self._deleted
         ]
 
-    def is_full(self):
-        return len(self.staying()) >= MOST_PODS_PER_CARD * self._site.cards
+    def has_reached(self, tide):
+        return len(self.staying()) >= tide * self._site.cards
 
-    def is_crowded(self):
-        return self.is_full() or sum(map(is_waiting, self.staying())) >= MOST_WAITING
+    def is_crowded(self, tide):
+        return self.has_reached(tide) or sum(map(is_waiting, self.staying())) >= MOST_WAITING
 
     def end_one(self):
         """Mostly one that has run."""
         staying, choices = self.staying(), self._choices
         served = [each for each in staying if each["status"]["phase"] != "Pending"]
-        if len(served) > FEWEST_SERVED_PER_CARD * self._site.cards:
+        if len(served) > FEWEST_SERVED * self._site.cards:
             self._end(choices.choice(served if choices.random() < 0.93 else staying))
         elif staying and choices.random() < 0.03:  # All that wait may want the same few cards.
             self._end(choices.choice(staying))
@@ -89,7 +90,7 @@ class Workload:
         with suppress(LabError):
             if self._choices.random() < 0.3 and chosen["status"]["phase"] == "Running":
                 self._api.patch(f"{_path(chosen)}/status", {"status": {"phase": "Succeeded"}})
-            self._api.delete(f"{_path(chosen)}?gracePeriodSeconds={self._choices.choice([0, 30])}")
+            self._api.delete(f"{_path(chosen)}?gracePeriodSeconds={self._choices.choice([0, 0, 30])}")
             self._deleted.add(name_of(chosen))
 
     def _random_pod(self, name):

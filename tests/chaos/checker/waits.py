@@ -10,7 +10,8 @@ class Waits:
     def __init__(self, cards, room, evictions, disturbances, report):
         self.patience_s = 25
         """Room may be held for another pod's turn for 12 s, and kube-scheduler backs off for 4 s after each failure."""
-        self.longest_s = 0.0
+        self.longest = 0, "none"
+        """In seconds, and whose."""
         self._cards, self._room, self._evictions = cards, room, evictions
         self._disturbances, self._report = disturbances, report
         self._fits_since_s = {}
@@ -19,7 +20,7 @@ class Waits:
         now_s, before = time.monotonic(), self._fits_since_s
         self._fits_since_s = {chance: before.get(chance, now_s) for chance in self._chances(waiting, now_s)}
         for (name, node_name), since_s in self._fits_since_s.items():
-            self.longest_s = max(self.longest_s, now_s - since_s)
+            self.longest = max(self.longest, (round(now_s - since_s), f"{name} on {node_name}"))
             if now_s - since_s > self.patience_s:
                 self._report(f"{name} waited although it fitted on {node_name}")
 
