@@ -11,6 +11,7 @@ from tests.chaos import upgrade
 from tests.chaos.faults import Lengths
 from tests.chaos.memory import MemoryWatch
 from tests.chaos.releases import unpack_first_release
+from tests.chaos.site import CARD_MIB
 from tests.chaos.soak import soak_cluster
 from tests.chaos.workload import EBB
 
@@ -64,4 +65,7 @@ def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
         print(f"; the scheduler has {memory.readings_mib[-1]} MiB after {workload.created - at_start} pods", end="")
 
     soak.assert_that_it_did_its_work()
+    sizes = soak.checker.cards.all_sizes()
+    assert 0 in sizes, "no plugin has reported a card that vanished"
+    assert sizes & {CARD_MIB // 2, CARD_MIB // 4}, "no plugin has reported a card that shrank"
     assert soak.leaks() | soak.checker.violations | memory.problems() == set()

@@ -93,6 +93,7 @@ def test_the_checker_finds_wrong_assignments(soak, space):
             f"over-commit of devmem on {node}",
             "the plugin had to refuse b, which would have over-committed a card",
             f"over-commit of 1 on {sliced}",
+            "the plugin had to refuse e, which would have over-committed a card",
             "wrong card assigned to c",
             "wrong slice assigned to e",
             "wrong card handed to a",

@@ -34,6 +34,15 @@ class Cards:
         """In MiB. There are none if the card has been away all that time."""
         return {cards[card_id]["devmem"] for cards in self._since(node_name, since_s) if card_id in cards}
 
+    def all_sizes(self):
+        """That any card has had, with 0 for one that was away."""
+        return {
+            cards[card_id]["devmem"] if card_id in cards else 0
+            for node_name, at_first in self.at_first.items()
+            for cards in self._since(node_name, 0)
+            for card_id in at_first
+        }
+
     def _since(self, node_name, since_s):
         earlier = [cards for replaced_s, cards in self._replaced[node_name] if replaced_s >= since_s]
         return [*earlier, self.now[node_name]]
