@@ -47,7 +47,7 @@ def merged(usages: Sequence[Usage]) -> Usage:
     return {resource: amount for usage in usages for resource, amount in usage.items()}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _shared_usage(
     total: Amount, memory_resource: str, other_memory_units: tuple[tuple[str, int], ...], cores_resource: str
 ) -> Usage:

@@ -54,7 +54,7 @@ def _grant(piece: str) -> Grant | None:
     return Grant(sys.intern(device_id), _shared_cost(rest) if len(rest) <= _LONGEST_KEPT else _cost(rest))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _shared_cost(fields: str) -> Amount:
     return _cost(fields)
 
