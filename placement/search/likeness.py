@@ -20,8 +20,8 @@ from protocol.refusals import Refusal
 from protocol.requests import Request
 
 FEWEST_TO_GROUP = 8
-FEWEST_TO_GROUP_ROUGHLY = 64
-"""In a rough group every node refuses, but some might have named another cause or container than the best one does."""
+LARGE_CLUSTER = 64
+"""From so many nodes on, groups may be rough: all refuse, but some might have named another cause or container."""
 
 _MOST_SIZES = 8  # Each takes a pass over the table.
 _SLOTS, _MEMORY, _CORES = range(3)  # What a card lacks first. A later one is a nearer miss.
@@ -45,7 +45,9 @@ def groups(
     The table may change meanwhile, and what is yielded then holds for the columns that have not.
     """
     claims = fitter.demand.claims
-    fewest = FEWEST_TO_GROUP if len(claims) == 1 else FEWEST_TO_GROUP_ROUGHLY
+    if len(claims) > 1 and len(table.columns) < LARGE_CLUSTER:
+        return
+    fewest = FEWEST_TO_GROUP if len(claims) == 1 else 1  # Several containers can take hundreds of tries on one node.
     if len(columns) < fewest or not 0 < len({claim.request for claim in claims}) <= _MOST_SIZES:
         return
     selectors = {claim.request.selector for claim in claims}
@@ -71,7 +73,7 @@ class _Sorting:
         for request in dict.fromkeys(claim.request for claim in claims):
             if self._is_left.any():
                 yield from self._by_itself(request)
-        if len(self._columns) < FEWEST_TO_GROUP_ROUGHLY or not self._is_left.any():
+        if len(self._table.columns) < LARGE_CLUSTER or not self._is_left.any():
             return
         if len(claims) > 1:
             yield from self._not_together()

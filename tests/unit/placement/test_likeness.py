@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from placement.fit.options import DeviceSurvey
 from placement.search.explain import refusal_messages
 from placement.state.node import Inventory
 from placement.state.quota import Quota
@@ -174,6 +175,14 @@ def test_a_first_refusal_fits_one_node_besides_those_of_listed_cards(fits, raw, 
     ledger.quotas.set_quota(Quota("default", "q", {GPUMEM: 7000} if "Quota" in cause else {}))
     messages = refusal_messages(ledger, fitter_for(raw), names)
     assert (messages["n0"].partition(":")[0], len(messages), sorted(fits)) == (cause, 100, [*named, "n99"])
+
+
+def test_a_few_nodes_of_a_large_cluster_cost_no_backtracks_either(monkeypatch):
+    ledger = ledger_of(*(node(*(card(f"GPU-{row}") for row in range(4)), name=f"n{number}") for number in range(64)))
+    fitter = fitter_for(pod(*(container(name, gpu=1, mem=13000) for name in "abcde")))
+    surveys, options = [], DeviceSurvey.options
+    monkeypatch.setattr(DeviceSurvey, "options", lambda *args: surveys.append(1) or options(*args))
+    assert (run_to_end(ledger.fits_any(fitter, ["n1", "n2"])), len(surveys)) == (False, 5)
 
 
 def test_a_first_refusal_of_a_slice_fits_one_node(fits):
