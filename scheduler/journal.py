@@ -7,10 +7,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from kube.events import EventWriter
 from protocol.objects import Metadata, Pod
+from protocol.refusals import Reason
 from scheduler.wire import BindArgs
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _NAMED_NODES = 10
+_NO_CARDS = Reason.NODE_UNREGISTERED.label
 
 
 class Journal:
@@ -31,11 +33,15 @@ class Journal:
     def fitted(self, pod: Pod, nodes: list[str]) -> None:
         self._events.emit(pod.metadata, "FilteringSucceed", f"find fit node({_some(nodes)})")
 
-    def refused(self, pod: Pod, messages: Mapping[str, str]) -> None:
-        for reason, nodes in _nodes_by_reason(messages).items():
+    def refused(self, pod: Pod, messages: Mapping[str, str]) -> str:
+        """Returns the chief cause: that of the most nodes which have cards."""
+        nodes_by_reason = _nodes_by_reason(messages)
+        for reason, nodes in nodes_by_reason.items():
             self._refusals.labels(reason).inc()
             self.filter_failed(pod, f"{len(nodes)} nodes {reason}({_some(nsmallest(_NAMED_NODES + 1, nodes))})")
         self.filter_failed(pod, f"no available node, {len(messages)} nodes do not meet")
+        counts = {reason: len(nodes) for reason, nodes in nodes_by_reason.items() if reason != _NO_CARDS}
+        return max(counts, key=counts.__getitem__, default=_NO_CARDS)
 
     def filter_failed(self, pod: Pod, message: str) -> None:
         if pod.metadata.uid:

@@ -69,6 +69,8 @@ class Timings:
     """How long a shared lock stays for a next pod."""
     last_choice_s: float = 30.0
     """How long a node stays the last choice after it was last seen stuck, or failing a bind."""
+    agent_restart_s: float = 10.0
+    """An agent that is away for less is only restarting, and its pods are not told."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
 

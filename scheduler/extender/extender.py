@@ -190,7 +190,9 @@ class Extender:
 
     def _refuse(self, pod: Pod, messages: dict[str, str]) -> Steps[wire.FilterResult]:
         yield
-        self._journal.refused(pod, messages)
+        cause = self._journal.refused(pod, messages)
+        if waiter := self._line.waiter(pod.metadata.uid):
+            waiter.cause = cause
         yield
         # Else kube-scheduler looks for victims of its own. It finds none, and retries the pod without a pause.
         outranks_others = pod.spec.priority > self._ledger.lowest_priority

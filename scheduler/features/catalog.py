@@ -1,5 +1,6 @@
 """Every feature, a line each. Remedies are tried in this order, so the gentlest comes first."""
 
+from scheduler.features.outages.notices import outages
 from scheduler.features.preemption.feature import preemption
 from scheduler.features.resize.resizer import resize
 from scheduler.line.features import Feature, Parts
@@ -7,6 +8,7 @@ from scheduler.line.features import Feature, Parts
 
 def all_features(parts: Parts) -> list[Feature]:
     return [
+        outages(parts),
         resize(parts),
         preemption(parts),
     ]

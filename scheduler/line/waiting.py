@@ -25,6 +25,8 @@ class Waiter:
     """A job's place in the line. It keeps it from its first refusal until it fits, or is gone."""
 
     job: Job
+    cause: str = "NotTriedYet"
+    """The chief one, when it was last refused."""
     is_woken: bool = False
     """kube-scheduler has been told to try it again, and has not yet."""
     has_missed_a_turn: bool = False
@@ -63,6 +65,9 @@ class WaitingLine:
 
     def uids(self) -> Collection[str]:
         return self._waiters.keys()
+
+    def waiters(self) -> Iterable[Waiter]:
+        return self._waiters.values()
 
     def waiter(self, key: str) -> Waiter | None:
         return self._waiters.get(key)

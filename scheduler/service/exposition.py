@@ -33,14 +33,13 @@ class _Only:
 class _Lines:
     """Of one metric. They are kept compressed until they are sent, in about a tenth of their size."""
 
-    def __init__(self, spelling: Spelling, field: str, header: bytes) -> None:
+    def __init__(self, spelling: Spelling, field: str, header: bytes, *, with_zone: bool) -> None:
         self.field = field
         self.compressed: list[bytes] = []
         self.latest = bytearray(header)
         by_label = sorted(zip(spelling.labels, spelling.fields, strict=True))
-        pairs = sorted(
-            [*(f'{label}="%s"' for label, _ in by_label), f'zone="{ZONE}"'], key=lambda pair: pair.split("=")
-        )
+        zone = [f'zone="{ZONE}"'] if with_zone else []
+        pairs = sorted([*(f'{label}="%s"' for label, _ in by_label), *zone], key=lambda pair: pair.split("="))
         self._template = f"{spelling.name}{{{','.join(pairs)}}} "
         self._labels_of = itemgetter(*(field for _, field in by_label))
 
@@ -51,13 +50,14 @@ class _Lines:
 
 
 class Exposition:
-    def __init__(self, gauges: Sequence[Gauge], *, legacy: bool) -> None:
+    def __init__(self, gauges: Sequence[Gauge], *, legacy: bool, with_zone: bool = True) -> None:
         self._number: Callable[[str | float], str] = cache(floatToGoString)
         self._metrics: list[tuple[str, _Lines]] = []
         for gauge in gauges:
             without_series = Scrape([gauge], defaultdict(list), legacy).collect()
             for spelling, metric in zip(gauge.spellings(legacy=legacy), without_series, strict=True):
-                self._metrics.append((gauge.table, _Lines(spelling, gauge.field, generate_latest(_Only(metric)))))
+                lines = _Lines(spelling, gauge.field, generate_latest(_Only(metric)), with_zone=with_zone)
+                self._metrics.append((gauge.table, lines))
 
     def add(self, tables: Mapping[str, Sequence[Row]]) -> Steps[None]:
         escaped = {name: [_escaped(row) for row in rows] for name, rows in tables.items()}

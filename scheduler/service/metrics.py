@@ -1,6 +1,7 @@
 """The ledger as Prometheus gauges, under HAMi's current names and, on request, its older ones."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import chain
@@ -20,6 +21,7 @@ from placement.steps import Steps
 from protocol.devices import Device
 from scheduler.line.pacing import paced
 from scheduler.service.exposition import Exposition
+from scheduler.service.health_gauges import health_rendering
 from scheduler.service.service import SchedulerService
 
 _MIB = 2**20
@@ -108,9 +110,12 @@ def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = T
         try:
             async with one_at_a_time:
                 pieces = await paced(rendering(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
+                if hung_up.done():
+                    return Response()
+                health = await paced(health_rendering(service.ledger, service.waiters(), now_s=time.time()))
         finally:
             hung_up.cancel()
-        return _Stream(_one_by_one(chain([own], pieces)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return _Stream(_one_by_one(chain([own], health, pieces)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -37,7 +37,7 @@ from scheduler.line.evictor import Evictor
 from scheduler.line.features import Feature, Parts
 from scheduler.line.planner import Planner
 from scheduler.line.turns import Turns
-from scheduler.line.waiting import WaitingLine
+from scheduler.line.waiting import Waiter, WaitingLine
 from scheduler.service.listeners import LineListener, LivenessListener, LockListener, ProblemLog
 from scheduler.service.liveness import Liveness
 from scheduler.service.quotas import QuotaStatusWriter
@@ -147,6 +147,9 @@ class SchedulerService:
     @property
     def ledger_age_s(self) -> float:
         return max(watcher.behind_s for watcher in self._watchers)
+
+    def waiters(self) -> Iterable[Waiter]:
+        return self._line.waiters()
 
     def why_not_ready(self) -> str:
         for watcher in self._watchers:

@@ -235,14 +235,18 @@ def test_promtool_accepts_the_alerts_and_every_query_and_sees_one_fire(tmp_path)
     rendered = objects(prometheus={"rules": True, "grafanaDashboard": True})
     rules = rendered["PrometheusRule", "hami-alerts"]["spec"]
     panels = json.loads(rendered["ConfigMap", "hami-grafana"]["data"]["slicewise.json"])["panels"]
-    queries = [{"record": f"panel:{p['id']}:{t['refId']}", "expr": t["expr"]} for p in panels for t in p["targets"]]
+    targets = [(panel["id"], target) for panel in panels if panel["type"] != "row" for target in panel["targets"]]
+    queries = [{"record": f"panel:{panel}:{target['refId']}", "expr": target["expr"]} for panel, target in targets]
     rules["groups"].append({"name": "panels", "rules": queries})
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    assert "SUCCESS: 17 rules found" in run([promtool, "check", "rules", tmp_path / "rules.yaml"])
+    assert "SUCCESS: 28 rules found" in run([promtool, "check", "rules", tmp_path / "rules.yaml"])
 
     documented = (ROOT / "docs/reference/metrics.md").read_text()
     names = set(re.findall(r"(?:hami|slicewise)_\w+", " ".join(r["expr"] for g in rules["groups"] for r in g["rules"])))
     assert [name for name in names if f"`{name.removesuffix('_bucket')}`" not in documented] == []
+
+    runbook = (ROOT / "docs/tasks/alerts.md").read_text()
+    assert [rule["alert"] for rule in rules["groups"][0]["rules"] if f"`{rule['alert']}`" not in runbook] == []
 
     first = rules["groups"][0]["rules"][0]
     firing = [{"exp_labels": first["labels"], "exp_annotations": first["annotations"]}]

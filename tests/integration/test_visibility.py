@@ -83,6 +83,8 @@ def test_metrics_have_hami_s_names_and_labels_and_our_own(rig, space):
         "hami_vgpu_memory_allocated_bytes": (new_pod, 6000 * MIB),
         "hami_vgpu_core_allocated_ratio": (new_pod, 30),
         "slicewise_gpu_foreign_memory_bytes": (new_card, 0),
+        "slicewise_device_healthy": ({"node": name, "device": "GPU-a"}, 1),
+        "slicewise_node_schedulable": ({"node": name}, 1),
         "GPUDeviceMemoryLimit": (old_card, 24000 * MIB),
         "GPUDeviceCoreLimit": (old_card, 100),
         "GPUDeviceMemoryAllocated": ({**old_card, "devicecores": "100"}, 6000 * MIB),

@@ -6,6 +6,26 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations: { summary: "No GPU pod is being placed. Run `slicewise doctor`." }
+      - alert: SlicewiseCardHasFailed
+        expr: min by (node, device) (slicewise_device_healthy) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "Card {{ $labels.device }} of {{ $labels.node }} is withdrawn. `slicewise doctor` says why." }
+      - alert: SlicewiseAgentIsDown
+        expr: max by (node) (slicewise_node_closed{reason="NodePluginDown"})
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "The device plugin of {{ $labels.node }} has stopped, so the node takes no GPU pod." }
+      - alert: SlicewiseNodeIsClosed
+        expr: max by (node) (slicewise_node_closed{reason!="NodePluginDown"})
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The state of {{ $labels.node }} cannot be read, so it takes no GPU pod. Run `slicewise doctor`." }
+      - alert: SlicewisePodsWaitLong
+        expr: max by (namespace) (slicewise_longest_wait_seconds) > 1800
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "A pod of {{ $labels.namespace }} has waited over 30 minutes for a GPU. Run `slicewise explain` on it." }
       - alert: SlicewiseLedgerIsStale
         expr: slicewise_ledger_age_seconds > 30
         for: 1m
