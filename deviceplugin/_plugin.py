@@ -98,7 +98,7 @@ class Plugin:
         await self._monitor.run_round(self._devices)
         await self._resizes.run_round(self._devices, self._monitor.latest.shares)
         self._parts.device_reporter.set_uses(self._monitor.latest.devices)
-        await self._parts.reporter.note(self._driver.take_notes())
+        self._parts.reporter.note_later(self._driver.take_notes())
 
     async def tidy_instances(self) -> None:
         if self._life_cycle:

@@ -28,6 +28,8 @@ class SeenLock:
     abandoned_if_unbound: bool = False
     """We or our predecessor took it, so no bind that we do not know of is under way."""
     check_owner_at: float = 0.0
+    is_node_gone: bool = False
+    users: int = 0
     queue: asyncio.Lock = field(default_factory=asyncio.Lock)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 

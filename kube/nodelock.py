@@ -6,9 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 from kube._abandonment import Abandonment, LockTimings
 from kube._abandonment import will_not_start as will_not_start
+from kube._errands import Errands
 from kube._seen_lock import SeenLock
 from kube.api import Api, ApiError, node_path, pod_path
 from kube.fence import fence
@@ -75,6 +77,7 @@ class NodeLocks:
     def observe(self, node: Node) -> None:
         lock = self._lock(node.metadata.name)
         lock.version = node.metadata.resource_version
+        lock.is_node_gone = False
         value = node.metadata.annotations.get(self.key)
         if value == lock.value:
             return
@@ -85,16 +88,19 @@ class NodeLocks:
         lock.since = lock.progress_at = self._clock()
         lock.check_owner_at = 0.0
         lock.abandoned_if_unbound = lock.is_open_to_sharers
-        self._locked_nodes.add(node.metadata.name)
+        if value is None:
+            self._locked_nodes.discard(node.metadata.name)
+        else:
+            self._locked_nodes.add(node.metadata.name)
         lock.changed.set()
 
     def set_unlocks_late(self, node_name: str, is_so: bool) -> None:
         self._lock(node_name).unlocks_late = is_so
 
     def forget(self, node_name: str) -> None:
-        lock = self._locks.get(node_name)
-        if lock and not lock.queue.locked() and not lock.sharers_binding:
-            del self._locks[node_name]
+        """Once no bind is left that uses its lock."""
+        self._lock(node_name).is_node_gone = True
+        self._drop_if_gone(node_name)
 
     def pod_gave_up(self, node_name: str, full_name: str) -> None:
         """A pod will not start after all. If it has the lock, the next bind need not wait."""
@@ -108,8 +114,9 @@ class NodeLocks:
     @asynccontextmanager
     async def turn(self, node_name: str) -> AsyncIterator[None]:
         """Keep this from before `take` until the Binding's outcome is known."""
-        async with self._lock(node_name).queue:
-            yield
+        with self._using(node_name) as lock:
+            async with lock.queue:
+                yield
 
     async def wait_until_free(self, node_name: str, owner: Owner) -> str:
         """Return the node version at which the lock could be taken. Writes nothing to the node."""
@@ -166,8 +173,7 @@ class NodeLocks:
     def held_longer_than(self, seconds: float) -> list[str]:
         """The nodes that have been locked for so long, and have served no pod meanwhile."""
         since = self._clock() - seconds
-        locks = ((name, self._locks.get(name)) for name in self._locked_nodes)
-        return [name for name, lock in locks if lock and lock.value and lock.progress_at <= since]
+        return [name for name in self._locked_nodes if self._locks[name].progress_at <= since]
 
     def holder(self, node_name: str) -> str:
         owner = self._lock(node_name).owner
@@ -187,13 +193,13 @@ class NodeLocks:
     @contextmanager
     def binding_as_sharer(self, node_name: str) -> Iterator[None]:
         """In place of the turn: the lock is neither taken over nor removed until the Binding's outcome is known."""
-        lock = self._lock(node_name)
-        lock.sharers_binding += 1
-        try:
-            yield
-        finally:
-            lock.sharers_binding -= 1
-            lock.changed.set()
+        with self._using(node_name) as lock:
+            lock.sharers_binding += 1
+            try:
+                yield
+            finally:
+                lock.sharers_binding -= 1
+                lock.changed.set()
 
     def made_progress(self, node_name: str) -> None:
         lock = self._lock(node_name)
@@ -222,46 +228,48 @@ class NodeLocks:
 
     # Locks that were left behind.
 
-    async def fence_unbound_owners(self) -> None:
-        """For a new leader: its predecessor may have sent a Binding for each pod that has a lock."""
-        for name, lock in list(self._locks.items()):
-            if lock.value:
-                lock.abandoned_if_unbound = True
-                for owner in lock.pods:
-                    await self._fence_if_unbound(name, owner)
+    async def unbound_holders(self) -> list[tuple[str, Pod]]:
+        """For a new leader, each with its node: the predecessor may have sent their Bindings. Raises ApiError."""
+        holders = []
+        for name in self._locked_nodes:
+            self._locks[name].abandoned_if_unbound = True
+            holders += [(name, owner) for owner in self._locks[name].pods]
+        pods = await asyncio.gather(*(self._api.find(pod_path(*owner), Pod) for _, owner in holders))
+        return [(name, pod) for (name, _), pod in zip(holders, pods, strict=True) if pod and not pod.spec.node_name]
 
-    async def _fence_if_unbound(self, node_name: str, owner: Owner) -> None:
-        try:
-            pod = await self._api.find(pod_path(*owner), Pod)
-            if pod and not pod.spec.node_name:
+    async def fence_unbound_owners(self) -> None:
+        """Raises ApiError if it should be tried again."""
+        for name, pod in await self.unbound_holders():
+            try:
                 await fence(self._api, pod)
-        except ApiError as error:
-            if not error.is_final:
-                raise
-            # Its lock keeps that node closed. One pod must not keep all the others waiting.
-            log.warning("node %s stays locked until pod %s can be fenced or is gone: %s", node_name, owner, error)
+            except ApiError as error:
+                if not error.is_final:
+                    raise
+                log.warning("node %s stays locked until pod %s can be fenced: %s", name, pod.full_name, error)
 
     async def sweep(self) -> None:
         """Remove abandoned locks that no bind is there to take over. Runs until cancelled."""
         sweep_s = self._timings.sweep_s
-        while True:
-            await asyncio.sleep(sweep_s)
-            for name in list(self._locked_nodes):
-                lock = self._locks.get(name)
-                if lock is None or lock.value is None:
-                    self._locked_nodes.discard(name)
-                elif not lock.queue.locked() and self._clock() - lock.since >= sweep_s:
-                    async with lock.queue:
-                        await self._remove_if_abandoned(name, lock)
+        async with Errands(clock=self._clock) as errands:
+            while True:
+                await asyncio.sleep(sweep_s)
+                errands.keep_only(self._locked_nodes)
+                for name in self._locked_nodes:
+                    lock = self._locks[name]
+                    if not lock.queue.locked() and self._clock() - lock.since >= sweep_s:
+                        work = partial(self._remove_if_abandoned, name)
+                        lane = lock.owner.namespace if lock.owner else ""
+                        errands.offer(name, work, lane=lane, what=f"sweep the lock of node {name}")
 
-    async def _remove_if_abandoned(self, node_name: str, lock: SeenLock) -> None:
-        version = lock.version
-        try:
-            if not lock.sharers_binding and await self._abandonment.is_abandoned(node_name, lock):
+    async def _remove_if_abandoned(self, node_name: str) -> None:
+        lock = self._locks.get(node_name)
+        if lock is None or lock.queue.locked():
+            return
+        async with self.turn(node_name):
+            version = lock.version
+            if lock.value and not lock.sharers_binding and await self._abandonment.is_abandoned(node_name, lock):
                 await self._remove(node_name, if_version=version)
                 log.info("removed the abandoned lock of node %s", node_name)
-        except ApiError as error:
-            log.debug("cannot sweep the lock of node %s: %s", node_name, error)
 
     async def _remove(self, node_name: str, *, if_version: str) -> None:
         self._observe_answer(await self._api.annotate_node(node_name, self._no_lock(), if_version=if_version))
@@ -276,6 +284,22 @@ class NodeLocks:
         """The watch may be ahead of an answer, and would not repeat what the answer then overwrote."""
         if is_newer(node.metadata.resource_version, than=self._lock(node.metadata.name).version):
             self.observe(node)
+
+    @contextmanager
+    def _using(self, node_name: str) -> Iterator[SeenLock]:
+        lock = self._lock(node_name)
+        lock.users += 1
+        try:
+            yield lock
+        finally:
+            lock.users -= 1
+            self._drop_if_gone(node_name)
+
+    def _drop_if_gone(self, node_name: str) -> None:
+        lock = self._locks[node_name]
+        if lock.is_node_gone and not lock.users:
+            del self._locks[node_name]
+            self._locked_nodes.discard(node_name)
 
     def _lock(self, node_name: str) -> SeenLock:
         if node_name not in self._locks:

@@ -30,6 +30,12 @@ class Trouble:
     hits: int = 0
 
 
+class Lasting(dict):
+    """For `FaultyProxy.faults` that strike every time."""
+
+    pop = dict.get
+
+
 class FaultyProxy(InThread):
     def __init__(self, plane):
         self.down = False

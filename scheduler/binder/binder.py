@@ -109,8 +109,7 @@ class Binder:
 
     async def fence_earlier_binds(self) -> None:
         """For a new leader, before it lists the pods. Raises ApiError if it should be tried again."""
-        await self._locks[keys.NODE_LOCK].fence_unbound_owners()
-        await self._earlier_binds.find_and_fence()
+        await self._earlier_binds.find_and_fence(await self._locks[keys.NODE_LOCK].unbound_holders())
 
     async def _bind_and_reply(self, args: BindArgs, attempt: Attempt) -> None:
         try:

@@ -227,8 +227,8 @@ class SchedulerService:
                 for duty in (*self._duties, self._quota_status.run):
                     tasks.create_task(keep_running(partial(duty, self._api), pause_s=self.settings.timings.retry_s))
                 for locks in self._locks.values():
-                    tasks.create_task(locks.sweep())
-                tasks.create_task(self._sharing.run())
+                    tasks.create_task(keep_running(locks.sweep, pause_s=self.settings.timings.retry_s))
+                tasks.create_task(keep_running(self._sharing.run, pause_s=self.settings.timings.retry_s))
                 tasks.create_task(self._show_role("leader"))
         finally:
             log.info("no longer placing pods")

@@ -7,7 +7,7 @@ import pytest
 from lab.release import NAME, NAMESPACE
 from tests.builders import LOCK, share
 from tests.cluster import eventually, samples
-from tests.proxy import FaultyProxy
+from tests.proxy import FaultyProxy, Lasting
 
 
 class Lease:
@@ -97,15 +97,17 @@ def test_a_new_term_fences_and_lists_before_it_places(rig, space, plane, lease):
         )
 
 
-def test_a_pod_that_cannot_be_fenced_closes_only_its_own_node(rig, space, plane):
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_pod_that_cannot_be_fenced_closes_only_its_own_node(rig, space, plane, status):
     stuck, other = rig.add_node(), rig.add_node()
     rig.unscheduled(share(1000, name="half-bound"))
     space.annotate_node(stuck, {LOCK: f"2025-03-01T10:00:00Z,{space.name},half-bound"})
     with FaultyProxy(plane) as proxy:
-        proxy.faults["/half-bound"] = 403
+        proxy.faults = Lasting({"/half-bound": status})
         name = rig.start_scheduler(kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
         rig.place(share(1000), other)
-        assert f"node {stuck} stays locked" in plane.processes.log(name)
+        assert f"node {stuck} stays closed" in plane.processes.log(name)
+        assert "half-bound is not settled" in rig.bind(rig.unscheduled(share(1000, name="next")), stuck)
 
 
 def test_a_leader_that_is_cut_off_has_its_kube_scheduler_stopped_and_stays_alive(rig, space, plane, lease):

@@ -24,7 +24,7 @@ from protocol.codecs.shared_lock import IDENTIFIED_BY, SHARED_LOCK, encode_share
 from tests.builders import BIND_PHASE, HANDSHAKE, LOCK, REGISTER, TO_ALLOCATE, container, pod, share
 from tests.cluster import eventually
 from tests.kubelet_contract import plugin_socket, plugin_sockets
-from tests.proxy import FaultyProxy
+from tests.proxy import FaultyProxy, Lasting
 
 
 class Plugin:
@@ -269,9 +269,6 @@ def test_a_report_that_fails_does_not_fail_the_pod_and_is_sent_again(rig, space,
 
 
 def test_a_report_that_keeps_failing_holds_up_no_other(rig, space, proxied):
-    class Lasting(dict):
-        pop = dict.get
-
     proxy, kubeconfig = proxied
     plugin = Plugin(rig, kubeconfig=kubeconfig)
     proxy.faults = Lasting({"/pods/a": 500})
