@@ -23,7 +23,7 @@ from protocol.requests import PodShape
 
 MAX_REFIT_GAP = 1000
 
-_REMEMBERED_SHAPES = 8192
+_REMEMBERED_SHAPES = 1024
 _CACHED_SHAPES = 512
 _NODES_A_STEP = 128
 
