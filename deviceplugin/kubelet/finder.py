@@ -58,7 +58,8 @@ class Finder:
         while True:
             waited_s = timings.clock() - started_s
             try:
-                snapshot = await self._view.snapshot()
+                # A watch can be silent and show no error, so no pod is refused on its word alone.
+                snapshot = await self._view.snapshot(trusts_watch=waited_s < timings.watch_lag_s / 3)
                 self._forget_all_but(snapshot.pods)
                 names = call.driver.names
                 everyone = [progress_of(pod, names, self._checkpoint, self._view.name) for pod in snapshot.pods]

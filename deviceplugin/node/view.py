@@ -124,8 +124,11 @@ class NodeView:
         node = await self.fresh_node()
         return lock_holders(node.metadata.annotations)
 
-    async def snapshot(self) -> Snapshot:
-        """Has every pod that the kubelet knows, even if our watch is behind the kubelet's. Raises ApiError."""
+    async def snapshot(self, *, trusts_watch: bool = True) -> Snapshot:
+        """Has every pod that the kubelet knows, even if our watch is behind the kubelet's. Raises ApiError.
+
+        From a watch that is behind it may also have pods that have gone.
+        """
         admitted = await self._kubelet.admitted()
         self.kubelet_lists_pods = admitted is not None
         if admitted is None:
@@ -137,7 +140,10 @@ class NodeView:
             pods = await self._list_pods(may_lag=False)
             return Snapshot(self._live_here(pods), at_kubelet=None, tokens={})
 
-        pods = list(self._pods.items.values()) if self.knows_its_pods else await self._list_pods(may_lag=True)
+        if trusts_watch and self.knows_its_pods:
+            pods = list(self._pods.items.values())
+        else:
+            pods = await self._list_pods(may_lag=trusts_watch)
         not_seen_yet = admitted.pods - {Owner.of(pod) for pod in pods}
         for owner in not_seen_yet:
             if pod := await self._api.find(pod_path(owner.namespace, owner.name), Pod):

@@ -1,6 +1,7 @@
 """A family whose plugin uses no node lock. Each leader runs in this process, for as long as a test needs it."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -60,11 +61,20 @@ def lead(rig, proxy):
 def die_while_binding(proxy, lead):
     """The leader's Binding is then on its way, and the leader has not lived to fence it."""
 
+    refused = threading.Event()
+
+    def refuse_the_fence():
+        if proxy.is_holding:
+            refused.set()
+            return 503
+        return None
+
     async def bind(pod, node_name):
         async with lead() as leader:
             proxy.faults["/binding"] = "hold"
-            proxy.choose_fault = lambda: 503 if proxy.is_holding else None
+            proxy.choose_fault = refuse_the_fence
             assert "504" in await leader.bind(pod, node_name)
+            assert await asyncio.to_thread(refused.wait, 20)  # Else its fence could arrive after its death.
 
     def die_while_binding(pod, node_name):
         asyncio.run(bind(pod, node_name))

@@ -278,6 +278,20 @@ def test_a_report_that_keeps_failing_holds_up_no_other(rig, space, proxied):
     assert [annotations(space, name)[BIND_PHASE] for name in "ab"] == ["allocating", "success"]
 
 
+def test_a_pod_that_a_silent_watch_still_shows_takes_no_room(rig, space, proxied):
+    proxy, kubeconfig = proxied
+    [node] = rig.start_nodes("")
+    rig.start_plugin(node, "--emulate=1xT4", kubeconfig=kubeconfig)
+    rig.wait_for_cards(node)
+    rig.submit(share(10000, name="gone"))
+    space.running("gone")
+    eventually(lambda: "/gone/" in (space.node_annotation(node, "slicewise.io/node-device-tree") or ""))
+    proxy.lagging.add("/api/v1/pods")
+    space.delete("gone")
+    rig.submit(share(10000))
+    space.running("p", within_s=20)
+
+
 def test_sigterm_finishes_an_allocate_removes_the_socket_and_shuts_nvml_down(rig, space, plane, nvml_machine, proxied):
     proxy, kubeconfig = proxied
     nvml_machine.install("A30")
