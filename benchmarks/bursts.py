@@ -21,7 +21,7 @@ from lab.assets import asset
 
 _MANY = 2000
 _FEW = 50
-_LONGEST_S = 45.0
+_LONGEST_S = 30.0
 """A burst that is cut short there is rated by what it had served."""
 _BACKOFF_S = 4.5
 """After it, kube-scheduler tries a waiting pod as soon as a node changes."""
