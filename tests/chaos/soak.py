@@ -121,6 +121,7 @@ class Soak:
         assert min(len(checker.evictions.evicted), len(checker.assignments.resized)) > pods / 150
         assert len(checker.assignments.places_by_uuid) > 4 * len(self.site.sliced)
         assert "Traceback" not in self.site.processes.log("scheduler")
+        assert [message for message in checker.assignments.failures.values() if "Unexpected <class" in message] == []
 
     def _make_way(self, tide):
         """Arrivals wait for departures."""

@@ -23,9 +23,11 @@ from vendors.common.driver import DriverError, Occupancy, OccupiedError, Tenant
 from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
+from vendors.nvidia.hardware.emulated import EmulatedCards
 from vendors.nvidia.hardware.health import FIRST_QUARANTINE_S
 from vendors.nvidia.hardware.nvml import opened_card
 from vendors.nvidia.limits.enforcer import LimitSettings
+from vendors.nvidia.mig.emulated import EmulatedMig
 from vendors.nvidia.sharing import Sharing
 
 NOBODY = Occupancy([], frozenset())
@@ -452,3 +454,14 @@ def test_the_file_of_format_version_1_still_opens(nvml_machine, open_plugin, tmp
     plugin.instances.restore(["token"])
     promised = json.loads((ROOT / "tests/fixtures/instances-v1.json").read_text())["claims"][0]["partition"]["migUUID"]
     assert [(each.uuid, each.state) for each in plugin.instances.survey()] == [(promised, State.IN_USE)]
+
+
+def test_an_emulated_card_that_has_just_vanished_refuses_a_slice_as_a_real_one_would(tmp_path):
+    (layout := tmp_path / "layout.yaml").write_text("cards: [{model: A30, count: 2}]")
+    cards = EmulatedCards(str(layout), node_name="n1")
+    mig, last = EmulatedMig(cards, tmp_path / "mig.json"), cards.read()[-1].uuid
+    smallest = min(mig.shapes(last), key=lambda shape: shape.size)
+    mig.create_gpu_instance(last, smallest, 0)
+    layout.write_text("cards: [{model: A30, count: 1}]")
+    with pytest.raises(DriverError, match="GPU is lost"):
+        mig.create_gpu_instance(last, smallest, 1)

@@ -64,6 +64,8 @@ class EmulatedMig:
 
     def create_gpu_instance(self, card: str, shape: Shape, start: int) -> int:
         shapes = self.shapes(card)
+        if shape not in shapes:
+            raise DriverError(f"cannot create a GPU instance of {card}: GPU is lost")
         sizes = {known.nvml_index: known.size for known in shapes}
         with self._changing(card) as instances:
             end = start + shape.size
