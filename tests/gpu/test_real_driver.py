@@ -33,7 +33,9 @@ def test_a_context_is_charged_what_the_driver_says(node):
 
 @pytest.mark.parametrize("load", [("kernel", 500, 20), ("kernel", 2000, 1), ("graph", 8000, 4)], ids=str)
 def test_shares_of_20_and_60_hold(node, load):
-    [alone] = node.compete([(node.box(2000), ("proc12",), *load)], seconds=min(SECONDS, 3))
+    # A busy host can only slow a run down, so the better of two is nearer to what the card can do.
+    unlimited = [(node.box(2000), ("proc12",), *load)]
+    alone = max(node.compete(unlimited, seconds=min(SECONDS, 3))[0] for _ in range(2))
     jobs = [(node.box(2000, cores=cores), ("proc12", "twins"), *load) for cores in (20, 60)]
     node.compete(jobs, seconds=1)  # Nothing is throttled until the agent has seen both at work.
     shares = [100 * part / alone for part in node.compete(jobs, seconds=SECONDS)]
