@@ -45,8 +45,9 @@ def compare(bench: Bench, entrants: Sequence[Entrant]) -> None:
     """One extender runs at a time. The first is the yardstick."""
     many: dict[Entrant, list[_Burst]] = {entrant: [] for entrant in entrants}
     few: dict[Entrant, list[_Burst]] = {entrant: [] for entrant in entrants}
-    bench.api(partial(fleet.set_plugins, numbers=range(bench.nodes), are_ours=True))
     for entrant in in_turns(entrants, bench.runs):
+        # Each meets its own plugin. HAMi's answers no handshake, and answers would keep its scheduler asking.
+        bench.api(partial(fleet.set_plugins, numbers=range(bench.nodes), are_ours=not entrant.is_peer))
         with bench.warmed_up(entrant) as contender:
             run = _Run(bench, entrant, contender)
             many[entrant].append(run.on_all_nodes())
@@ -84,7 +85,7 @@ class _Run:
         """The pods wait for kube-scheduler to start. The clock starts when the first has been served."""
 
         async def burst(api: Api, namespace: str) -> _Burst:
-            async with StandInNodes(api, namespace, unlocks=self._entrant.locks) as nodes:
+            async with StandInNodes(api, namespace, self._entrant) as nodes:
                 await _create_pods(api, namespace, _MANY)
                 await asyncio.to_thread(self._bench.settle, self._contender)
                 self._start_kube_scheduler()
@@ -98,7 +99,7 @@ class _Run:
         label = {"burst": uuid.uuid4().hex}
 
         async def burst(api: Api, namespace: str) -> _Burst:
-            async with StandInNodes(api, namespace, unlocks=self._entrant.locks) as nodes:
+            async with StandInNodes(api, namespace, self._entrant) as nodes:
                 await _create_pods(api, namespace, _FEW, memory_mib=100, nodeSelector=label)
                 self._start_kube_scheduler()
                 await _until_all_were_tried(api, namespace)

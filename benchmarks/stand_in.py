@@ -1,6 +1,6 @@
 """Stands in for the kubelets and plugins of the whole fleet, towards the API server.
 
-A node serves one pod at a time, as a kubelet does. It answers handshakes, and reports through our plugin's own code.
+A node serves one pod at a time, as a kubelet does. It reports through our plugin's own code.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar, cast
 
+from benchmarks.contender import Entrant
 from deviceplugin.node.reports.reporter import Reporter
 from deviceplugin.node.view import NodeView
 from kube.api import Api, ApiError, node_path
@@ -50,12 +51,11 @@ class _View:
 
 
 class StandInNodes:
-    def __init__(self, api: Api, namespace: str, *, unlocks: bool) -> None:
-        """Without `unlocks` it only annotates each pod, for an extender that takes no lock."""
+    def __init__(self, api: Api, namespace: str, entrant: Entrant) -> None:
         self.served = 0
         self.lock_writes = 0
         self._api = api
-        self._unlocks = unlocks
+        self._entrant = entrant
         self._names = Nvidia().names
         self._views: dict[str, _View] = {}
         self._admitting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -94,7 +94,8 @@ class StandInNodes:
         view = self._views.setdefault(name, _View(self._api, node))
         self.lock_writes += annotations.get(keys.NODE_LOCK) != view.node.metadata.annotations.get(keys.NODE_LOCK)
         view.node = node
-        if decode_handshake(annotations.get(self._names.handshake, "")) in (Handshake.REQUESTING, Handshake.DELETED):
+        handshake = decode_handshake(annotations.get(self._names.handshake, ""))
+        if handshake in (Handshake.REQUESTING, Handshake.DELETED) and not self._entrant.is_peer:
             answer = encode_handshake(Handshake.REPORTED, datetime.now(UTC))
             self._start(self._api.annotate_node(name, {self._names.handshake: answer}))
 
@@ -107,7 +108,7 @@ class StandInNodes:
         name = pod.spec.node_name
         served = {keys.BIND_PHASE: keys.BindPhase.SUCCESS, self._names.to_allocate: ";", IDENTIFIED_BY: BY_KUBELET}
         async with self._admitting[name]:
-            if self._unlocks:
+            if self._entrant.locks:
                 await Reporter(self._api, cast(NodeView, self._views[name])).report(pod, served)
             else:
                 with suppress(ApiError):
