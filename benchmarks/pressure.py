@@ -116,7 +116,7 @@ def _waiting_pods(plane: ControlPlane) -> Iterator[list[Json]]:
         client.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
     client.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": name}, "value": 1000})
 
-    pods = []
+    pods: list[Json] = []
     for kind in waiting_pods.KINDS:
         for step in range(_SHAPES * kind.percent // 100):
             pod = kind.make(step)

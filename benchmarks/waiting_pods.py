@@ -1,7 +1,7 @@
 """Pods that fit no node of `benchmarks.fleet`, each kind for a cause of its own. `step` makes a new shape of a kind."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks import fleet
 from benchmarks.fleet import Json
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
     """It outranks the fleet's pods. No eviction helps it, so the search for victims tries every node."""
 
 
-def pod_of(*limits: dict[str, int], annotations: dict[str, str] | None = None, **spec: object) -> Json:
+def pod_of(*limits: dict[str, int], annotations: dict[str, str] | None = None, **spec: Any) -> Json:
     """A container for each set of limits, whose names follow `nvidia.com/`."""
     pod = fleet.pod("", 0, namespace="", **spec)
     pod["metadata"]["annotations"] = annotations or {}
