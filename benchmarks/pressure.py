@@ -26,6 +26,7 @@ from benchmarks import fleet, waiting_pods
 from benchmarks.contender import resident_mib, running
 from benchmarks.fleet import Json
 from kube.api import Api
+from lab._priorities import add_priority_class
 from lab.controlplane import ControlPlane
 from lab.processes import Processes, free_ports
 from lab.tools import kubernetes_tools
@@ -114,7 +115,7 @@ def _waiting_pods(plane: ControlPlane) -> Iterator[list[Json]]:
     namespaces = {False: name, True: f"{name}-capped"}
     for namespace in namespaces.values():
         client.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
-    client.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": name}, "value": 1000})
+    priority_class = add_priority_class(client, name, 1000)
 
     pods: list[Json] = []
     for kind in waiting_pods.KINDS:
@@ -132,7 +133,7 @@ def _waiting_pods(plane: ControlPlane) -> Iterator[list[Json]]:
     paths = [f"/api/v1/namespaces/{namespace}/pods" for namespace in namespaces.values()]
     _with_api(plane, lambda api: fleet.in_parallel(api.delete(path, {"gracePeriodSeconds": 0}) for path in paths))
     client.delete(f"/api/v1/namespaces/{namespaces[True]}/resourcequotas/cap")
-    client.delete(f"/apis/scheduling.k8s.io/v1/priorityclasses/{name}")
+    client.delete(priority_class)
 
 
 def _retry(port: int, pods: list[Json], nodes: int) -> list[float]:

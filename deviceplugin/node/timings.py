@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kube._backoff import Backoff
+
 WATCH_LAG_S = 3.0
 
 
@@ -70,6 +72,9 @@ class Timings:
     use_report_spacing_s: float = 60.0
     status_round_s: float = 1.0
     status_retry_s: float = 10.0
+
+    def node_write_backoff(self) -> Backoff:
+        return Backoff(self.publish_retry_s, self.longest_publish_retry_s, self.refused_retry_s)
 
 
 DEFAULT_TIMINGS = Timings()

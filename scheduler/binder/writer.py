@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
-
 from kube._backoff import Backoff
+from kube._conflicts import despite_conflicts
 from kube.api import Api, ApiError, pod_path
 from kube.fence import fence, is_settled
 from kube.waiting import wait_for_change
@@ -114,8 +113,7 @@ class PodWriter(Listener):
             self._must_lead()
             return await write(current)
 
-        retrying = AsyncRetrying(retry=retry_if_exception(_is_conflict), stop=stop_after_attempt(_TRIES), reraise=True)
-        return await retrying(try_once)
+        return await despite_conflicts(try_once, tries=_TRIES)
 
     async def _reread(self, pod: Pod) -> Pod:
         current = await self._api.get(pod_path(pod.metadata.namespace, pod.metadata.name), Pod)
@@ -134,7 +132,3 @@ class PodWriter(Listener):
                 log.warning("cannot tell yet whether pod %s was bound: %s", pod.full_name, error)
                 await wait_for_change(sent.changed, at_most_s=backoff.after(error))
         return sent.pod is not None and sent.pod.spec.node_name == node_name and not sent.pod.finished
-
-
-def _is_conflict(error: BaseException) -> bool:
-    return isinstance(error, ApiError) and error.status == 409

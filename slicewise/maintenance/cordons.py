@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
-
-from kube.api import Api, ApiError, node_path
+from kube._conflicts import despite_conflicts
+from kube.api import Api, node_path
 from protocol import keys
 from protocol.codecs.cordon import CORDON_NOTES, Note, cards_named, cordoned_ids, decode_notes, encode_notes
 from protocol.devices import Device
@@ -63,6 +62,4 @@ async def _change(api: Api, node_name: str, devices: Sequence[Device], edit: _Ed
         }
         return await api.annotate_node(node_name, changes, if_version=node.metadata.resource_version)
 
-    is_conflict = retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409)
-    node: Node = await AsyncRetrying(retry=is_conflict, stop=stop_after_attempt(_TRIES), reraise=True)(try_once)
-    return node
+    return await despite_conflicts(try_once, tries=_TRIES)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+from lab._priorities import add_priority_class
 from lab.errors import LabError
 from lab.release import NAME, NAMESPACE
 from tests.builders import REGISTER
@@ -47,7 +48,7 @@ class Site:
         if source:
             self.release.apply_chart_of(source)
             self.release.sources = dict.fromkeys(self.tokens, source)
-        self.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "urgent"}, "value": 9})
+        add_priority_class(self.api, "urgent", 9)
         for name in (MAIN, SIDE):
             self.api.post("/api/v1/namespaces", {"metadata": {"name": name}})
         self._spare_the_api_server_events()

@@ -8,6 +8,7 @@ import pytest
 
 from kube.api import Api, ApiError, namespaced_path
 from kube.watch import Mirror, Watcher
+from lab._priorities import add_priority_class
 from lab.client import HttpError
 from lab.processes import free_ports
 from lab.tools import kubernetes_tools
@@ -76,8 +77,8 @@ def test_a_binding_that_is_still_on_its_way_is_fenced_before_its_room_is_freed(r
 
 
 def test_a_nomination_that_arrives_late_cannot_replace_the_one_that_was_carried_out(rig, space, proxy):
-    node, urgent = rig.add_node(), {"metadata": {"name": space.name}, "value": 9}
-    space.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", urgent)
+    node = rig.add_node()
+    add_priority_class(space.api, space.name, 9)
     space.bind_by_hand(share(20000, name="victim"), node, "GPU-a,NVIDIA,20000,0:;")
     rig.start_scheduler("--preemption", kubeconfig=proxy.kubeconfig(rig.release.scheduler_token))
     proxy.faults["/pods/p"] = "hold"

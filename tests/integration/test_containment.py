@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from lab._priorities import add_priority_class
 from lab.processes import free_ports
 from tests.builders import REGISTER, card, container, pod, share, unique
 from tests.cluster import Space, eventually, series
@@ -104,7 +105,7 @@ def test_a_victim_that_a_policy_protects_is_passed_over_for_another(rig, space, 
     refuse(create, "CREATE", "pods/eviction", when=f"request.namespace == '{space.name}' && request.name == 'kept'")
     probe = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "kept"}}
     eventually(lambda: space.refusal(lambda: space.api.post(f"{space.pods}/kept/eviction?dryRun=All", probe)))
-    create("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": space.name}, "value": 9})
+    add_priority_class(space.api, space.name, 9)
     rig.submit(share(20000, priorityClassName=space.name))
     assert eventually(lambda: evicted(space)) == {"other"}
 

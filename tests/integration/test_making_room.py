@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lab._priorities import add_priority_class
 from tests.builders import card, container, pod, share
 from tests.cluster import eventually
 from tests.integration.test_preemption import NOMINATION, evicted
@@ -13,7 +14,7 @@ URGENT = {"priorityClassName": "urgent"}
 
 @pytest.fixture(scope="module", autouse=True)
 def urgent_class(plane):
-    plane.client.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "urgent"}, "value": 9})
+    add_priority_class(plane.client, "urgent", 9)
 
 
 def run_low(rig, name, node, mib, *, cpus=0, grace_s=30):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lab._priorities import add_priority_class
 from lab.errors import LabError
 from tests.builders import ALLOCATED, card, share
 from tests.cluster import eventually
@@ -15,8 +16,7 @@ NOMINATION = "slicewise.io/nomination"
 @pytest.fixture(scope="module", autouse=True)
 def classes(plane):
     for name, value, policy in (("mid", 5, None), ("high", 9, None), ("polite", 9, "Never")):
-        body = {"metadata": {"name": name}, "value": value, "preemptionPolicy": policy}
-        plane.client.post("/apis/scheduling.k8s.io/v1/priorityclasses", body)
+        add_priority_class(plane.client, name, value, preemptionPolicy=policy)
 
 
 def fill(space, node, *pods):

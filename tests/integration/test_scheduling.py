@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lab._priorities import add_priority_class
 from tests.builders import ALLOCATED, HANDSHAKE, LOCK, REGISTER, RESOURCES, card, container, pod, share
 from tests.cluster import booked_mib, eventually
 from tests.integration.injector import write_certificate
@@ -154,8 +155,7 @@ def test_a_pod_without_a_gpu_that_names_our_scheduler_is_bound_without_the_lock(
 
 def test_preemption_for_cpu_spares_a_node_whose_cards_would_not_fit(rig, space):
     small, large = rig.add_node(card(devmem=1000)), rig.add_node()
-    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
-    space.api.post(classes, {"metadata": {"name": space.name}, "value": 1000})
+    add_priority_class(space.api, space.name, 1000)
     # One victim would do on the small node and two are needed on the large, so kube-scheduler prefers the small.
     for name, node, cpu in (("a", small, 8), ("b", large, 4), ("c", large, 4)):
         space.create(pod(container(limits={"cpu": cpu}), name=name, nodeName=node))

@@ -9,6 +9,7 @@ from pathlib import Path
 from kube.api import Api
 from kube.events import EventWriter
 from kube.watch import Watcher
+from lab._priorities import add_priority_class
 from lab.controlplane import ControlPlane
 from lab.processes import Processes
 from lab.tools import kubernetes_tools
@@ -66,7 +67,7 @@ def test_the_released_parts_work_together():
     with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, Processes(Path(folder)) as processes:
         plane = ControlPlane(Path(folder), kubernetes_tools(), processes)
         plane.start(with_controllers=False)
-        plane.client.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 9})
+        add_priority_class(plane.client, "high", 9)
         plane.client.post("/api/v1/nodes", node(card()))
         plane.client.post(
             PODS, share(20000, name="low", nodeName="n1", annotations={ALLOCATED: "GPU-a,NVIDIA,20000,0:;"})

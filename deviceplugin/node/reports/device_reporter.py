@@ -9,7 +9,6 @@ from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.pod_resources import GivenTokens
 from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from deviceplugin.node.view import NodeView
-from kube._backoff import Backoff
 from kube._errands import Errands
 from kube.api import Api
 from protocol import keys
@@ -83,7 +82,7 @@ class DeviceReporter:
 
     async def run(self) -> None:
         timings = self._timings
-        backoff = Backoff(timings.publish_retry_s, timings.longest_publish_retry_s, timings.refused_retry_s)
+        backoff = timings.node_write_backoff()
         async with Errands(backoff, clock=timings.clock) as errands:
             while True:
                 await asyncio.sleep(timings.device_report_round_s)

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from deviceplugin.node.settings import AgentSettings
 from deviceplugin.node.usage.foreign import worth_reporting
 from deviceplugin.node.view import NodeView
-from kube._backoff import Backoff
 from kube.api import Api, ApiError
 from kube.waiting import wait_for_change
 from protocol.codecs.handshake import Handshake, decode_handshake, encode_handshake
@@ -62,7 +61,7 @@ class Publisher:
 
     async def run(self) -> None:
         timings = self._timings
-        backoff = Backoff(timings.publish_retry_s, timings.longest_publish_retry_s, timings.refused_retry_s)
+        backoff = timings.node_write_backoff()
         problem = ""
         while True:
             if self._is_current():
