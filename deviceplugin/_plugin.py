@@ -13,6 +13,7 @@ from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.instances.claims import instances_of
 from deviceplugin.node.instances.lifecycle import LifeCycle
 from deviceplugin.node.reports.device_reporter import DeviceReporter
+from deviceplugin.node.reports.pod_use import PodUseReporter
 from deviceplugin.node.reports.publisher import Publisher
 from deviceplugin.node.reports.reporter import Reporter
 from deviceplugin.node.reports.status import StatusWriter
@@ -46,6 +47,7 @@ class SharedParts:
     runtime: RuntimeWatch
     reporter: Reporter
     device_reporter: DeviceReporter
+    pod_use: PodUseReporter
     status: StatusWriter
     events: EventWriter
 
@@ -98,6 +100,7 @@ class Plugin:
         await self._monitor.run_round(self._devices)
         await self._resizes.run_round(self._devices, self._monitor.latest.shares)
         self._parts.device_reporter.set_uses(self._monitor.latest.devices)
+        self._parts.pod_use.set_shares(self._driver.names.family, self._monitor.latest.shares)
         self._parts.reporter.note_later(self._driver.take_notes())
 
     async def tidy_instances(self) -> None:

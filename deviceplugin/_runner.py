@@ -5,6 +5,8 @@ import logging
 from collections.abc import Sequence
 
 from deviceplugin._plugin import Plugin, SharedParts
+from deviceplugin.node.adoption import Adoption
+from deviceplugin.node.arrival import arrive
 from deviceplugin.node.usage.monitor import Monitor
 from kube.waiting import wait_for_change
 from protocol import keys
@@ -86,16 +88,26 @@ class DriverRunner:
 
     async def _serve(self, plugin: Plugin) -> None:
         self._wants_restart = False
+        parts, names = self._parts, self._driver.names
+        adoption = Adoption(parts.api, parts.view, self._driver, self._timings)
         try:
+            if self._driver.adopts and not parts.checkpoint.uids():
+                await arrive(
+                    parts.api, parts.view, names, adoption, self._timings, is_stopping=lambda: self._is_stopping
+                )
+                if self._is_stopping:
+                    return
             await plugin.tidy_instances()  # Our first word must not be that every place is free.
             await plugin.stay_registered()  # The kubelet must know us before pods are sent.
             async with asyncio.TaskGroup() as tasks:
-                publishing = tasks.create_task(plugin.publisher.run())
+                jobs = [plugin.publisher.run, adoption.run] if self._driver.adopts else [plugin.publisher.run]
+                helping = [tasks.create_task(job()) for job in jobs]
                 tasks.create_task(self._stay_registered(plugin))
                 while not self._is_stopping:
                     await self._run_round(plugin)
                     await wait_for_change(self._nudge, at_most_s=self._timings.poll_s)
-                publishing.cancel()
+                for task in helping:
+                    task.cancel()
             await plugin.publisher.sign_off()
             await self._wait_for_last_pod()
         finally:

@@ -10,6 +10,7 @@ from deviceplugin._runner import DriverRunner
 from deviceplugin.kubelet.allocator import Allocator
 from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.reports.device_reporter import DeviceReporter
+from deviceplugin.node.reports.pod_use import PodUseReporter
 from deviceplugin.node.reports.reporter import Reporter
 from deviceplugin.node.reports.status import StatusWriter
 from deviceplugin.node.rpc import KubeletDir
@@ -58,6 +59,7 @@ class Agent:
             runtime=RuntimeWatch(settings.runtime_socket, timings=timings),
             reporter=reporter,
             device_reporter=device_reporter,
+            pod_use=PodUseReporter(api, view, timings),
             status=StatusWriter(api, view, timings=timings),
             events=EventWriter(api, component="slicewise-device-plugin"),
         )
@@ -87,7 +89,8 @@ class Agent:
     async def run(self) -> None:
         """Raises InputError for settings that the hardware turns out not to allow."""
         parts = self._parts
-        helpers = parts.view, parts.reporter, parts.events, parts.device_reporter, parts.runtime, parts.status
+        reporters = parts.reporter, parts.events, parts.device_reporter, parts.pod_use, parts.status
+        helpers = parts.view, parts.runtime, *reporters
         try:
             async with asyncio.TaskGroup() as tasks:  # One's error ends all.
                 helping = [tasks.create_task(helper.run()) for helper in helpers]

@@ -28,6 +28,38 @@ class _Budgets(Record):
     items: list[_Budget]
 
 
+class Budgets:
+    """All disruption budgets, as they were when they were read."""
+
+    def __init__(self, budgets: Sequence[_Budget]) -> None:
+        self._by_namespace: dict[str, list[_Budget]] = {}
+        for budget in budgets:
+            self._by_namespace.setdefault(budget.metadata.namespace, []).append(budget)
+
+    @classmethod
+    async def read(cls, api: Api) -> "Budgets":
+        """Raises ApiError."""
+        return cls((await api.get("/apis/policy/v1/poddisruptionbudgets", _Budgets)).items)
+
+    def first_exceeded(self, pods: Sequence[Pod]) -> str:
+        """The name of a budget that does not let all of these go."""
+        taken: Counter[str] = Counter()
+        for pod in pods:
+            if budget := _exceeded(self._by_namespace.get(pod.metadata.namespace, []), pod, taken):
+                return f"{budget.metadata.namespace}/{budget.metadata.name}"
+        return ""
+
+
+def _exceeded(budgets: Sequence[_Budget], pod: Pod, taken: Counter[str]) -> _Budget | None:
+    """Adds the pod to what is `taken` of each budget of its namespace."""
+    for budget in budgets if pod.started else ():
+        if budget.spec.selector and budget.spec.selector.matches(pod.metadata.labels):
+            taken[budget.metadata.uid] += 1
+            if taken[budget.metadata.uid] > budget.status.disruptions_allowed:
+                return budget
+    return None
+
+
 async def evict(api: Api, victim: Victim, *, dry_run: bool = False) -> None:
     """A pod that is gone, or was replaced, counts as evicted. Raises ApiError."""
     options = {"preconditions": {"uid": victim.uid}, **({"dryRun": ["All"]} if dry_run else {})}
@@ -46,11 +78,8 @@ async def first_protected(api: Api, victims: Sequence[Victim]) -> Victim | None:
         if (pod := await api.find(pod_path(victim.namespace, victim.name), Pod)) is None:
             continue
         path = namespaced_path(victim.namespace, "poddisruptionbudgets", group="/apis/policy/v1")
-        for budget in (await api.get(path, _Budgets)).items if pod.started else ():
-            if budget.spec.selector and budget.spec.selector.matches(pod.metadata.labels):
-                taken[budget.metadata.uid] += 1
-                if taken[budget.metadata.uid] > budget.status.disruptions_allowed:
-                    return victim
+        if pod.started and _exceeded((await api.get(path, _Budgets)).items, pod, taken):
+            return victim
         try:
             await evict(api, victim, dry_run=True)
         except ApiError as error:

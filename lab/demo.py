@@ -30,6 +30,7 @@ _NODES = (
     ("node-c", "1xA30"),
     ("node-d", "1xA30@mig"),
     ("node-e", "4xMLU290@topology-aware"),
+    ("node-f", "2xH100-80GB@foreign"),
 )
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
@@ -69,14 +70,21 @@ def _start(plane: ControlPlane, console: Console) -> None:
 
     def nodes_are_up() -> bool:
         nodes = msgspec.convert(plane.client.get("/api/v1/nodes")["items"], list[Node])
-        inventories = (read_inventory(node, all_families()) for node in nodes)
-        return len(_NODES) == sum(bool(inventory.devices) and not inventory.closed for inventory in inventories)
+        return len(_NODES) == sum(map(_has_cards, nodes))
 
     plane.processes.wait_for("the nodes' cards", nodes_are_up)
     # Only now, so that ties between idle nodes go by name, and no share takes the MIG card from the example for it.
     release.start_scheduler()
     release.start_kube_scheduler()
     release.wait_until_ready()
+
+
+def _has_cards(node: Node) -> bool:
+    families = all_families()
+    if "gpu" not in node.metadata.labels:  # Our plugin does not run there.
+        return any(family.foreign_devices(node) for family in families.values())
+    inventory = read_inventory(node, families)
+    return bool(inventory.devices) and not inventory.closed
 
 
 def _apply(plane: ControlPlane, manifests: Sequence[Path], console: Console) -> bool:

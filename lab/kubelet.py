@@ -7,7 +7,9 @@ what the real kubelet does.
 import asyncio
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import grpc
@@ -37,7 +39,8 @@ class _RejectedError(Exception):
 
 
 class StandInKubelet:
-    def __init__(self, api: Api, name: str, folder: rpc.KubeletDir) -> None:
+    def __init__(self, api: Api, name: str, folder: rpc.KubeletDir, *, labels: Mapping[str, str] | None = None) -> None:
+        self._labels = {"gpu": "on"} if labels is None else labels
         self._api = api
         self._name = name
         self._folder = folder
@@ -82,7 +85,7 @@ class StandInKubelet:
                     await wait_for_change(self._changed, at_most_s=60)
 
     async def _create_node(self) -> None:
-        labels = {"kubernetes.io/hostname": self._name, "kubernetes.io/os": "linux", "gpu": "on"}
+        labels = {"kubernetes.io/hostname": self._name, "kubernetes.io/os": "linux", **self._labels}
         status = {"capacity": _SIZE, "allocatable": _SIZE, "conditions": [{"type": "Ready", "status": "True"}]}
         try:
             await self._api.create(
@@ -175,7 +178,7 @@ class StandInKubelet:
                 if pod.status.phase == "Pending" and uid not in self._verdicts:
                     self._verdicts[uid] = await self._admit(pod)
                 if verdict := self._verdicts.get(uid):
-                    await self._api.patch(f"{path}/status", verdict, msgspec.Raw)
+                    await self._api.patch(f"{path}/status", verdict, msgspec.Raw, kind="strategic-merge")
                     self._verdicts[uid] = None
             except ApiError as error:
                 if error.status not in (404, 409, 422):
@@ -202,7 +205,7 @@ class StandInKubelet:
             return {"metadata": {"uid": uid}, "status": status}
         return {
             "metadata": {"uid": uid, "annotations": {ENV_ANNOTATION: json.dumps(env)}},
-            "status": {"phase": "Running"},
+            "status": _running(pod),
         }
 
     async def _allocate(self, resource: str, count: int) -> tuple[list[str], pb.ContainerAllocateResponse]:
@@ -224,3 +227,16 @@ class StandInKubelet:
         except grpc.aio.AioRpcError as error:
             raise _RejectedError(f"rpc error: {error.details()}") from None
         return ids, reply.container_responses[0]
+
+
+def _running(pod: Pod) -> dict[str, Any]:
+    """As if every container had started, and every init container had done its work."""
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    statuses: dict[str, list[dict[str, Any]]] = {"initContainerStatuses": [], "containerStatuses": []}
+    for container, role in pod.containers():
+        state = {"terminated": {"exitCode": 0}} if role is Role.INIT else {"running": {"startedAt": now}}
+        status = {"name": container.name, "image": container.image, "ready": True, "state": state}
+        statuses["containerStatuses" if role is Role.APP else "initContainerStatuses"].append(status)
+    kinds = "Initialized", "ContainersReady", "Ready"
+    conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds]
+    return {"phase": "Running", "startTime": now, "conditions": conditions, **statuses}

@@ -1,6 +1,7 @@
 """Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`.
 
 An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin. A LAYOUT may end in @MODE.
+With @foreign, a stand-in for NVIDIA's plugin runs in place of ours.
 """
 
 import asyncio
@@ -16,7 +17,9 @@ from deviceplugin.agent import Agent
 from deviceplugin.node.rpc import KubeletDir
 from deviceplugin.node.settings import AgentSettings
 from kube.api import Api
+from lab._whole_cards import WholeCardPlugin
 from lab.kubelet import StandInKubelet
+from protocol.devices import FOREIGN_MODE
 from vendors.cambricon.driver import MluSettings
 from vendors.cambricon.emulated import MODELS as MLU_MODELS
 from vendors.cambricon.factory import emulated_mlus
@@ -42,10 +45,14 @@ async def run_nodes(
             name, _, layout_and_mode = node.partition("=")
             layout, _, mode = layout_and_mode.partition("@")
             root = Path(folder) / name
+            theirs = WholeCardPlugin(name, layout, KubeletDir(root)) if mode == FOREIGN_MODE else None
             if admin_kubeconfig:
                 api = await stack.enter_async_context(Api.connect(admin_kubeconfig))
-                tasks.create_task(StandInKubelet(api, name, KubeletDir(root)).run())
-            if layout:
+                labels = theirs.node_labels if theirs else None
+                tasks.create_task(StandInKubelet(api, name, KubeletDir(root), labels=labels).run())
+            if theirs:
+                tasks.create_task(theirs.run())
+            elif layout:
                 api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
                 drivers = emulated_drivers(name, layout, mode, state=root / "state")
                 agent = Agent(

@@ -30,10 +30,9 @@ def why_not_running(pod: Json) -> str:
 
 
 def print_report(console: Console, families: Families, raw_nodes: Sequence[Json], raw_pods: Sequence[Json]) -> None:
+    nodes = msgspec.convert(raw_nodes, list[Node])
     cards: dict[str, tuple[str, Device]] = {
-        device.id: (node.metadata.name, device)
-        for node in msgspec.convert(raw_nodes, list[Node])
-        for device in read_inventory(node, families).devices
+        device.id: (node.metadata.name, device) for node in nodes for device in read_inventory(node, families).devices
     }
     used = dict.fromkeys(cards, NOTHING)
     placed = _table("Pod", "Container", "Node", "Card", "MiB", "Cores")
@@ -45,9 +44,10 @@ def print_report(console: Console, families: Families, raw_nodes: Sequence[Json]
             for card_id, cost, profile in holder.grants:
                 card = f"{card_id[:12]} {profile}".rstrip()
                 _add(placed, _shown(pod), holder.container, pod.spec.node_name, card, cost.memory_mib, cost.cores)
-        if not holders:
-            _add(placed, _shown(pod), "", pod.spec.node_name, "none", "", "")
         booking = read_booking(pod, families)
+        if not holders:
+            card = "its plugin's choice" if booking and booking.counts else "none"
+            _add(placed, _shown(pod), "", pod.spec.node_name, card, "", "")
         used |= {card_id: used[card_id].plus(load) for card_id, load in (booking.loads if booking else {}).items()}
 
     booked = _table("Node", "Card", "Model", "Booked MiB", "Booked cores")
@@ -59,6 +59,12 @@ def print_report(console: Console, families: Families, raw_nodes: Sequence[Json]
     if placed.row_count:
         console.print(Text("\nWho got which card", style="bold"), placed)
     console.print(Text("\nThe cards (emulated)", style="bold"), booked)
+    ours = {node_name for node_name, _ in cards.values()}
+    for node in nodes:
+        foreign = [device for family in families.values() for device in family.foreign_devices(node)]
+        if foreign and node.metadata.name not in ours:
+            what = f"its {len(foreign)} {foreign[0].kind.model} go only to pods that ask for whole cards"
+            console.print(Text(f"{node.metadata.name} runs a stand-in for NVIDIA's plugin: {what}."), soft_wrap=True)
     for raw in raw_pods:
         if raw["status"]["phase"] != "Running":
             verb = "failed" if raw["status"]["phase"] == "Failed" else "waits"

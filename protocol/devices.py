@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 MILLI_PER_CORE = 10  # Users and annotations count compute in percent of a card, and call that "cores".
 
+FOREIGN_MODE = "foreign"
+
 MAX_PLACES = 16
 _EXCLUSIVE = 1 << MAX_PLACES
 _ALL_PLACES = _EXCLUSIVE - 1
@@ -98,6 +100,11 @@ class Kind(NamedTuple):
     resources: tuple[str, ...] = ()
     """Under which the kubelet knows it, where that depends on the device."""
 
+    @property
+    def is_foreign(self) -> bool:
+        """A plugin that reads no assignment gives it out, whole. Its id is made up, and its size may be unknown."""
+        return self.mode == FOREIGN_MODE
+
 
 @dataclass(frozen=True, slots=True)
 class Device:
@@ -111,6 +118,8 @@ class Device:
     """Memory that it has beyond its capacity: what its driver keeps, and the operator's margin."""
     custom_info: Mapping[str, object] = field(default_factory=dict, hash=False)
     """What its plugin says besides, for the family's own hooks."""
+    is_broken: bool = False
+    """Whether the fault is the hardware's, so that its pods cannot go on. Others are of the node's set-up."""
 
     @property
     def healthy(self) -> bool:

@@ -152,6 +152,10 @@ class Family(ABC):
         """Of a node whose plugin writes no register annotation. Raises InputError."""
         return ()
 
+    def foreign_devices(self, node: Node) -> Sequence[Device]:
+        """Of a node with no register, were the vendor's own plugin to serve it. Their mode is FOREIGN_MODE."""
+        return ()
+
     def handoff(self, granted: Sequence[tuple[Device, Grant]]) -> Handoff:
         """For all that a pod is given of this family. Its annotations may hold the time, so it is not cached."""
         return Handoff({})
@@ -178,7 +182,7 @@ def by_name(*families: Family) -> Families:
 
 def system_annotations(families: Families) -> frozenset[str]:
     """The pod annotations that only the scheduler and the plugins may write."""
-    annotations = {*keys.SYSTEM_POD_ANNOTATIONS, IDENTIFIED_BY}
+    annotations = {*keys.SYSTEM_POD_ANNOTATIONS, IDENTIFIED_BY, keys.ADOPTED, keys.POD_USE}
     for family in families.values():
         names = family.names
         annotations |= {names.allocated, names.to_allocate, *names.other_system_annotations}

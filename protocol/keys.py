@@ -32,6 +32,8 @@ RETRY = "slicewise.io/retry"
 QUOTA_SCOPE = "slicewise.io/quota-scope"
 NOMINATION = "slicewise.io/nomination"
 RESIZE_STATUS = "slicewise.io/resize-status"
+ADOPTED = "slicewise.io/adopted"
+POD_USE = "slicewise.io/device-use"
 
 SYSTEM_POD_ANNOTATIONS = frozenset(
     {ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE, NOMINATION, RESIZE_STATUS}

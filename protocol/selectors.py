@@ -7,6 +7,7 @@ from msgspec import ValidationError, convert, field
 from protocol.objects import Node, Pod, Record, Taint
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+_NOT_READY_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 
 
 class Requirement(Record):
@@ -42,6 +43,15 @@ class NodeTerm(Record):
         outcomes = [each.holds(labels) for each in self.match_expressions]
         outcomes += [each.holds({"metadata.name": name}) for each in self.match_fields]
         return bool(outcomes) and all(outcomes)
+
+
+def why_shut(node: Node) -> str:
+    """Why Kubernetes itself sends the node no ordinary pod. A pool's own taints are no such cause."""
+    taints = {taint.key for taint in node.spec.taints or ()}
+    for key in _NOT_READY_TAINTS:
+        if key in taints:
+            return f"the node is tainted {key}"
+    return "the node is cordoned" if node.spec.unschedulable or CORDON_TAINT.key in taints else ""
 
 
 def untolerated_taints(pod: Pod, node: Node) -> list[Taint]:

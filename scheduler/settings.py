@@ -71,6 +71,8 @@ class Timings:
     """How long a node stays the last choice after it was last seen stuck, or failing a bind."""
     agent_restart_s: float = 10.0
     """An agent that is away for less is only restarting, and its pods are not told."""
+    failed_for_s: float = 60.0
+    """How long a card stays broken before `drain_failed_cards` evicts its pods."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
 
@@ -93,6 +95,8 @@ class SchedulerSettings:
     resize_namespaces: frozenset[str] = frozenset()
     """`*` stands for all."""
     timings: Timings = field(default_factory=Timings)
+    foreign_nodes: bool = True
+    drain_failed_cards: bool = False
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _annotations_read: AnnotationsRead = field(default_factory=AnnotationsRead, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)

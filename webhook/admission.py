@@ -13,6 +13,7 @@ from protocol.memo import Memo
 from protocol.objects import Container, Pod
 from protocol.policy import Policy, policy_warnings, read_policy
 from protocol.requests import Demand
+from protocol.spelling import meant_resource
 from webhook import patch
 from webhook.completion import Completed, apply_to_pod, complete_containers
 
@@ -75,6 +76,9 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
 
     completed = _complete(pod, settings, admission)
     demand = settings.demand_of(pod)
+    for resource, _ in demand.counts:
+        if meant := meant_resource(resource, settings.families):
+            admission.warnings.append(f"{resource} is no resource of ours; did you mean {meant}?")
     if demand.claims:
         _check_schedulable(pod, demand, settings, admission)
     if completed.needs_scheduler:

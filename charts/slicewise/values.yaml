@@ -18,6 +18,7 @@ global:
   managedNodeSelector: {}
 
 cleanup: false # run only `slicewise cleanup`, on each GPU node
+publishSettings: true # for the tools, in ConfigMap kube-public/slicewise, which every account may read
 
 # See docs/tasks/platforms.md.
 priorityClassQuota: true # outside kube-system, render the ResourceQuota that GKE wants for our priority classes
@@ -69,6 +70,8 @@ scheduler:
   deviceAffinity: preferred # whether a container's cards are close: none, preferred or required
   gpuMemoryAllocatablePerGpu: 100 # how much of Katalyst's gpu_memory a card has
   preemption: false # evict pods of lower priority to make room on the cards
+  drainFailedCards: false # evict the pods of a card whose hardware has failed
+  foreignNodes: true # place pods of whole cards on nodes that run NVIDIA's own plugin
   resizeNamespaces: [] # whose pods may resize their shares; ["*"] is all
   defaultMem: 0 # MiB for a container that names no memory; 0 is the whole card
   defaultCores: 0

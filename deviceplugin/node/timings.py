@@ -70,6 +70,9 @@ class Timings:
     foreign_report_spacing_s: float = 10.0
     device_report_round_s: float = 2.0
     use_report_spacing_s: float = 60.0
+    pod_use_spacing_s: float = 30.0
+    """Between a node's writes of what its pods use, in the long run."""
+    adoption_round_s: float = 5.0
     status_round_s: float = 1.0
     status_retry_s: float = 10.0
 

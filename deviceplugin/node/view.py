@@ -80,6 +80,11 @@ class NodeView:
         return self._own_node
 
     @property
+    def has_read_its_node(self) -> bool:
+        """Or has learnt that there is none."""
+        return self._node_watcher.listed.is_set()
+
+    @property
     def runtime_version(self) -> str:
         """Such as containerd://2.1.4, or empty."""
         node = self._own_node

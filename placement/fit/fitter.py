@@ -36,7 +36,8 @@ class Fitter:
 
     @cached_property
     def least_usage(self) -> Mapping[str, int]:
-        return least_usage(self.demand, self.families)
+        """With the counts of devices, which are the same wherever it lands."""
+        return {**dict(self.demand.counts), **least_usage(self.demand, self.families)}
 
     @cached_property
     def uses_topology(self) -> bool:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from placement.fit.policies import card_order
 from placement.fit.sets import Option
-from placement.fit.shortfalls import fits_share, naming_withheld, nearest, shortfall
+from placement.fit.shortfalls import as_of_now, fits_share, naming_withheld, nearest, shortfall
 from placement.fit.vendor_rules import tenants_of
 from placement.state.node import NodeState
 from protocol.devices import Amount, Device, Kind, Offer
@@ -97,7 +97,7 @@ class DeviceSurvey:
         """Every check of one device, in the order of `Reason`."""
         offers = self._offers(device.kind)
         if isinstance(offers, Refusal):
-            return offers
+            return as_of_now(offers, device.kind, used)
         if not self._request.selector.allows_id(device.id):
             return Refusal(Reason.CARD_ID)
         if device.fault:

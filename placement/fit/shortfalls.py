@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from protocol.devices import MILLI_PER_CORE, Amount, Device, Offer
+from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.refusals import Reason, Refusal
 
 
@@ -45,6 +45,16 @@ def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
     if capacity.compute_milli > 0 and free_milli == 0:
         return Refusal(Reason.CARD_COMPUTE_TAKEN)  # This is what keeps others off a card that one pod has to itself.
     return None
+
+
+def as_of_now(miss: Refusal, kind: Kind, used: Amount) -> Refusal:
+    """A kind of partitioned card refuses by its largest partition. What is free of this card is less."""
+    free_mib = max(kind.capacity.memory_mib - used.memory_mib, 0)
+    if miss.reason is Reason.CARD_MEMORY and kind.profiles and free_mib < miss.needed:
+        return miss._replace(available=free_mib)
+    if miss.reason is Reason.CARD_MEMORY and kind.profiles:
+        return miss._replace(available=free_mib, detail=f"its largest slice has {miss.available} MiB")
+    return miss
 
 
 def naming_withheld(miss: Refusal, device: Device) -> Refusal:

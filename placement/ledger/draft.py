@@ -21,7 +21,7 @@ from placement.search.table import Mask
 from placement.state.hosts import host_minus, host_plus, host_shortfall, host_total
 from placement.state.node import NodeState
 from placement.state.occupants import Occupant
-from placement.state.quota import Allowance, over_quota
+from placement.state.quota import Allowance, counted_by_quotas, over_quota
 from placement.steps import Steps, run_to_end
 from protocol.booking import Booking, plan_booking
 from protocol.devices import Amount
@@ -149,7 +149,7 @@ class Draft:
             why_unsound(node, booking)
             or why_no_room(node, booking, waits_for_leftovers=waits_for_leftovers)
             or self.host_refusal(host, name)
-            or over_quota(self._allowances(booking.account), booking.usage)
+            or over_quota(self._allowances(booking.account), counted_by_quotas(booking))
         )
         if refusal is None:
             self._add(pod.metadata.uid, Place(booking, host, pod))

@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec import structs
 
+from placement.ledger.foreign_nodes import ForeignNodes
 from placement.ledger.ledger import Ledger
 from placement.ledger.nominations import Nominations
 from placement.ledger.quota_intake import QuotaIntake
@@ -40,6 +41,10 @@ class FeedSettings(Protocol):
     def release_init_early(self) -> bool: ...
     @property
     def subtract_foreign_memory(self) -> bool: ...
+    @property
+    def foreign_nodes(self) -> bool: ...
+    @property
+    def rival_namespaces(self) -> frozenset[str]: ...
     def ask_of(self, pod: Pod) -> Ask: ...
     def shape_of(self, pod: Pod) -> PodShape: ...
 
@@ -101,6 +106,7 @@ class Feed:
         self.nodes = Intake(self._node_uids_before_a_list, self.put_node, self.drop_node)
         self.pods = Intake(self._pod_uids, self.put_pod, self.drop_pod)
         self.quotas = QuotaIntake(settings.families, ledger.quotas)
+        self.foreign = ForeignNodes(ledger, settings.families, settings.rival_namespaces)
         self._settings = settings
         self._ledger = ledger
         self._is_alive = is_alive
@@ -135,8 +141,9 @@ class Feed:
         # Most events are of a lock or a report, which say nothing of the devices.
         is_ours = self._settings.node_labels.items() <= node.metadata.labels.items()
         digest = hash((uid, is_ours, _digest_of(node)))
-        if self._digests.get(name) != digest:
+        if self._digests.get(name) != digest or name in self.foreign.unregistered:  # Its labels matter too.
             self._digests[name] = digest
+            self.foreign.forget_node(name)
             self._set_inventory(name, self._read_inventory(node) if is_ours else Inventory())
 
     def put_node_early(self, node: Node) -> None:
@@ -157,19 +164,27 @@ class Feed:
         del self._node_uids[name], self._digests[name], self._versions[name]
         self._ahead_of_the_watch.discard(name)
         self._ledger.drop_rules(name)
+        self.foreign.forget_node(name)
         self._set_inventory(name, Inventory())
         for listener in self._listeners:
             listener.node_gone(name)
 
     def _read_inventory(self, node: Node) -> Inventory:
         families, subtract_foreign = self._settings.families, self._settings.subtract_foreign_memory
-        return read_inventory(node, families, is_alive=self._is_alive, subtract_foreign=subtract_foreign)
+        inventory = read_inventory(node, families, is_alive=self._is_alive, subtract_foreign=subtract_foreign)
+        return self.foreign.completed(node, inventory) if self._settings.foreign_nodes else inventory
+
+    def _pods_changed_on(self, name: str) -> None:
+        """A node's pods can tell that it is not foreign."""
+        if node := self.foreign.unregistered.get(name):
+            self._set_inventory(name, self._read_inventory(node))
 
     def _set_inventory(self, name: str, inventory: Inventory) -> None:
         known = self._ledger.nodes.get(name)
         before = known.inventory if known else Inventory()
         if inventory != before:
             self._ledger.set_inventory(name, inventory)
+            self.foreign.seat_again(name)
         for listener in self._listeners:
             listener.inventory_read(name, before, inventory)
 
@@ -189,6 +204,7 @@ class Feed:
         """It may hold any card of its node, so that one node is closed."""
         if not node_name:
             return
+        self.foreign.drop_pod(uid)
         known = self._ledger.booking(uid) if self._ledger.state(uid) is State.BOUND else None
         booking = known or Booking(node_name, full_name, {}, (), Account(), {})
         closing = structs.replace(booking, problem=f"pod {full_name} cannot be read: {problem}; delete the pod")
@@ -198,6 +214,7 @@ class Feed:
         self.nominations.drop(uid)
         self._ledger.unhold(uid)
         booking = self._ledger.release(uid)
+        self._pods_changed_on(self.foreign.drop_pod(uid) or (booking.node if booking else ""))
         for listener in self._listeners:
             listener.pod_gone(uid, booking)
 
@@ -208,6 +225,7 @@ class Feed:
         if state is not State.BOUND:  # The room that was held for it has served.
             self.nominations.drop(uid)
             ledger.unhold(uid)
+        booking = self.foreign.put_pod(pod, booking)
         if booking is None:
             if state:
                 self.drop_pod(uid)
@@ -220,13 +238,15 @@ class Feed:
             ledger.charge(uid, booking, ask.host)
         if self._lists_occupants and (occupant := occupant_of(pod, booking)):
             ledger.occupants.put(occupant)
+        self._pods_changed_on(pod.spec.node_name)
         for listener in self._listeners:
             listener.pod_bound(pod, booking)
 
     def _pod_uids(self) -> Iterable[str]:
         ledger = self._ledger
         kept_by_listeners = (listener.pod_uids() for listener in self._listeners)
-        return chain(ledger.uids(), ledger.host_uids(), ledger.all_holds(), ledger.occupants.uids(), *kept_by_listeners)
+        in_the_ledger = ledger.uids(), ledger.host_uids(), ledger.all_holds(), ledger.occupants.uids()
+        return chain(*in_the_ledger, self.foreign.uids(), *kept_by_listeners)
 
 
 def _digest_of(node: Node) -> int:

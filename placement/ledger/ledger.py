@@ -20,7 +20,7 @@ from placement.search.verdicts import Verdicts
 from placement.state.hosts import host_plus, host_shortfall, host_total
 from placement.state.node import NodeState
 from placement.state.occupants import Occupant
-from placement.state.quota import QuotaBook, over_quota
+from placement.state.quota import QuotaBook, counted_by_quotas, over_quota
 from placement.steps import Steps, run_to_end
 from protocol.booking import Booking, plan_booking
 from protocol.objects import Pod
@@ -258,7 +258,8 @@ class Ledger(Books):
         node = self._nodes[booking.node]
         if why_unsound(node, booking) or _is_overbooked(node, booking) or _partitions_collide(node, uid):
             return False
-        return not over_quota(self.quotas.allowances(booking.account, without=[booking]), booking.usage)
+        allowances = self.quotas.allowances(booking.account, without=[booking])
+        return not allowances or not over_quota(allowances, counted_by_quotas(booking))
 
     def _short_of_held_host(self, fitter: Fitter) -> dict[str, Refusal]:
         """kube-scheduler checks CPU and memory, but does not see holds. So where there are some, we check too."""

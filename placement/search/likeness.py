@@ -16,7 +16,7 @@ from placement.state.quota import Allowance, over_quota
 from protocol.accounting.usage import usage_of
 from protocol.devices import MILLI_PER_CORE, Amount, Grant, Offer
 from protocol.objects import Role
-from protocol.refusals import Refusal
+from protocol.refusals import Reason, Refusal
 from protocol.requests import Request
 
 FEWEST_TO_GROUP = 8
@@ -101,6 +101,8 @@ class _Sorting:
         if request.family != build.kind.family or request.in_proportion or has_own_rules:
             return iter(())
         offers = fitter.offers(build.kind, request)
+        if isinstance(offers, Refusal) and offers.reason is Reason.CARD_MEMORY:
+            return self._take(self._is_left, -self._table.fullness[self._columns])  # Its figure is of what is free.
         if isinstance(offers, Refusal) or request.selector.ids:
             return self._take(self._is_left)
         if fitter.needs_idle_cards:

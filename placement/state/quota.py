@@ -3,20 +3,26 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from fractions import Fraction
 from typing import NamedTuple
 
 from protocol.booking import Booking
+from protocol.errors import InputError
 from protocol.family import Families
-from protocol.quantity import parse_quantity
+from protocol.quantity import Quantity, parse_quantity
 from protocol.quota import Account, ResourceQuota, ScopeRule
 from protocol.refusals import Reason, Refusal
+
+_BYTE_SUFFIXES = ("Mi", "Gi", "Ti", "Pi")
+_BYTES_FROM = 10**9
 
 
 class Quota(NamedTuple):
     namespace: str
     name: str
     limits: Mapping[str, int]
-    """By resource, in MiB or cores."""
+    """By resource, in MiB, cores or devices."""
     rules: tuple[ScopeRule, ...] = ()
 
     def covers(self, account: Account) -> bool:
@@ -39,13 +45,42 @@ def quota_units(families: Families) -> dict[str, int]:
     return {resource: unit for resource, unit in units.items() if resource}
 
 
+class Scale(NamedTuple):
+    """Between the figures in a ResourceQuota and ours."""
+
+    unit: int
+    is_memory: bool = False
+
+    def is_bytes(self, value: Quantity) -> bool:
+        """Not by size alone, as for a pod: a team may well have a million MiB. Raises InputError."""
+        return self.is_memory and (str(value).endswith(_BYTE_SUFFIXES) or parse_quantity(value) >= _BYTES_FROM)
+
+    def of(self, value: Quantity) -> Fraction:
+        """What 1 of this value stands for. Raises InputError."""
+        return Fraction(1, 2**20) if self.is_bytes(value) else Fraction(self.unit)
+
+
+def quota_scales(families: Families) -> dict[str, Scale]:
+    """For every resource that a quota can limit."""
+    cores = {family.names.cores_resource for family in families.values()}
+    scales = {resource: Scale(unit, resource not in cores) for resource, unit in quota_units(families).items()}
+    return scales | {family.names.count_resource: Scale(1) for family in families.values()}
+
+
 def read_quota(quota: ResourceQuota, families: Families) -> Quota:
-    limits = {
-        resource: math.floor(parse_quantity(value) * unit)
-        for resource, unit in quota_units(families).items()
-        if (value := quota.spec.hard.get(f"limits.{resource}")) is not None
-    }
+    """Kubernetes makes a container's request equal its limit, so a quota on either is a quota on both."""
+    limits: dict[str, int] = {}
+    for resource, unit in quota_scales(families).items():
+        for key in (f"limits.{resource}", f"requests.{resource}"):
+            if (value := quota.spec.hard.get(key)) is not None:
+                with suppress(InputError):  # Too large to read, and so no limit.
+                    limit = math.floor(parse_quantity(value) * unit.of(value))
+                    limits[resource] = min(limit, limits.get(resource, limit))
     return Quota(quota.metadata.namespace, quota.metadata.name, limits, quota.spec.rules)
+
+
+def counted_by_quotas(booking: Booking) -> Mapping[str, int]:
+    return {**dict(booking.counts), **booking.usage}  # A resource that is in both is meant in MiB.
 
 
 def over_quota(allowances: Sequence[Allowance], usage: Mapping[str, int]) -> Refusal | None:
@@ -84,13 +119,13 @@ class QuotaBook:
             self._on_change(quota.namespace, True)
 
     def add(self, booking: Booking, sign: int = 1) -> None:
-        if not booking.usage:
+        if not booking.usage and not booking.counts:
             return
         account = booking.account
         accounts = self._usage.setdefault(account.namespace, {})
         if (usage := accounts.get(account)) is None:
             usage = accounts[account] = Counter()
-        for resource, amount in booking.usage.items():
+        for resource, amount in counted_by_quotas(booking).items():
             usage[resource] += sign * amount
         if sign < 0 and not usage.total():
             del accounts[account]
@@ -118,4 +153,4 @@ class QuotaBook:
 
 
 def _usage_under(quota: Quota, resource: str, bookings: Sequence[Booking]) -> int:
-    return sum(booking.usage.get(resource, 0) for booking in bookings if quota.covers(booking.account))
+    return sum(counted_by_quotas(booking).get(resource, 0) for booking in bookings if quota.covers(booking.account))

@@ -27,6 +27,7 @@ class _Extension(msgspec.Struct):
     parts: _Count | msgspec.UnsetType = msgspec.UNSET
     resources: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     withheld_mib: _Count | msgspec.UnsetType = msgspec.field(default=msgspec.UNSET, name="withheldMiB")
+    broken: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 _NO_EXTENSION = _Extension(FORMAT_VERSION)
@@ -115,6 +116,7 @@ def _entry(device: Device) -> _Entry:
             parts=kind.parts or msgspec.UNSET,
             resources=kind.resources or msgspec.UNSET,
             withheld_mib=device.withheld_mib or msgspec.UNSET,
+            broken=device.is_broken or msgspec.UNSET,
         ),
         profiles=[_Profile.of(profile) for profile in kind.profiles] or msgspec.UNSET,
         custominfo=dict(device.custom_info) or msgspec.UNSET,
@@ -186,6 +188,7 @@ def _device(entry: _Entry, family: str, with_custom_info: bool) -> Device:
         fault="" if entry.health else extension.fault or "its plugin reports it as unhealthy",
         withheld_mib=extension.withheld_mib or 0,
         custom_info=entry.custominfo if with_custom_info and isinstance(entry.custominfo, dict) else {},
+        is_broken=extension.broken is True and not entry.health,
     )
 
 

@@ -24,15 +24,16 @@ class PlanDescription(NamedTuple):
 
 
 def describe_plan(plan: Plan, node: NodeState, *, under_quota: bool) -> PlanDescription:
-    annotations = _common_annotations(plan, under_quota=under_quota)
+    annotations = {keys.QUOTA_SCOPE: deadline_scope(plan.pod)} if under_quota else {}
     locks = set()
     devices = {device.id: device for device in node.inventory.devices}
     for name, family in plan.fitter.families.items():
         grants = _grants_of_family(plan, name)
-        if not grants:
-            continue
         granted = [(devices[grant.device_id], grant) for own in grants.values() for grant in own]
+        if all(device.kind.is_foreign for device, _ in granted):
+            continue  # No plugin would read an assignment, or release a lock.
         handoff = family.handoff(granted)
+        annotations |= _common_annotations(plan)
         annotations |= _assignment_annotations(plan.pod, grants, family.names)
         annotations |= handoff.annotations
         if handoff.lock:
@@ -57,17 +58,14 @@ def binding_of(pod: Pod, node_name: str, annotations: dict[str, str]) -> dict[st
     }
 
 
-def _common_annotations(plan: Plan, *, under_quota: bool) -> dict[str, str]:
+def _common_annotations(plan: Plan) -> dict[str, str]:
     now = str(int(time.time()))
-    annotations = {
+    return {
         keys.ASSIGNED_NODE: plan.node,
         keys.ASSIGNED_TIME: now,
         keys.BIND_TIME: now,
         keys.BIND_PHASE: keys.BindPhase.ALLOCATING.value,
     }
-    if under_quota:
-        annotations[keys.QUOTA_SCOPE] = deadline_scope(plan.pod)
-    return annotations
 
 
 def _grants_of_family(plan: Plan, family_name: str) -> _GrantsByContainer:

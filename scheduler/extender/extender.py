@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger
 from placement.ledger.records import State
+from placement.search.hints import hint_for, with_hint
 from placement.search.survey import Survey
 from placement.steps import Steps, run_to_end
 from protocol.errors import InputError
@@ -91,6 +92,8 @@ class Extender:
         yield
         messages = yield from survey.findings.messages()
         self._tell_of_its_hold(uid, messages)
+        if hint := hint_for(fitter, self._ledger.finder.table.kinds, self._ledger.nodes):
+            messages = with_hint(messages, hint)
         return (yield from self._refuse(pod, messages))
 
     def prioritizing(self, args: wire.FilterArgs) -> Steps[list[wire.HostPriority]]:

@@ -1,5 +1,6 @@
 """Every feature, a line each. Remedies are tried in this order, so the gentlest comes first."""
 
+from scheduler.features.failed_cards.draining import drain_failed_cards
 from scheduler.features.outages.notices import outages
 from scheduler.features.preemption.feature import preemption
 from scheduler.features.resize.resizer import resize
@@ -9,6 +10,7 @@ from scheduler.line.features import Feature, Parts
 def all_features(parts: Parts) -> list[Feature]:
     return [
         outages(parts),
+        drain_failed_cards(parts),
         resize(parts),
         preemption(parts),
     ]

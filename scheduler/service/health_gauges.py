@@ -8,6 +8,7 @@ from placement.ledger.ledger import Ledger
 from placement.state.node import NodeState
 from placement.steps import Steps
 from protocol.objects import Node
+from protocol.selectors import why_shut
 from scheduler.line.waiting import Waiter
 from scheduler.service.exposition import Exposition
 
@@ -19,7 +20,6 @@ _GAUGES = (
     Gauge("slicewise_pending_pods", "Pods that found no room", "causes", "pods", ("namespace", "reason")),
     Gauge("slicewise_longest_wait_seconds", "The age of the oldest of them", "waits", "seconds", ("namespace",)),
 )
-_NOT_READY_TAINTS = frozenset({"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"})
 
 
 def health_rendering(ledger: Ledger, waiters: Iterable[Waiter], *, now_s: float) -> Steps[Iterable[bytes]]:
@@ -59,12 +59,6 @@ def _tables_of(node: NodeState, rules: Node | None) -> dict[str, list[Row]]:
     ]
     return {
         "devices": devices,
-        "nodes": [{"node": node.name, "is_open": int(not reasons and not _is_shut_by_kubernetes(rules))}],
+        "nodes": [{"node": node.name, "is_open": int(not reasons and not (rules and why_shut(rules)))}],
         "closures": [{"node": node.name, "reason": reason, "one": 1} for reason in sorted(reasons)],
     }
-
-
-def _is_shut_by_kubernetes(rules: Node | None) -> bool:
-    if rules is None:
-        return False
-    return rules.spec.unschedulable or any(taint.key in _NOT_READY_TAINTS for taint in rules.spec.taints or ())

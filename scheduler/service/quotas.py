@@ -11,7 +11,7 @@ from kube._backoff import Backoff, is_lasting
 from kube._errands import Errands
 from kube.api import Api, ApiError, namespaced_path
 from placement.ledger.quota_intake import QuotaIntake
-from placement.state.quota import quota_units, read_quota
+from placement.state.quota import quota_scales, read_quota
 from protocol.quantity import whole_quantity
 from protocol.quota import ResourceQuota
 
@@ -69,9 +69,14 @@ class QuotaStatusWriter:
 
     async def _write_status(self, api: Api, resource_quota: ResourceQuota) -> None:
         families, book = self._quotas.families, self._quotas.book
-        quota, units = read_quota(resource_quota, families), quota_units(families)
-        used = {f"limits.{name}": math.ceil(book.used(quota, name) / units[name]) for name in quota.limits}
+        quota, scales = read_quota(resource_quota, families), quota_scales(families)
+        used: dict[str, str] = {}
+        for resource in quota.limits:
+            key, scale, amount = f"limits.{resource}", scales[resource], book.used(quota, resource)
+            hard = resource_quota.spec.hard.get(key)  # Kubernetes itself counts `requests.`.
+            if hard is not None and whole_quantity(hard) is not None:
+                used[key] = f"{amount}Mi" if scale.is_bytes(hard) else str(math.ceil(amount / scale.unit))
         shown = {key: whole_quantity(resource_quota.status.used.get(key, "")) for key in used}
-        if shown != used:
+        if shown != {key: whole_quantity(value) for key, value in used.items()}:
             path = f"{namespaced_path(quota.namespace, 'resourcequotas', quota.name)}/status"
-            await api.patch(path, {"status": {"used": {key: str(value) for key, value in used.items()}}}, msgspec.Raw)
+            await api.patch(path, {"status": {"used": used}}, msgspec.Raw)

@@ -195,8 +195,8 @@ class SchedulerService:
             return ""  # There may be room by now. The filter holds the pod to its quota.
         # A hold passes, and its victims still count. So it makes a pod wait, but is no cause to turn it away.
         allowances = self.ledger.quotas.allowances(account_of(pod), without=self.ledger.counted_holds())
-        refusal = allowances and over_quota(allowances, least_usage(demand, self.settings.families))
-        return str(refusal or "")
+        usage = {**dict(demand.counts), **least_usage(demand, self.settings.families)}
+        return str(over_quota(allowances, usage) or "")
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

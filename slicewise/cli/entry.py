@@ -38,13 +38,13 @@ _COMMANDS = (
         "top",
         tool_flags.top,
         "show what is booked, used and free on each card, and who holds it",
-        examples=["", "--watch", "--json"],
+        examples=["", "-n ml --watch", "--node gpu-1 --json"],
     ),
     _Command(
         "explain",
         tool_flags.explain,
         "say why a pod waits, and what would make it fit",
-        examples=["train-0 -n ml", "-f job.yaml"],
+        examples=["train-0 -n ml", "deploy/web", "", "-f job.yaml --json"],
     ),
     _Command(
         "doctor",
@@ -83,6 +83,12 @@ _COMMANDS = (
         examples=["gpu-1 --card 3"],
     ),
     _Command(
+        "migrate",
+        tool_flags.migrate,
+        "move a live node from NVIDIA's plugin or HAMi's to ours, or back",
+        examples=["node gpu-1 --dry-run", "node gpu-1", "node gpu-1 --back"],
+    ),
+    _Command(
         "simulate",
         tool_flags.simulate,
         "replay a trace of pods under several policies, and compare them",
@@ -102,6 +108,12 @@ _COMMANDS = (
         tool_flags.cleanup,
         "remove what an uninstalled Slicewise has left",
         examples=["--dry-run", "--node-name THIS_NODE"],
+    ),
+    _Command(
+        "completion",
+        tool_flags.completion,
+        "print the script by which a shell completes this command",
+        examples=["bash >> ~/.bashrc"],
     ),
     _Command(
         "scheduler",
@@ -140,7 +152,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our arrays are small, and its other threads would only spin.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names can have what the terminal's encoding lacks.
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:  # A shell asks what may come next. This answers, and exits.
+        importlib.import_module("argcomplete").autocomplete(parser)
+    args = parser.parse_args(argv)
     module_name = args.command.replace("-", "_")
     try:
         status: int = importlib.import_module(f"slicewise.cli.commands.{module_name}").run(args)

@@ -47,8 +47,19 @@ def connection_flags(parser: Flags) -> None:
 
 def cluster_flags(parser: Flags) -> None:
     connection_flags(parser)
+    name_flags(parser)
+
+
+def name_flags(parser: Flags) -> None:
     for vendor in VENDORS:
         vendor.settings.name_flags(parser)
+
+
+def shared_flags(parser: Flags) -> None:
+    """Those of the scheduler's that the tools go by."""
+    name_flags(parser)
+    _admission(parser)
+    _placement(parser)
 
 
 def requests_flags(group: Flags) -> None:
@@ -60,6 +71,7 @@ def requests_flags(group: Flags) -> None:
 def accounting_flags(group: Flags) -> None:
     option(group, "--release-init-early", parse_bool, "false", "free init containers' room once they have succeeded")
     option(group, "--subtract-foreign-memory", parse_bool, "false", "count memory held outside our pods as taken")
+    option(group, "--foreign-nodes", parse_bool, "true", "place whole cards on nodes that run the vendor's own plugin")
 
 
 def _service(parser: Flags, config_flags: str, *, env: str) -> None:
@@ -100,6 +112,7 @@ def _placement(group: Flags) -> None:
     text = "we place nothing while HAMi's scheduler runs in one of these, or in our own"
     option(group, "--hami-namespaces", flags.namespaces, "kube-system,hami-system,hami", text, shape="LIST")
     option(group, "--preemption", parse_bool, "false", "evict pods of lower priority to make room on the cards")
+    option(group, "--drain-failed-cards", parse_bool, "false", "evict the pods of a card whose hardware has failed")
     text = "namespaces, or *, whose pods may resize their shares"
     option(group, "--resize-namespaces", flags.namespaces, "", text, shape="LIST")
     option(group, "--node-label-selector", flags.labels, "", "use only these nodes", shape="KEY=VALUE,...")

@@ -7,7 +7,7 @@ from protocol.codecs.cordon import LONGEST_REASON
 from protocol.errors import InputError
 from protocol.policy import CardRule, NodePolicy
 from protocol.text import parse_bool, parse_count, parse_duration_s
-from slicewise.cli.service_flags import accounting_flags, cluster_flags, connection_flags, device_plugin, requests_flags
+from slicewise.cli.service_flags import accounting_flags, connection_flags, device_plugin, name_flags, requests_flags
 from slicewise.config.flags import part
 from vendors.common import flags
 from vendors.common.flags import Flags, between, defaults_of, one_of, option, some_of
@@ -38,21 +38,27 @@ def simulate(parser: ArgumentParser) -> None:
 
 
 def _onlooker(parser: ArgumentParser) -> None:
-    """It must read pods as the scheduler does, so it takes the scheduler's flags for that."""
-    cluster_flags(parser)
-    group = parser.add_argument_group("as the scheduler has them")
+    """It must read pods as the scheduler does. These flags win over what the scheduler has published."""
+    connection_flags(parser)
+    group = parser.add_argument_group("as the scheduler has them; seldom needed, since they are read from the cluster")
+    name_flags(group)
     accounting_flags(group)
     requests_flags(group)
 
 
 def top(parser: ArgumentParser) -> None:
     _onlooker(parser)
+    option(parser, "-n --namespace", flags.object_name, None, "only its pods, and their nodes", shape="NAME")
+    option(parser, "--node", _node_name, None, "only this node", shape="NAME")
+    parser.add_argument("--wide", action="store_true", help="one row for each card, with nothing cut")
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
     parser.add_argument("-w", "--watch", action="store_true", help="print it again whenever it changes")
 
 
 def explain(parser: ArgumentParser) -> None:
-    parser.add_argument("pod", nargs="?", type=_pod_name, metavar="POD")
+    text = "a pod, or a workload such as deploy/web or job/train; else all pods that wait"
+    parser.add_argument("pod", nargs="?", type=_pod_name, metavar="POD", help=text)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
     option(parser, "-f --filename", Path, None, "a manifest that is not applied yet; - is standard input", shape="FILE")
     option(parser, "--allow-privileged", parse_bool, "false", "as the scheduler has it")
     option(parser, "--allow-privileged-namespaces", flags.namespaces, "", "as the scheduler has it", shape="LIST")
@@ -62,6 +68,7 @@ def explain(parser: ArgumentParser) -> None:
 
 
 def doctor(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
     _namespace(parser)
     text = "in place of the checks, run `slicewise selftest` on this node, in a pod that takes a whole card"
     option(parser, "--try-node", flags.object_name, None, text, shape="NODE")
@@ -81,6 +88,8 @@ def selftest(parser: ArgumentParser) -> None:
 
 def dashboard(parser: ArgumentParser) -> None:
     option(parser, "--port", between(0, 65535), "8395", "on 127.0.0.1; 0 takes any that is free", shape="N")
+    text = "the one to show if you may not read the whole cluster; else the current context's"
+    option(parser, "-n --namespace", flags.object_name, None, text, shape="NAME")
     _onlooker(parser)
 
 
@@ -106,6 +115,19 @@ def cordon(parser: ArgumentParser) -> None:
 def drain(parser: ArgumentParser) -> None:
     option(parser, "--timeout", parse_duration_s, "30m", "how long to wait for the card to be empty")
     cordon(parser)
+
+
+def migrate(parser: ArgumentParser) -> None:
+    parser.add_argument("kind", choices=["node"], help="what to move")
+    parser.add_argument("node", type=_node_name, metavar="NODE")
+    parser.add_argument("--back", action="store_true", help="give the node back to the plugin that it had")
+    parser.add_argument("--dry-run", action="store_true", help="only check, and say what would be done")
+    option(parser, "--timeout", parse_duration_s, "5m", "how long to wait for each step")
+    _onlooker(parser)
+
+
+def completion(parser: ArgumentParser) -> None:
+    parser.add_argument("shell", choices=["bash", "zsh", "fish", "powershell"], type=str.lower)
 
 
 def cleanup(parser: ArgumentParser) -> None:

@@ -1,45 +1,71 @@
-"""The pods that a manifest would make, and what admission would make of them."""
+"""The pods that a manifest would make."""
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 
 from placement.search.constraints import PodConstraints
-from protocol.errors import InputError
+from protocol.errors import InputError, quoted
 from protocol.objects import Pod
 from vendors.common._documents import check_aliases
 from vendors.common.userfile import read_text
 
 _MAX_BYTES = 8 * 2**20
+_MOST_TEMPLATES = 1000
+_SAYS_NO_ROLE = ("spec", "template", "jobTemplate", "podTemplate")
 
 _Object = dict[str, Any]
 
 
+class Template(NamedTuple):
+    """Of a workload with several roles, each has one. The pod is then named WORKLOAD-ROLE."""
+
+    pod: Pod
+    constraints: PodConstraints
+    copies: int
+    """How many run at once."""
+
+
+class _Found(NamedTuple):
+    role: str
+    copies: int
+    template: _Object
+
+
 class _Loader(yaml.SafeLoader):
-    """Unlike in a config file, keys keep their case and numbers are numbers, as for kubectl."""
+    """Unlike in a config file, keys keep their case and numbers are numbers. A date stays text, as for kubectl."""
 
     def construct_document(self, node: yaml.Node) -> Any:
         check_aliases(node)
         return super().construct_document(node)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
 def read_pods(path: Path, namespace: str) -> list[tuple[Pod, PodConstraints]]:
+    """One of each template."""
+    return [(template.pod, template.constraints) for template in read_templates(path, namespace)]
+
+
+def read_templates(path: Path, namespace: str) -> list[Template]:
     """`-` is standard input. Raises InputError."""
     text = sys.stdin.read(_MAX_BYTES) if str(path) == "-" else read_text(path, max_bytes=_MAX_BYTES)
     try:
-        raw_pods = [raw for document in _documents(text) for raw in _pods(document)]
-        pods = [(msgspec.convert(raw, Pod, strict=False), msgspec.convert(raw, PodConstraints)) for raw in raw_pods]
+        templates = [template for document in _documents(text) for template in _templates(document)]
     except (yaml.YAMLError, msgspec.ValidationError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from None
-    if not pods:
+    if not templates:
         raise InputError(f"{path} has no Pod, and nothing with a pod template")
-    for pod, _ in pods:
-        pod.metadata.namespace = pod.metadata.namespace or namespace
-    return pods
+    if len(templates) > _MOST_TEMPLATES:
+        raise InputError(f"{path} has {len(templates)} pod templates, and the limit is {_MOST_TEMPLATES}; split it")
+    for template in templates:
+        template.pod.metadata.namespace = template.pod.metadata.namespace or namespace
+    return templates
 
 
 def _documents(text: str) -> list[object]:
@@ -49,29 +75,66 @@ def _documents(text: str) -> list[object]:
         return list(yaml.load_all(text.expandtabs(2), Loader=_Loader))
 
 
-def _pods(document: object) -> Iterator[_Object]:
+def _templates(document: object) -> Iterator[Template]:
     if not isinstance(document, dict):
         return
     if isinstance(document.get("items"), list):
         for item in document["items"]:
-            yield from _pods(item)
-    template = _pod_template(document)
-    if not template:
+            yield from _templates(item)
         return
     owner = _mapping(document, "metadata")
-    names = {key: owner[key] for key in ("name", "namespace") if owner.get(key)}
-    annotations = _mapping(_mapping(template, "metadata"), "annotations")
-    metadata = {"name": "unnamed", **names, "annotations": {key: str(value) for key, value in annotations.items()}}
-    yield {"metadata": metadata, "spec": _without_nulls(template["spec"])}
+    name = owner.get("name") or owner.get("generateName") or "unnamed"
+    found = list(_find({key: document.get(key) for key in ("metadata", "spec")}, role="", copies=1))
+    for role, copies, template in found:
+        annotations = _mapping(_mapping(template, "metadata"), "annotations")
+        metadata = {
+            "name": f"{name}-{role.lower()}" if len(found) > 1 and role else name,
+            "namespace": owner.get("namespace") or "",
+            "annotations": {key: str(value) for key, value in annotations.items()},
+        }
+        raw = {"metadata": metadata, "spec": _without_nulls(template["spec"])}
+        yield Template(msgspec.convert(raw, Pod, strict=False), msgspec.convert(raw, PodConstraints), copies)
 
 
-def _pod_template(workload: _Object) -> _Object:
-    """A pod is its own. Empty if there is none."""
-    spec = _mapping(workload, "spec")
-    if spec.get("containers"):
-        return workload
-    inner = _mapping(spec, "template") or _mapping(spec, "jobTemplate")
-    return _pod_template(inner) if inner else {}
+def _find(value: object, *, role: str, copies: int) -> Iterator[_Found]:
+    """Each operator has its own layout, but all keep a template as a pod has its spec, with the counts above it."""
+    if isinstance(value, list):
+        for item in value:
+            name = item.get("groupName") or item.get("name") if isinstance(item, dict) else None
+            yield from _find(item, role=str(name or role), copies=copies)
+    if not isinstance(value, dict):
+        return
+    if _mapping(value, "spec").get("containers"):
+        yield _Found(role, copies, value)
+        return
+    copies *= _copies(value)
+    for key, inner in value.items():
+        inner_role = role if key in _SAYS_NO_ROLE else str(key).removesuffix("GroupSpec").removesuffix("Template")
+        yield from _find(inner, role=inner_role, copies=copies * _workers(value, key))
+
+
+def _copies(level: _Object) -> int:
+    """Raises ValueError."""
+    parallelism = _count(level, "parallelism")
+    of_a_job = min(parallelism, _count(level, "completions", default=parallelism))
+    return _count(level, "replicas") * _count(level, "numOfHosts") * of_a_job
+
+
+def _workers(level: _Object, key: str) -> int:
+    """The size of a LeaderWorkerSet's group counts the leader, which may have a template of its own."""
+    if key != "workerTemplate":
+        return 1
+    return max(_count(level, "size") - bool(level.get("leaderTemplate")), 0)
+
+
+def _count(level: _Object, key: str, *, default: int = 1) -> int:
+    """Raises ValueError. Elsewhere in a manifest such a key may mean anything, so only text and numbers are judged."""
+    value = level.get(key)
+    if value is None or isinstance(value, dict | list):
+        return default
+    if not str(value).strip().isdecimal():
+        raise ValueError(f"{key} is {quoted(value)}; write a whole number of 0 or more")
+    return int(value)
 
 
 def _mapping(parent: _Object, key: str) -> _Object:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from placement.state.node import NodeState
 from protocol import keys
@@ -10,9 +10,10 @@ from protocol.booking import Booking
 from protocol.codecs.cordon import CORDON_NOTES, decode_notes
 from protocol.codecs.reports import decode_memory
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
+from protocol.selectors import why_shut
+from slicewise.cluster.holdings import Json as Json
+from slicewise.cluster.holdings import describe_namespaces, describe_pods
 from slicewise.cluster.view import Cluster
-
-Json = dict[str, Any]
 
 
 class _Room(NamedTuple):
@@ -25,16 +26,51 @@ class _Room(NamedTuple):
 
 def describe_cluster(cluster: Cluster) -> Json:
     """Room that is held for a waiting pod is not free, but neither is it booked."""
-    nodes = [
-        node for _, node in sorted(cluster.ledger.nodes.items()) if node.inventory.devices or node.inventory.closed
-    ]
+    nodes = [node for _, node in sorted(cluster.ledger.nodes.items()) if _is_shown(cluster, node)]
     with cluster.holds_aside():
         tenants = {node.name: _tenants_by_device(node) for node in nodes}
-        totals = _totals_by_namespace(cluster)
     return {
         "nodes": [_node(cluster, node, tenants[node.name]) for node in nodes],
-        "namespaces": _namespaces(cluster, totals),
+        "pods": describe_pods(cluster),
+        "namespaces": describe_namespaces(cluster),
+        **({"only_namespace": cluster.only_namespace} if cluster.only_namespace else {}),
     }
+
+
+def narrowed(report: Json, *, namespace: str | None, node: str | None) -> Json:
+    """What is free on a card stays as it is, though other namespaces' pods are left out."""
+    if not namespace and not node:
+        return report
+    prefix = f"{namespace}/" if namespace else ""
+    pods = [pod for pod in report["pods"] if pod["pod"].startswith(prefix) and node in (None, pod["node"])]
+    node_names = {node} if node else {pod["node"] for pod in pods}
+    namespaces = {namespace} if namespace else {pod["pod"].partition("/")[0] for pod in pods}
+    nodes = [
+        {**each, "devices": [_with_pods_of(prefix, device) for device in each["devices"]]}
+        for each in report["nodes"]
+        if each["name"] in node_names
+    ]
+    totals = [each for each in report["namespaces"] if each["name"] in namespaces]
+    return {**report, "nodes": nodes, "pods": pods, "namespaces": totals}
+
+
+def _with_pods_of(prefix: str, device: Json) -> Json:
+    lists = {key: device[key] for key in ("holders", "held_for", "slices") if key in device}
+    own: Json = {key: [each for each in shares if each["pod"].startswith(prefix)] for key, shares in lists.items()}
+    return {**device, **own, "pods": [holder["pod"] for holder in own["holders"]]}
+
+
+def _is_shown(cluster: Cluster, node: NodeState) -> bool:
+    return bool(node.inventory.devices or node.inventory.closed or _foreign_slices(cluster, node))
+
+
+def _foreign_slices(cluster: Cluster, node: NodeState) -> list[Json]:
+    prefixes = tuple(each for family in cluster.settings.families.values() for each in family.names.profile_prefixes)
+    return [
+        {"resource": resource, "count": count, "free": max(count - node.counted[resource], 0)}
+        for resource, count in sorted(node.inventory.allocatable.items())
+        if count and resource.startswith(prefixes)
+    ]
 
 
 def _node(cluster: Cluster, node: NodeState, tenants: dict[str, Json]) -> Json:
@@ -58,7 +94,18 @@ def _node(cluster: Cluster, node: NodeState, tenants: dict[str, Json]) -> Json:
     ]
     refusals = (node.closed_to(family) for family in cluster.settings.families)
     problems = sorted({str(refusal) for refusal in refusals if refusal})
-    return {"name": node.name, "problems": problems, "largest": _largest(node), "devices": devices}
+    shut = why_shut(cluster.nodes[node.name])
+    has_open_card = any(not node.closed_to(device.kind.family) for device in node.inventory.devices)
+    foreign_slices = _foreign_slices(cluster, node)
+    return {
+        "name": node.name,
+        "schedulable": not shut and (has_open_card or not problems),
+        "problems": [shut, *problems] if shut else problems,
+        "largest": _largest(NodeState(node.name) if shut else node),
+        "devices": devices,
+        **({"foreign": True} if any(device.kind.is_foreign for device in node.inventory.devices) else {}),
+        **({"foreign_slices": foreign_slices} if foreign_slices else {}),
+    }
 
 
 def _tenants_by_device(node: NodeState) -> dict[str, Json]:
@@ -123,7 +170,7 @@ def _largest(node: NodeState) -> Json:
     idle_cards = 0
     for device in node.inventory.devices:
         is_withdrawn = device.fault or device.id in node.inventory.cordoned or node.closed_to(device.kind.family)
-        if is_withdrawn or not device.kind.capacity.memory_mib:
+        if is_withdrawn or not (device.kind.capacity.memory_mib or device.kind.is_foreign):
             continue
         used = node.used(device.id)
         best = max([best, *_rooms(device.kind, used)])
@@ -142,35 +189,3 @@ def _rooms(kind: Kind, used: Amount) -> Iterator[_Room]:
     elif used.slots < capacity.slots and used.compute_milli < capacity.compute_milli:
         free_cores = (capacity.compute_milli - used.compute_milli) // MILLI_PER_CORE
         yield _Room(capacity.memory_mib - used.memory_mib, min(free_cores, 100))
-
-
-def _namespaces(cluster: Cluster, totals: defaultdict[str, Json]) -> list[Json]:
-    quotas = _quotas_by_namespace(cluster)
-    return [
-        {"name": name, **totals[name], "quotas": None if cluster.quota_problem else quotas[name]}
-        for name in sorted(totals.keys() | quotas.keys())
-    ]
-
-
-def _totals_by_namespace(cluster: Cluster) -> defaultdict[str, Json]:
-    totals: defaultdict[str, Json] = defaultdict(lambda: {"pods": 0, "memory_mib": 0, "cores": 0})
-    for node in cluster.ledger.nodes.values():
-        for booking in node.bookings.values():
-            if not booking.loads:
-                continue
-            total = totals[booking.account.namespace]
-            total["pods"] += 1
-            for load in booking.loads.values():
-                total["memory_mib"] += load.memory_mib
-                total["cores"] += load.cores
-    return totals
-
-
-def _quotas_by_namespace(cluster: Cluster) -> defaultdict[str, list[Json]]:
-    book = cluster.ledger.quotas
-    quotas: defaultdict[str, list[Json]] = defaultdict(list)
-    for quota in book.quotas():
-        for resource, limit in quota.limits.items():
-            standing = {"name": quota.name, "resource": resource, "used": book.used(quota, resource), "limit": limit}
-            quotas[quota.namespace].append(standing)
-    return quotas

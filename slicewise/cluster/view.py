@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from argparse import Namespace
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
@@ -19,13 +19,16 @@ from protocol.family import Names
 from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota
 from scheduler.settings import SchedulerSettings
+from slicewise.cluster.pods import WholePod
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.families import families_for
 from slicewise.config.gc_tuning import keep_pauses_short
 
 T = TypeVar("T")
 
-_PACE = Pace(watch_s=30, longest_retry_s=5)  # Somebody is looking.
+VIEWER_CURE = "ask an administrator for the ClusterRole slicewise-viewer"
+
+_PACE = Pace(watch_s=6, grace_s=4, longest_retry_s=5)  # Somebody is looking, and must soon learn of a dead watch.
 
 
 class Cluster:
@@ -35,11 +38,18 @@ class Cluster:
         self.settings = settings
         self.ledger = Ledger(clock=lambda: 0.0)
         self.quota_problem = ""
+        self.only_namespace = ""
+        """Set if we may read no more than this namespace, and so have no nodes."""
+        self.has_published_settings = False
+        self.settings_problem = ""
+        self.privileged_namespaces: frozenset[str] = frozenset()
+        """Where admission lets GPU pods be privileged. `*` stands for all."""
         objects = _Objects()
         self.nodes = objects.nodes
         self.pods = objects.pods
         """By UID."""
-        self._feed = Feed(settings, self.ledger, is_alive=_has_not_signed_off)
+        self._feed = Feed(settings, self.ledger, is_alive=_has_not_signed_off, lists_occupants=True)
+        self.foreign = self._feed.foreign
         self._feed.subscribe(objects)
 
     @property
@@ -48,15 +58,37 @@ class Cluster:
 
     async def load(self, api: Api, only_node: str | None = None) -> list[Watcher[Any]]:
         """Returns the watchers that can keep it current. Raises ApiError, but not for the quotas alone."""
-        nodes, pods, quotas = watchers = self._watchers(api, only_node)
-        await nodes.list_once()
-        await pods.list_once()
+        which_nodes = f"metadata.name={only_node}" if only_node else ""
+        nodes = Watcher(api, "/api/v1/nodes", Node, self._feed.nodes, fields=which_nodes, pace=_PACE)
         try:
-            await quotas.list_once()
+            await nodes.list_once()
+            return [nodes, *await self._load_pods_and_quotas(api, "/api/v1", only_node)]
         except ApiError as error:
-            self.quota_problem = str(error)
-            return [nodes, pods]
-        return watchers
+            if error.status != 403:
+                raise
+            raise ApiError(f"{error}; {VIEWER_CURE}", status=403) from None
+
+    async def load_what_we_may(self, api: Api, namespace: str) -> list[Watcher[Any]]:
+        """All of the cluster, or else this namespace. Raises ApiError."""
+        try:
+            return await self.load(api)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            forbidden = error
+        self._forget_nodes()
+        self.only_namespace = namespace
+        try:
+            return await self._load_pods_and_quotas(api, f"/api/v1/namespaces/{namespace}", None)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            raise ApiError(f"{forbidden}, or give a namespace of your own with -n", status=403) from None
+
+    def waiting_pods(self) -> list[Pod]:
+        """Those that wait for a device."""
+        unbound = (pod for pod in self.pods.values() if not pod.spec.node_name)
+        return [pod for pod in unbound if self.settings.ask_of(pod).counts]
 
     def put_node(self, node: Node) -> None:
         self._feed.put_node(node)
@@ -72,23 +104,32 @@ class Cluster:
                 stack.enter_context(self.ledger.hold_aside(uid))
             yield
 
-    def _watchers(self, api: Api, only_node: str | None) -> list[Watcher[Any]]:
+    def _forget_nodes(self) -> None:
+        """Without all their pods, they would look free."""
+        for uid in list(self._feed.nodes.uids()):
+            self._feed.drop_node(uid)
+
+    async def _load_pods_and_quotas(self, api: Api, scope: str, only_node: str | None) -> list[Watcher[Any]]:
         feed = self._feed
-        which_nodes = f"metadata.name={only_node}" if only_node else ""
-        which_pods = f"{UNFINISHED_PODS},spec.nodeName={only_node}" if only_node else UNFINISHED_PODS
-        return [
-            Watcher(api, "/api/v1/nodes", Node, feed.nodes, fields=which_nodes, pace=_PACE),
-            Watcher(
-                api,
-                "/api/v1/pods",
-                Pod,
-                feed.pods,
-                fields=which_pods,
-                pace=_PACE,
-                on_unreadable=lambda pod: feed.put_unreadable_pod(pod.uid, pod.full_name, pod.node_name, pod.problem),
-            ),
-            Watcher(api, "/api/v1/resourcequotas", ResourceQuota, feed.quotas, pace=_PACE),
-        ]
+        pods: Watcher[WholePod] = Watcher(
+            api,
+            f"{scope}/pods",
+            WholePod,
+            feed.pods,
+            fields=f"{UNFINISHED_PODS},spec.nodeName={only_node}" if only_node else UNFINISHED_PODS,
+            pace=_PACE,
+            on_unreadable=lambda pod: feed.put_unreadable_pod(pod.uid, pod.full_name, pod.node_name, pod.problem),
+        )
+        await pods.list_once()
+        if only_node:
+            return [pods]  # One node's pods say nothing of a quota.
+        quotas = Watcher(api, f"{scope}/resourcequotas", ResourceQuota, feed.quotas, pace=_PACE)
+        try:
+            await quotas.list_once()
+        except ApiError as error:
+            self.quota_problem = str(error)
+            return [pods]
+        return [pods, quotas]
 
 
 class _Objects(Listener):
@@ -121,26 +162,43 @@ def _has_not_signed_off(node: Node, names: Names, register: Register) -> bool:
     return not (register.answers_handshake and has_signed_off(node, names))
 
 
+class Freshness:
+    """Called, it says why the cluster is not current."""
+
+    def __init__(self, watchers: Sequence[Watcher[Any]]) -> None:
+        self._watchers = watchers
+
+    def __call__(self) -> str:
+        return max(watcher.problem for watcher in self._watchers)
+
+    @property
+    def behind_s(self) -> float:
+        return max(watcher.behind_s for watcher in self._watchers)
+
+
 @asynccontextmanager
-async def following(cluster: Cluster, api: Api, only_node: str | None = None) -> AsyncIterator[Callable[[], str]]:
-    """Keeps the cluster current, and gives a way to ask why it is not. Raises ApiError if it cannot be read at all."""
-    watchers = await cluster.load(api, only_node)
+async def following(
+    cluster: Cluster, api: Api, only_node: str | None = None, *, watchers: Sequence[Watcher[Any]] = ()
+) -> AsyncIterator[Freshness]:
+    """Keeps the cluster current. It loads it first, unless it is given the `watchers` that have. Raises ApiError."""
+    watchers = watchers or await cluster.load(api, only_node)
     logging.getLogger("kube").setLevel(logging.ERROR)  # The caller shows the problem in its own way.
     tasks = [asyncio.create_task(watcher.follow()) for watcher in watchers]
     try:
-        yield lambda: max(watcher.problem for watcher in watchers)
+        yield Freshness(watchers)
     finally:
         for task in tasks:
             task.cancel()
 
 
 def empty_cluster(args: Namespace) -> Cluster:
-    """Raises InputError."""
+    """By the command line alone. Raises InputError."""
     keep_pauses_short()
     settings = SchedulerSettings(
         families_for(args),
         release_init_early=args.release_init_early,
         subtract_foreign_memory=args.subtract_foreign_memory,
+        foreign_nodes=False,  # `cleanup` must see only what a plugin has registered.
     )
     return Cluster(settings)
 

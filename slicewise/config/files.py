@@ -11,7 +11,7 @@ import msgspec
 from protocol.errors import InputError, quoted
 from slicewise.config.families import config_sections, node_config_keys, zero_is_unset
 from vendors.common.flags import Option
-from vendors.common.userfile import read_user_file
+from vendors.common.userfile import parse_user_text, read_user_file
 
 _Section = dict[str, Any]
 
@@ -33,7 +33,14 @@ class _Reading(NamedTuple):
 
 def apply_device_config(path: Path, args: Namespace, options: Mapping[str, Option]) -> list[str]:
     """A flag that was given wins over the file. Returns warnings, and raises InputError."""
-    sections = read_user_file(path, _Section)
+    return _apply_sections(read_user_file(path, _Section), args, options, path=str(path))
+
+
+def apply_device_config_text(text: str, args: Namespace, options: Mapping[str, Option], *, source: str) -> list[str]:
+    return _apply_sections(parse_user_text(text, _Section, source=source), args, options, path=source)
+
+
+def _apply_sections(sections: _Section, args: Namespace, options: Mapping[str, Option], *, path: str) -> list[str]:
     keys_by_section = config_sections()
     known = [name for name in keys_by_section if isinstance(sections.get(name), dict)]
     if not known:
@@ -102,15 +109,15 @@ def _read_section(
         if is_for_another_command or is_unset:
             continue
         try:
-            reading.values[attribute] = options[attribute].parse(_as_flag(value))
+            reading.values[attribute] = options[attribute].parse(as_flag(value))
         except InputError as error:
             raise InputError(f"{place}: {key}: {error}") from None
     return reading
 
 
-def _as_flag(value: object) -> str:
+def as_flag(value: object) -> str:
     if isinstance(value, dict):
         return ",".join(f"{key}={item}" for key, item in value.items())
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)

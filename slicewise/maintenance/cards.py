@@ -1,5 +1,6 @@
 """Finding the node and the card that somebody has named."""
 
+from collections.abc import Collection
 from difflib import get_close_matches
 
 from kube.api import Api
@@ -8,29 +9,40 @@ from protocol.codecs.cordon import cards_named
 from protocol.devices import Device
 from protocol.errors import InputError, quoted
 from protocol.objects import Node, Object
+from slicewise.cluster.names import nearest_names
 from slicewise.cluster.view import Cluster
 
 
 async def load_node(cluster: Cluster, api: Api, name: str) -> Node:
     """Reads it and its pods into the cluster. Raises InputError and ApiError."""
     await cluster.load(api, name)
-    if name in cluster.nodes:
-        return cluster.nodes[name]
-    nodes = Mirror[Object]()
-    await Watcher(api, "/api/v1/nodes", Object, nodes).list_once()
-    nearest = get_close_matches(name, [node.metadata.name for node in nodes.items.values()], cutoff=0.4)
-    cure = f"the nearest names are {', '.join(nearest)}" if nearest else "`slicewise top` lists them"
-    raise InputError(f"there is no node {name}; {cure}")
+    if name not in cluster.nodes:
+        nodes = Mirror[Object]()
+        await Watcher(api, "/api/v1/nodes", Object, nodes).list_once()
+        check_node_exists(name, {node.metadata.name for node in nodes.items.values()} - {name})
+    return cluster.nodes[name]
+
+
+def check_node_exists(name: str, known: Collection[str]) -> None:
+    """Raises InputError."""
+    if name not in known:
+        raise InputError(
+            f"there is no node {name}; {nearest_names(name, known, otherwise='`slicewise top` lists them')}"
+        )
 
 
 def devices_of(cluster: Cluster, node_name: str) -> tuple[Device, ...]:
+    """Those that a plugin has registered."""
     state = cluster.ledger.nodes.get(node_name)
-    return state.inventory.devices if state else ()
+    return tuple(device for device in state.inventory.devices if not device.kind.is_foreign) if state else ()
 
 
 def find_card(cluster: Cluster, node_name: str, name: str) -> Device:
     """Raises InputError."""
     devices = devices_of(cluster, node_name)
+    if not devices and node_name in cluster.foreign.unregistered:
+        cure = f"use `kubectl cordon {node_name}`, or move the node first: slicewise migrate node {node_name}"
+        raise InputError(f"another plugin serves node {node_name}, and knows of no cordon on a card; {cure}")
     if not devices:
         raise InputError(f"node {node_name} has registered no cards; run `slicewise doctor`")
     match cards_named(name, devices):

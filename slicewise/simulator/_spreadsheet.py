@@ -21,6 +21,8 @@ _GROUPED = re.compile(
     r"[1-9][0-9]{0,2}(?P<mark>[,. '\N{NARROW NO-BREAK SPACE}])[0-9]{3}(?:(?P=mark)[0-9]{3})*(?P<zeros>[.,]0+)?"
 )
 _PLAIN = re.compile(r"\+?[0-9]{1,19}(?:[.,][0-9]{0,19})?(?:[eE]\+?[0-9]{1,2})?")
+_FRACTIONAL = re.compile(r"\+?[0-9]{0,19}[.,]?[0-9]{1,30}(?:[eE][+-]?[0-9]{1,2})?")
+_SECONDS_DIGITS = 6
 
 
 class Row:
@@ -49,6 +51,18 @@ class Row:
         if number > most:
             raise self.error(column, f"is more than the limit of {most}")
         return number
+
+    def seconds(self, column: str, most: int) -> float:
+        """With any fraction, as a spreadsheet's arithmetic leaves them."""
+        text = self.cells[column]
+        if _whole_number(text, may_be_thousands=True) is not None:
+            return float(self.number(column, most))
+        if not _FRACTIONAL.fullmatch(text):
+            raise self.error(column, "is not a number of seconds of 0 or more")
+        seconds = round(float(text.replace(",", ".")), _SECONDS_DIGITS)
+        if seconds > most:
+            raise self.error(column, f"is more than the limit of {most}")
+        return seconds
 
 
 def _whole_number(text: str, *, may_be_thousands: bool) -> int | None:

@@ -39,7 +39,7 @@ def _nodes_of(cluster: "Cluster") -> list[TraceNode]:
 
 
 def _is_shared_and_open(device: Device, node: NodeState) -> bool:
-    is_shared = device.kind.family == FAMILY and not device.kind.profiles
+    is_shared = device.kind.family == FAMILY and not device.kind.profiles and not device.kind.is_foreign
     return is_shared and device.healthy and device.id not in node.inventory.cordoned
 
 

@@ -96,4 +96,4 @@ def _host(row: Row) -> Host:
 
 
 def _time(row: Row, column: str) -> float | None:
-    return float(row.number(column, _LATEST_TIME)) if row.has(column) else None
+    return row.seconds(column, _LATEST_TIME) if row.has(column) else None

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -109,8 +110,24 @@ def test_help_imports_no_heavy_library():
 def test_the_docs_name_every_flag():
     reference = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     commands = "scheduler", "device-plugin", "mps-daemon", "demo", "top", "explain", "doctor", "dashboard", "resize"
-    helps = "".join(slicewise(command, "--help").stdout for command in (*commands, "simulate", "selftest", "cleanup"))
-    assert helps.count("examples:") == 12
+    commands += "simulate", "selftest", "cleanup", "drain", "migrate"
+    helps = "".join(slicewise(command, "--help").stdout for command in commands)
+    assert helps.count("examples:") == len(commands)
     flags = {line.split()[0].rstrip(",") for line in helps.splitlines() if line.startswith("  -")} - {"-h"}
     assert len(flags) > 40
     assert [flag for flag in sorted(flags) if f"`{flag}`" not in reference] == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("slicewise mi", ["migrate"]), ("slicewise top --w", ["--wide", "--watch"])]
+)
+def test_bash_completes_commands_and_flags(typed, offered):
+    script = """
+        eval "$(slicewise completion bash)"
+        COMP_LINE=$1 COMP_POINT=${#1} COMP_TYPE=9
+        $(complete -p slicewise | sed 's/.*-F //; s/ .*//') slicewise 2>/dev/null
+        echo "${COMPREPLY[@]}"
+    """
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", script, "bash", typed], env=env, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == offered

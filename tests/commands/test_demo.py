@@ -78,6 +78,7 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     assert re.search(r"whole-t4 +main +node-b +GPU-\w{8} +15360 +100\n", output)
     assert re.search(r"slice +main +node-d +GPU-\w{8} 2g.12gb +11968 +50\n", output)
     assert len(re.findall(r"mlu-ring +main +node-e +MLU-\w{8} +32768 +100\n", output)) == 2
+    assert re.search(r"whole-h100 +node-f +its plugin's choice", output)
     assert re.findall(r"Why (\S+) waits\n.*needs 50000 MiB, the best card has", output) == ["too-big"]
     assert output.count("Why ") == 1
 
@@ -102,6 +103,8 @@ def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, tmp_path
     assert "so write 4096" in output
     kubeconfig = re.search(r"export KUBECONFIG=(\S+)", output)[1]
     assert run([kubernetes_tools() / "kubectl", "get", "pods", f"--kubeconfig={kubeconfig}"]).count("Running") == 3
+    rollout = ["rollout", "status", "deployment/web", "--timeout=60s", f"--kubeconfig={kubeconfig}"]
+    assert "successfully rolled out" in run([kubernetes_tools() / "kubectl", *rollout])
 
     process.send_signal(signal.SIGINT)
     assert (process.communicate()[0], process.returncode) == ("", 130)

@@ -29,6 +29,10 @@ class Rig:
         eventually(lambda: booked_mib(self.release.metrics, name))
         return name
 
+    def start_foreign_node(self, layout):
+        """A stand-in kubelet, with a stand-in for NVIDIA's plugin."""
+        return self.start_nodes(f"{layout}@foreign")[0]
+
     def start_nodes(self, *layouts):
         """Stand-in kubelets. An empty layout leaves starting the plugin to the test."""
         names = [unique("node") for _ in layouts]

@@ -1,60 +1,135 @@
 """The page in a real Chromium."""
 
+import json
 import re
+import signal
 import sys
 
 import pytest
 import urllib3
 from playwright.sync_api import expect, sync_playwright
 
-from tests.builders import card, share
+from tests.builders import card, share, unique
 from tests.cluster import eventually
 from tests.needs import program
+from tests.proxy import FaultyProxy, Trouble
 
 HOSTILE = "<img src=x onerror=document.title='hacked'>"
 LOOPBACK_ONLY = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+LONG_NAME = "llama-3-70b-instruct-finetune-with-a-very-long-descriptive-name-worker-replica-7d9f8b6c5-x7k2p"
+SOON = {"timeout": 30_000}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = program("chromium", "chromium-browser")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
+        yield launched
+        launched.close()
 
 
 @pytest.fixture
-def page():
-    chromium = program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
-        yield browser.new_page()
-        browser.close()
+def page(browser):
+    made, complaints = browser.new_page(), []
+    made.on("pageerror", lambda error: complaints.append(error))
+    yield made
+    made.close()
+    assert complaints == []
 
 
-def test_the_page_shows_cards_and_reasons_live_and_names_stay_text(rig, space, plane, page):
-    busy = rig.add_node(card(type=f"NVIDIA {HOSTILE}"))
+@pytest.fixture
+def serve(plane):
+    """Starts the dashboard, and returns its address and its process."""
+    name = unique("dashboard")
+
+    def start(kubeconfig=plane.kubeconfig):
+        plane.processes.start(
+            name, [sys.executable, "-m", "slicewise", "dashboard", f"--kubeconfig={kubeconfig}", "--port=0"]
+        )
+        return eventually(lambda: re.search(r"http://\S+", plane.processes.log(name)))[0], plane.processes[name]
+
+    yield start
+    plane.processes.stop(name)
+
+
+def test_the_page_answers_where_why_who_and_what_is_broken_and_names_stay_text(rig, space, page, serve):
+    busy = rig.add_node(card("GPU-busy", type=f"NVIDIA {HOSTILE}"))
     rig.add_node(card(health=False, slicewise={"version": 1, "fault": HOSTILE}))
     rig.place(share(18000, name="trainer"), busy)
     rig.submit(share(8000, name="waiter"))
-    plane.processes.start(
-        "dashboard", [sys.executable, "-m", "slicewise", "dashboard", f"--kubeconfig={plane.kubeconfig}", "--port=0"]
-    )
-    try:
-        url = eventually(lambda: re.search(r"http://\S+", plane.processes.log("dashboard")))[0]
-        requests, complaints = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.goto(url)
-        expect(page.locator("#waiting")).to_contain_text(f"gpumem 6000 fits now on {busy}")
-        expect(page.locator("#waiting")).to_contain_text(HOSTILE)
-        expect(page.locator(".node")).to_have_count(2)
+    url, _ = serve()
+    requests, detail, rows = [], page.locator("#detail"), page.locator(".pod")
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(url)
 
-        page.get_by_role("searchbox").fill("TRAIN")
+    rows.filter(has_text="waiter").click()
+    for said in (f"gpumem 6000 fits now on {busy}", HOSTILE, f"In its way: {space.name}/trainer"):
+        expect(detail).to_contain_text(said)
+    page.reload()  # As if the link had been shared.
+    expect(detail).to_contain_text("gpumem 6000 fits now")
+
+    page.get_by_role("link", name="Problems (2)").click()
+    expect(page.locator(".box").first).to_contain_text(f"has failed{HOSTILE}")
+    page.go_back()
+    for words in ("TRAIN", "gpu-busy", f"nvidia {space.name}/"):
+        page.get_by_role("searchbox").fill(words)
+        expect(rows).to_have_text([re.compile(f"trainer{busy} · card 0 · 18,000 MiB")])
         expect(page.locator(".node")).to_have_count(1)
-        expect(page.locator(".node")).to_contain_text(HOSTILE)
-        page.locator(".card").click()
-        expect(page.locator("#detail")).to_contain_text(f"{space.name}/trainer")
-        page.get_by_role("searchbox").fill(space.name)
-        space.delete("trainer")
-        expect(page.locator("#detail")).to_contain_text(f"{space.name}/waiter", timeout=30_000)
+    page.get_by_role("searchbox").fill(busy)
+    page.locator(".card").click()
+    expect(detail.locator("table")).to_contain_text(f"{space.name}/trainer")
+    space.delete("trainer")
+    expect(detail.locator("table")).to_contain_text(f"{space.name}/waiter", **SOON)
 
-        assert (page.title(), page.locator("img").count(), complaints) == ("Slicewise", 0, [])
-        assert [each for each in requests if not each.startswith(url)] == []
-        assert urllib3.request("GET", f"{url}state", headers={"Host": "evil.example:80"}).status == 403
-        assert urllib3.request("POST", f"{url}state").status == 405
-    finally:
-        plane.processes.stop("dashboard")
-    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    assert (page.title(), page.locator("img").count()) == ("Slicewise", 0)
+    assert [each for each in requests if not each.startswith(url)] == []
+    assert json.loads(urllib3.request("GET", f"{url}state").data)["waiting_count"] == 0
+    assert urllib3.request("GET", f"{url}state", headers={"Host": "evil.example:80"}).status == 403
+    assert urllib3.request("POST", f"{url}state").status == 405
+
+
+def test_a_narrow_window_works_by_keyboard_and_an_update_keeps_focus_and_selection(rig, space, page, serve):
+    name = rig.add_node(card("GPU-a"), card("GPU-b"))
+    space.bind_by_hand(share(1000, cores=100, name=LONG_NAME), name, "GPU-b,NVIDIA,1000,100:;")
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.goto(serve()[0])
+    second = page.get_by_role("link", name=f"{name}, card 1, NVIDIA A30: full")
+    expect(second).to_be_visible()
+
+    page.get_by_role("link", name="Namespaces").focus()
+    for key in ("Tab", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#detail table")).to_be_in_viewport(ratio=1)
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('#detail td a'))")
+    second.focus()
+    space.bind_by_hand(share(12000, name="new"), name, "GPU-a,NVIDIA,12000,0:;")
+    expect(page.get_by_role("link", name="card 0, NVIDIA A30: 50% booked")).to_be_visible(**SOON)
+    expect(second).to_be_focused()
+    assert page.evaluate("getSelection().toString()") == f"{space.name}/{LONG_NAME}"
+
+    page.keyboard.press("/")
+    page.keyboard.type("llama")
+    expect(page.locator(".pod")).to_be_visible()
+    lines_of_figures = "[...document.querySelectorAll('.figure')].map((each) => each.getClientRects().length)"
+    assert (max(page.evaluate(lines_of_figures)), page.evaluate("document.documentElement.scrollWidth")) == (1, 390)
+
+
+def test_old_data_is_marked_with_its_age_and_the_last_reasons_stay(rig, space, plane, release, page, serve):
+    rig.add_node()
+    rig.submit(share(30000))
+    alert = page.get_by_role("alert")
+    with FaultyProxy(plane) as proxy:
+        url, process = serve(proxy.kubeconfig(release.scheduler_token))
+        page.goto(f"{url}#pod={space.name}/p")
+        expect(page.locator("#detail")).to_contain_text("needs 30000 MiB")
+        expect(alert).to_be_hidden()
+
+        proxy.troubles = (Trouble(lambda request: True),)
+        expect(alert).to_contain_text(re.compile(r"Out of date, by up to \d+ s: .*API server"), **SOON)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            expect(alert).to_contain_text("slicewise dashboard does not answer", **SOON)
+            expect(page.locator("#detail")).to_contain_text("needs 30000 MiB")
+        finally:
+            process.send_signal(signal.SIGCONT)

@@ -120,3 +120,18 @@ def test_a_drain_waits_for_a_bind_that_began_before_it_and_stops_at_an_uncordon(
         eventually(lambda: is_evicted(space, "late"))
         space.annotate_node(node, {CORDON: None})
         assert "somebody has uncordoned the card" in drain.result()
+
+
+def test_on_request_a_failed_card_is_drained_by_itself(rig, space, plane, machine):
+    machine.install("A30", "A30")
+    [name] = rig.start_nodes("")
+    rig.start_plugin(name, *machine.flags, env=machine.env)
+    rig.wait_for_cards(name)
+    for pod_name, each in zip(("hit", "beside"), space.cards(name), strict=True):
+        rig.submit(share(1000, name=pod_name, annotations={"nvidia.com/use-gpuuuid": each["id"]}))
+        space.running(pod_name)
+    rig.start_scheduler("--drain-failed-cards", timings={"failed_for_s": 0.5})
+    machine.install("A30", "A30", failed=[0])
+    [event] = eventually(lambda: space.events("reason=CardDrained"))
+    assert (event["involvedObject"]["name"], "has failed" in event["message"]) == ("hit", True)
+    eventually(lambda: [each["metadata"]["name"] for each in space.api.get(space.pods)["items"]] == ["beside"])

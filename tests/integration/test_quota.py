@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -170,3 +171,24 @@ def test_an_init_container_s_room_is_released_early_only_on_request(rig, space, 
     space.bind_by_hand(share(1, name="marker"), name, "GPU-a,NVIDIA,1,0:;")  # Seen after the status, on the same watch.
     assert eventually(lambda: (used := rig.used_mib(name)) % 2 and used) == after_mib + 1
     assert samples(rig.metrics, "hami_resource_quota_used", namespace=space.name) == [after_mib + 1]
+
+
+def test_a_quota_in_bytes_limits_pods_in_bytes(rig, space, quotas):
+    name = rig.add_node()
+    quotas.add({MEMORY: "8Gi"})
+    for each in "ab":
+        rig.place(share("4Gi", name=each), name)
+        space.annotate_node(name, {LOCK: None})
+    assert "ResourceQuotaNotFit" in space.refusal(lambda: rig.submit(share("4Gi")))
+    eventually(lambda: quotas.used()[MEMORY] == "8Gi")
+
+
+@pytest.mark.parametrize("hard", [{"requests.nvidia.com/gpumem": "30000"}, {"limits.nvidia.com/gpu": "1"}], ids=str)
+def test_other_spellings_of_a_quota_hold_whole_cards_too_and_are_shown(rig, space, quotas, hard):
+    name = rig.add_node(card("GPU-a"), card("GPU-b"))
+    first, second = (rig.unscheduled(pod(container(gpu=1), name=each)) for each in "ab")
+    quotas.add(hard)
+    assert (rig.filter(first, name)["NodeNames"], rig.bind(first, name)) == ([name], "")
+    eventually(lambda: "ResourceQuotaNotFit" in rig.filter(second, name)["FailedNodes"][name])
+    [(key, limit)] = hard.items()
+    assert re.search(rf"q +{key.partition('.')[2]} +\d+ / {limit}\n", rig.tool("top"))

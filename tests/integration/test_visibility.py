@@ -113,7 +113,7 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
     rig.place(share(18000, cores=30), name)
     plane.kubectl("create", "serviceaccount", "reader", f"--namespace={space.name}")
     kubeconfig = plane.kubeconfig_for(space.name, plane.token_for(space.name, "reader"))
-    with pytest.raises(LabError, match=r"slicewise top: the API server refused GET /api/v1/nodes with 403: [^\n]*$"):
+    with pytest.raises(LabError, match=r"refused GET /api/v1/nodes with 403: [^\n]*ClusterRole slicewise-viewer"):
         top(kubeconfig)
     plane.kubectl("create", "clusterrole", space.name, "--verb=list", "--resource=nodes,pods")
     plane.kubectl(
@@ -147,10 +147,10 @@ def test_top_shows_free_room_and_who_holds_the_rest_with_read_access_only(rig, s
         "pods": [f"{space.name}/p"],
     }
     assert (second["healthy"], second["pods"]) == (False, [])
-    table = top(kubeconfig)
+    table = top(kubeconfig, "--wide")
     for row in (
         f"{name} GPU-a NVIDIA A30 hami-core numa=0 ok 18000 - 6000 / 24000 70 9 0 {space.name}/p",
-        f"{space.name} 1 18000 30 not readable",
+        f"{space.name} NVIDIA 1 18000 30 Quotas are not readable",
     ):
         assert row in " ".join(table.split())
     assert ("GPU-b takes no new pods" in table, "\x1b" in table) == (True, False)

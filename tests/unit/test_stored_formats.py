@@ -9,12 +9,14 @@ import yaml
 
 from deviceplugin.node.checkpoint import Checkpoint
 from protocol import keys
+from protocol.codecs.migration import MIGRATION, encode_migration, read_migration
 from protocol.codecs.nomination import read_nomination
+from protocol.codecs.pod_use import used_memory
 from protocol.codecs.register import decode_register, encode_text_register
 from protocol.codecs.reports import Disagreements, decode_disagreements
 from protocol.codecs.resize import read_status
 from protocol.devices import Amount
-from protocol.objects import Node, Pod
+from protocol.objects import Metadata, Node, Pod
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
 from tests.builders import REGISTER, ROOT
@@ -70,10 +72,22 @@ def test_the_records_of_version_1_open(tmp_path):
     assert (len(answer.tokens), answer.reply.env["CUDA_DEVICE_SM_LIMIT"], len(answer.reply.mounts)) == (2, "10", 3)
 
 
+def test_the_later_annotations_of_version_1_open():
+    metadata = Metadata(annotations=STORED["later"])
+    assert used_memory(Pod(metadata)) == {"GPU-a": 1200}
+    migration = read_migration(Node(metadata))
+    assert (migration.daemon_set, migration.labels_before) == ("gpu-operator/plugin", {"slicewise.io/plugin": None})
+    assert encode_migration(migration) == STORED["later"][MIGRATION]
+
+
 def test_each_of_our_annotations_has_a_sample():
     sampled = {key for each in (*NODES.values(), *PODS.values()) for key in each.metadata.annotations}
     shared = {value for value in vars(keys).values() if isinstance(value, str) and value.startswith("slicewise.io/")}
-    assert shared - sampled == {keys.DEVICE_AFFINITY, keys.NUMA_ALIGNMENT, keys.RETRY}  # These are plain words.
+    assert shared - sampled - STORED["later"].keys() == {
+        keys.DEVICE_AFFINITY,
+        keys.NUMA_ALIGNMENT,
+        keys.RETRY,
+    }  # These are plain words.
 
 
 def test_the_text_register_has_the_seven_fields_of_hami_up_to_v2_7():

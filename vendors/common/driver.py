@@ -168,6 +168,8 @@ class Driver(ABC):
     """Whether the kubelet's ids stand for their devices, so that an unknown one is an error."""
     chooses_tokens = False
     """Whether it has `choose_tokens`."""
+    adopts = False
+    """Whether it has `adopted_grants`."""
     needs_runtime = False
     """Whether its first poll should wait for `set_runtime` to know the node's."""
 
@@ -193,6 +195,10 @@ class Driver(ABC):
 
     def unassigned_grants(self, pod: Pod, tokens: Sequence[str]) -> Sequence[Grant]:
         """For a container that our scheduler did not place; nothing to refuse it. Raises DriverError."""
+        return ()
+
+    def adopted_grants(self, tokens: Sequence[str]) -> Sequence[Grant]:
+        """For the ids that the vendor's own plugin gave a container: its devices, whole. Nothing if any is unknown."""
         return ()
 
     def choose_tokens(self, available: Sequence[str], included: Sequence[str], size: int) -> Sequence[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from protocol.codecs.agent_status import FamilyStatus
-from protocol.devices import Device, Grant, Kind
+from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind
 from protocol.family import Names
 from protocol.topology import Topology, build_topology, without_gaps
 from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
@@ -18,7 +18,7 @@ from vendors.nvidia.delivery.cdi_spec import CdiSpec
 from vendors.nvidia.delivery.choice import Delivery, choose_delivery, may_use_cdi
 from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.family import CORE_POLICY_VARIABLE
-from vendors.nvidia.hardware.cards import Card, CardSource
+from vendors.nvidia.hardware.cards import Card, CardSource, is_unreadable
 from vendors.nvidia.inheritance import clear_blocks
 from vendors.nvidia.limits.enforcer import Enforcer, LimitSettings
 from vendors.nvidia.mig.hardware import MigHardware
@@ -60,6 +60,8 @@ class DriverSettings:
 
 
 class NvidiaDriver(Driver):
+    adopts = True
+
     def __init__(
         self,
         source: CardSource,
@@ -100,6 +102,7 @@ class NvidiaDriver(Driver):
         self._settings = settings
         self._known: dict[str, Card] = {}
         self._hidden = set(settings.hidden)
+        self._broken: set[str] = set()
 
     def poll(self) -> Sequence[Device]:
         present = self._look_for_cards()
@@ -111,7 +114,8 @@ class NvidiaDriver(Driver):
             kind = self._kinds[card.uuid]
             fault = card.fault or self.status().fault or mps_faults.get(card.uuid, "")
             withheld_mib = self._settings.sharing.withheld_mib(card.memory_mib, kind)
-            devices.append(Device(card.uuid, kind, card.index, card.numa, fault, withheld_mib))
+            is_broken = bool(fault) and card.uuid in self._broken
+            devices.append(Device(card.uuid, kind, card.index, card.numa, fault, withheld_mib, is_broken=is_broken))
         return devices
 
     def devices_to_clear(self) -> Collection[str]:
@@ -143,6 +147,18 @@ class NvidiaDriver(Driver):
             self._add_limits(handover, tenant)
         return handover
 
+    def adopted_grants(self, tokens: Sequence[str]) -> Sequence[Grant]:
+        """NVIDIA's plugin names a card by its UUID, and adds ::NUMBER under time-slicing."""
+        card_ids = list(dict.fromkeys(token.partition("::")[0] for token in tokens))
+        if not all(card_id in self._kinds and not self._kinds[card_id].profiles for card_id in card_ids):
+            return ()
+        grants = []
+        for card_id in card_ids:
+            capacity = self._kinds[card_id].capacity
+            all_compute = min(capacity.compute_milli, 100 * MILLI_PER_CORE)
+            grants.append(Grant(card_id, Amount(1, capacity.memory_mib, all_compute)))
+        return grants
+
     def resize(self, tenant: Tenant) -> None:
         if self._enforcer:
             self._enforcer.resize(tenant)
@@ -164,9 +180,13 @@ class NvidiaDriver(Driver):
         """Returns those that are present. The others stay known, with a fault. Raises DriverError."""
         absence = "the driver no longer lists it"
         found: list[tuple[Card, Kind]] = []
+        broken: set[str] = set()
         try:
             for card in self._read():
-                found += self._modes.devices_of(card, self._kinds.get(card.uuid))
+                devices = self._modes.devices_of(card, self._kinds.get(card.uuid))
+                found += devices
+                if card.fault:
+                    broken.update(device.uuid for device, _ in devices)
         except DriverError as error:
             if not self._known:
                 raise
@@ -179,6 +199,11 @@ class NvidiaDriver(Driver):
 
         present = {card.uuid: card for card, _ in found}
         lost = {card.uuid: replace(card, fault=absence, processes=(), use=DeviceUse()) for card in self._known.values()}
+        # Where no card is well, it is more likely our own access that has failed than all the hardware.
+        is_any_well = not present.keys() <= broken
+        self._broken = {key for key in broken if is_any_well or not is_unreadable(present.get(key))}
+        if is_any_well:
+            self._broken |= {key for key in lost.keys() - present.keys() if not self._kinds[key].profiles}
         # New dictionaries, since `hand_over` reads them from another thread.
         self._kinds = self._kinds | {card.uuid: kind for card, kind in found}
         self._known = lost | present

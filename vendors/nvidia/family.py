@@ -8,13 +8,14 @@ from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError as InputError  # Released under this module too.
 from protocol.errors import quoted
 from protocol.family import Completion
-from protocol.objects import Container
+from protocol.objects import Container, Node
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request, Selector
 from protocol.resources import device_count, uncounted_profiles, whole_number
 from protocol.text import is_true
 from vendors.common.description import Cores, DescribedFamily, Description, FromRegister, Memory, PodKeys, Selectors
+from vendors.nvidia.foreign import foreign_cards, offer_foreign_card
 from vendors.nvidia.mig.profiles import MIG_MODE, offer_slices
 from vendors.nvidia.settings import KATALYST_MEMORY
 from vendors.nvidia.settings import NvidiaSettings as NvidiaSettings
@@ -165,6 +166,8 @@ class Nvidia(DescribedFamily):
         return min(cores, 100)
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
+        if kind.is_foreign:
+            return offer_foreign_card(kind, request)
         if not _is_selected(kind, request.selector):
             return Refusal(Reason.CARD_TYPE)
         if kind.profiles and not request.parts:
@@ -189,6 +192,9 @@ class Nvidia(DescribedFamily):
         # Only the dashes within a name such as A100-SXM4-40GB are real, so selectors are offered both spellings.
         kind = self._settings.sharing.kind(f"{product} ({product.replace('-', ' ')})", memory_mib)
         return [Device(f"GPU-template-{index}", kind, index) for index in range(count)]
+
+    def foreign_devices(self, node: Node) -> Sequence[Device]:
+        return foreign_cards(node, self._settings.count_resource)
 
     def why_unusable(self, kind: Kind) -> str:
         mode = kind.mode or SHARED_MODE

@@ -1,12 +1,14 @@
 """A container's NVIDIA resources as its author wrote them: read, checked, and warned about. Raises InputError."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from protocol.codecs.register import MAX_DEVICES
 from protocol.errors import InputError, quoted
 from protocol.objects import Container
-from protocol.quantity import whole_quantity
+from protocol.quantity import Quantity, parse_quantity, whole_quantity
 from protocol.resources import invalid_value, whole_number
 from protocol.text import INT32_MAX
 from vendors.nvidia.mig.profiles import DAS_PREFIX, NVIDIA_PREFIX, profile_of
@@ -43,7 +45,7 @@ class Written:
 def read_written(settings: NvidiaSettings, container: Container) -> Written:
     memory, was_bytes = _memory(settings, container)
     written = Written(
-        count=whole_number(container, settings.count_resource),
+        count=_count(settings, container),
         memory=memory,
         memory_was_bytes=was_bytes,
         percent=whole_number(container, settings.percentage_resource, most=100),
@@ -55,6 +57,25 @@ def read_written(settings: NvidiaSettings, container: Container) -> Written:
         written = _with_total_memory(settings, container, written, total)
     _check_one_way_of_asking(settings, container, written)
     return written
+
+
+def _count(settings: NvidiaSettings, container: Container) -> int | None:
+    resource = settings.count_resource
+    try:
+        return whole_number(container, resource)
+    except InputError as error:
+        part = _part_of_a_card(container.quantity(resource))
+        if part is None:
+            raise
+        cure = f"for a part of a card, write {resource}: 1 and {settings.percentage_resource}: {math.ceil(100 * part)}"
+        raise InputError(f"{error}; {cure}") from None
+
+
+def _part_of_a_card(value: Quantity | None) -> Fraction | None:
+    with suppress(InputError):
+        if 0 < (part := parse_quantity(value or 0)) < 1:
+            return part
+    return None
 
 
 def _check_one_way_of_asking(settings: NvidiaSettings, container: Container, written: Written) -> None:
@@ -122,7 +143,10 @@ def warnings_about(settings: NvidiaSettings, container: Container, written: Writ
             f"{settings.memory_resource} {value} was read as bytes and rewritten as {written.memory} ({memory_mib} MiB)"
         )
     elif 0 < memory_mib < _SUSPICIOUSLY_FEW_MIB:
-        warnings.append(f"{settings.memory_resource} is only {memory_mib} MiB; note that 3000m means 3, not 3000")
+        warnings.append(
+            f"{settings.memory_resource} is only {memory_mib} MiB; for {memory_mib} GiB write {memory_mib}Gi, "
+            "and note that 3000m means 3, not 3000"
+        )
     if written.cores and written.cores > 100:
         warnings.append(f"{settings.cores_resource} {written.cores} counts as 100: it is a percentage of each card")
     count = settings.default_count if written.count is None else written.count

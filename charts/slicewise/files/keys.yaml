@@ -14,6 +14,7 @@ fallbacks:
     managedNodeSelector: {}
   imagePullSecrets: [] # HAMi up to v2.6
   cleanup: false
+  publishSettings: true
   priorityClassQuota: true
   platform: { openshift: false }
   openshift:
@@ -43,6 +44,8 @@ fallbacks:
     deviceAffinity: preferred
     gpuMemoryAllocatablePerGpu: 100
     preemption: false
+    drainFailedCards: false
+    foreignNodes: true
     resizeNamespaces: []
     defaultMem: 0
     defaultCores: 0

@@ -31,10 +31,11 @@
 {{- toJson $ports }}
 {{- end }}
 
-{{/* Takes a list: the root context, an API version, a kind and a name. Says so if that object exists, and is not ours. */}}
+{{/* Takes a list: the root context, an API version, a kind and [NAMESPACE/]NAME. Says so if that object exists, and is not ours. */}}
 {{- define "slicewise.isTaken" -}}
 {{- $root := first . }}
-{{- with and ($root.Capabilities.APIVersions.Has (index . 1)) (lookup (index . 1) (index . 2) "" (last .)) }}
+{{- $namespace := dir (last .) | trimPrefix "." }}
+{{- with and ($root.Capabilities.APIVersions.Has (index . 1)) (lookup (index . 1) (index . 2) $namespace (base (last .))) }}
   {{- $release := dig "metadata" "annotations" "meta.helm.sh/release-name" "" . }}
   {{- if ne $release $root.Release.Name }}taken{{ end }}
 {{- end }}

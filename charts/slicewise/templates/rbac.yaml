@@ -34,7 +34,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
-  {{- if .Values.scheduler.preemption }}
+  {{- if or .Values.scheduler.preemption .Values.scheduler.drainFailedCards }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

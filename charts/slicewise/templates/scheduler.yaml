@@ -15,7 +15,6 @@ podAntiAffinity:
 {{- if and (gt $scheduler.replicas 1) (not $scheduler.leaderElect) }}
 {{- fail "several replicas would over-commit cards without scheduler.leaderElect; turn it on, or set scheduler.replicas to 1" }}
 {{- end }}
-{{- $nodeLabels := merge dict $scheduler.nodeLabelSelector (and .Values.global.managedNodeSelectorEnable .Values.global.managedNodeSelector | default dict) }}
 {{- $service := $scheduler.service }}
 {{- $kubeScheduler := $scheduler.kubeScheduler }}
 {{- $hasWebhook := $scheduler.admissionWebhook.enabled }}
@@ -76,52 +75,7 @@ spec:
         - name: extender
           {{- include "slicewise.image" . | nindent 10 }}
           args:
-            - scheduler
-            - --serve-mig-names={{ .Values.serveMigNames }}
-            - {{ printf "--resource-vgpu=%s" .Values.resourceVgpu | quote }}
-            - --http_bind=127.0.0.1:8080
-            - {{ printf "--metrics-bind-address=%s" $scheduler.metricsBindAddress | quote }}
-            {{- if $scheduler.trials.enabled }}
-            - --trial-bind=:8090
-            {{- end }}
-            {{- if $hasWebhook }}
-            - --webhook-bind=:{{ $service.httpTargetPort }}
-            - --webhook-configuration={{ include "slicewise.name" (list . "webhook") }}
-            {{- end }}
-            {{- if $hasCertManager }}
-            - --cert_file=/tls/tls.crt
-            - --key_file=/tls/tls.key
-            {{- else if $hasWebhook }}
-            - --webhook-secret={{ .Release.Namespace }}/{{ include "slicewise.name" (list . "webhook") }}
-            {{- end }}
-            - --scheduler-name={{ .Values.schedulerName }}
-            - --node-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
-            - --gpu-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
-            - --cambricon-mlu-name={{ .Values.mluResourceName }}
-            - --preemption={{ $scheduler.preemption }}
-            - {{ printf "--resize-namespaces=%s" (join "," $scheduler.resizeNamespaces) | quote }}
-            - --device-affinity={{ $scheduler.deviceAffinity }}
-            - --gpu-memory-allocatable-per-gpu={{ $scheduler.gpuMemoryAllocatablePerGpu }}
-            - {{ printf "--resource-aliases=%s" (include "slicewise.pairs" .Values.resourceAliases) | quote }}
-            - {{ printf "--node-label-selector=%s" (include "slicewise.pairs" $nodeLabels) | quote }}
-            - --node-lock-timeout={{ $scheduler.nodeLockExpire | default "5m" }}
-            - --node-lock-retry-timeout={{ sub $scheduler.bindTimeoutSeconds 2 }}s
-            - --force-overwrite-default-scheduler={{ $scheduler.forceOverwriteDefaultScheduler }}
-            - --allow-privileged={{ $scheduler.allowPrivileged }}
-            {{- with $scheduler.allowPrivilegedNamespaces }}
-            - {{ printf "--allow-privileged-namespaces=%s" (join "," .) | quote }}
-            {{- end }}
-            - --release-init-early={{ $scheduler.releaseInitEarly }}
-            - --subtract-foreign-memory={{ $scheduler.subtractForeignMemory }}
-            - --legacy-metrics={{ .Values.legacyMetrics }}
-            - --pod-metrics={{ $scheduler.podMetrics }}
-            - --leader-elect={{ $scheduler.leaderElect }}
-            - --kube-scheduler-config=/config/config.yaml
-            - --kube-scheduler-pipe=/gate/config.yaml
-            - --device-config-file=/device-config/device-config.yaml
-            {{- range $scheduler.extender.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "slicewise.extenderArgs" . | nindent 12 }}
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }

@@ -76,6 +76,8 @@ class Notices(Listener):
         is_down_for_long = since is not None and self._ledger.clock() - since >= self._timings.agent_restart_s
         unserved = _families_without_agent(node.inventory) if is_down_for_long else set()
         for device in node.inventory.devices:
+            if device.kind.is_foreign:
+                continue  # Nobody knows whose pod has the card that failed.
             if device.fault:
                 yield device.id, "CardFailed", f"its card {device.id} on node {node.name} is withdrawn: {device.fault}"
             elif device.kind.family in unserved:

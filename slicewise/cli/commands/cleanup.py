@@ -22,6 +22,7 @@ from slicewise.cluster.view import Cluster, empty_cluster
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.records import settings_from
 from slicewise.diagnosis.nodes.health import why_stale
+from slicewise.maintenance.traces import our_annotations
 from slicewise.serving.startup import start_up
 from slicewise.terminal import printable
 from vendors.common.driver import Driver, DriverError
@@ -146,16 +147,8 @@ def _is_served(cluster: Cluster, node: Node) -> bool:
 
 
 def _annotations(cluster: Cluster, node: Node, pods: dict[Owner, Pod] | None) -> list[str]:
-    """Those under HAMi's names go only if it was our plugin that wrote them last."""
-    annotations = node.metadata.annotations
-    stale = {key for key in annotations if key.startswith("slicewise.io/node-")}
-    state = cluster.ledger.nodes.get(node.metadata.name)
-    if state and state.inventory.has_agent:
-        for family in cluster.settings.families.values():
-            names = family.names
-            stale |= annotations.keys() & {names.register, names.handshake, names.link_scores}
-        stale |= annotations.keys() & {"cambricon.com/mlu-count", "mluLinkPolicyUnsatisfied"}
-    lock = annotations.get(keys.NODE_LOCK)
+    stale = our_annotations(cluster, node)
+    lock = node.metadata.annotations.get(keys.NODE_LOCK)
     if lock and pods is not None and why_stale(lock, pods, node.metadata.name):
         stale.add(keys.NODE_LOCK)
     return sorted(stale)

@@ -3,11 +3,13 @@
 from argparse import Namespace
 from functools import partial
 
+from msgspec import Struct
+
 from kube.api import Api
 from protocol.devices import Device
 from protocol.objects import Node
-from slicewise.cluster.view import Cluster, empty_cluster
-from slicewise.config.connection import Connection, run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cluster.view import Cluster
 from slicewise.config.records import settings_from
 from slicewise.maintenance.cards import devices_of, find_card, load_node, told
 from slicewise.maintenance.cordons import cordon, is_cordoned
@@ -15,7 +17,7 @@ from slicewise.maintenance.draining import holders_of
 from slicewise.terminal import counted, say
 
 
-class CardFlags(Connection, frozen=True):
+class CardFlags(Struct, frozen=True):
     node: str
     card: str
     reason: str | None
@@ -24,7 +26,7 @@ class CardFlags(Connection, frozen=True):
 
 def run(args: Namespace) -> int:
     flags = settings_from(args, CardFlags)
-    run_with_api(flags, partial(_run, flags, empty_cluster(args)))
+    run_on_cluster(args, partial(_run, flags))
     return 0
 
 

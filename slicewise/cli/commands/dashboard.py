@@ -5,30 +5,33 @@ from argparse import Namespace
 from functools import partial
 
 from aiohttp import web
+from msgspec import Struct
 
 from kube.api import Api
-from slicewise.cluster.view import Cluster, empty_cluster, following
-from slicewise.config.connection import Connection, run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cluster.view import Cluster, following
 from slicewise.config.records import settings_from
 from slicewise.dashboard.server import application
 from slicewise.serving.sockets import listen
 from vendors.common.flags import Address
 
 
-class _Flags(Connection, frozen=True):
+class _Flags(Struct, frozen=True):
     port: int
+    namespace: str | None
 
 
 def run(args: Namespace) -> int:
-    flags = settings_from(args, _Flags)
-    run_with_api(flags, partial(_serve, empty_cluster(args), flags.port))
+    run_on_cluster(args, partial(_serve, settings_from(args, _Flags)))
     return 0
 
 
-async def _serve(cluster: Cluster, port: int, api: Api) -> None:
-    with listen(Address("127.0.0.1", port), flag="--port") as listener:
-        async with following(cluster, api) as problem:
-            runner = web.AppRunner(application(cluster, api, problem), access_log=None, shutdown_timeout=1)
+async def _serve(flags: _Flags, cluster: Cluster, api: Api) -> None:
+    with listen(Address("127.0.0.1", flags.port), flag="--port") as listener:
+        watchers = await cluster.load_what_we_may(api, flags.namespace or api.default_namespace)
+        async with following(cluster, api, watchers=watchers) as freshness:
+            app = application(cluster, api, freshness, behind_s=lambda: freshness.behind_s)
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
             await runner.setup()
             try:
                 await web.SockSite(runner, listener).start()

@@ -1,13 +1,17 @@
 """`slicewise doctor`: what is wrong with the installation, and the cure for each."""
 
+import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from kube.api import Api, ApiError
-from slicewise.cluster.view import Cluster, empty_cluster
-from slicewise.config.connection import Connection, run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cluster.view import Cluster
 from slicewise.config.records import settings_from
 from slicewise.diagnosis.finding import Finding
 from slicewise.diagnosis.hami.leftovers import check_leftovers
@@ -15,16 +19,18 @@ from slicewise.diagnosis.hami.settings import check_device_config, check_node_co
 from slicewise.diagnosis.hami.switch import check_switch
 from slicewise.diagnosis.nodes.competitors import check_competitors
 from slicewise.diagnosis.nodes.faults import check_faults
+from slicewise.diagnosis.nodes.foreign import check_foreign_nodes
 from slicewise.diagnosis.nodes.health import check_bookings, check_cordons, check_handshakes, check_locks, check_plugins
 from slicewise.diagnosis.release.device_classes import check_device_classes
 from slicewise.diagnosis.release.kube_scheduler import check_extender, check_leader
+from slicewise.diagnosis.release.priorities import check_priorities
 from slicewise.diagnosis.release.remains import check_release, check_secret
 from slicewise.diagnosis.release.runtime import check_operator, check_runtime_classes
 from slicewise.diagnosis.release.version import check_version
 from slicewise.diagnosis.release.webhook import check_certificate, check_webhook
 from slicewise.diagnosis.release.workloads import check_workloads
 from slicewise.diagnosis.try_node import try_node
-from slicewise.terminal import printable
+from slicewise.terminal import print_json, printable
 
 _MOST_SHOWN = 10
 _PROBLEMS_STATUS = 1
@@ -37,9 +43,18 @@ _Part = Iterator[Finding] | AsyncIterator[Finding]
 class _Outcome(NamedTuple):
     findings: list[Finding]
     errors: list[ApiError]
+    is_advice: bool = False
+    """What it finds may well be meant, and fails nothing."""
+
+    @property
+    def verdict(self) -> str:
+        if self.findings:
+            return "note" if self.is_advice else "problem"
+        return "skipped" if self.errors else "ok"
 
 
-class _Flags(Connection, frozen=True):
+class _Flags(Struct, frozen=True):
+    json: bool
     namespace: str | None
     scheduler_name: str
     resource_name: str
@@ -50,22 +65,39 @@ class _Flags(Connection, frozen=True):
 
 
 def run(args: Namespace) -> int:
+    return run_on_cluster(args, partial(_run_checks, args))
+
+
+async def _run_checks(args: Namespace, cluster: Cluster, api: Api) -> int:
     flags = settings_from(args, _Flags)
-    if flags.try_node:
-        statuses = run_with_api(flags, partial(_try_node, flags, flags.try_node))
-    else:
-        statuses = run_with_api(flags, partial(_examine, flags, empty_cluster(args)))
-    return min(statuses, default=0)
+    outcomes = {}
+    async for title, outcome in (
+        _try_node(flags, flags.try_node, api) if flags.try_node else _examine(flags, cluster, api)
+    ):
+        outcomes[title] = outcome
+        if not flags.json:
+            _show(title, outcome)
+    verdicts = {outcome.verdict for outcome in outcomes.values()}
+    status = _PROBLEMS_STATUS if "problem" in verdicts else _INCOMPLETE_STATUS if "skipped" in verdicts else 0
+    if flags.json:
+        print_json({"ok": status == 0, "checks": [_as_json(title, outcome) for title, outcome in outcomes.items()]})
+    return status
 
 
-async def _try_node(flags: _Flags, node: str, api: Api) -> set[int]:
-    finding = await try_node(
-        api, node, resource=flags.resource_name, namespace=flags.namespace, image=flags.image, timeout_s=flags.timeout
-    )
-    return _show("try-node", _Outcome(findings=[finding] if finding else [], errors=[]))
+async def _try_node(flags: _Flags, node: str, api: Api) -> AsyncIterator[tuple[str, _Outcome]]:
+    with redirect_stdout(sys.stderr if flags.json else sys.stdout):  # It tells of its progress.
+        finding = await try_node(
+            api,
+            node,
+            resource=flags.resource_name,
+            namespace=flags.namespace,
+            image=flags.image,
+            timeout_s=flags.timeout,
+        )
+    yield "try-node", _Outcome(findings=[finding] if finding else [], errors=[])
 
 
-async def _examine(flags: _Flags, cluster: Cluster, api: Api) -> set[int]:
+async def _examine(flags: _Flags, cluster: Cluster, api: Api) -> AsyncIterator[tuple[str, _Outcome]]:
     forbidden = None
     try:
         await cluster.load(api)
@@ -74,13 +106,12 @@ async def _examine(flags: _Flags, cluster: Cluster, api: Api) -> set[int]:
             raise
         forbidden = error
 
-    statuses = set()
     for title, parts in _installation_checks(flags, api, cluster).items():
-        statuses |= _show(title, await _run(parts))
+        yield title, await _run(parts)
     for title, parts in _node_checks(flags, api, cluster).items():
-        outcome = _Outcome(findings=[], errors=[forbidden]) if forbidden else await _run(parts)
-        statuses |= _show(title, outcome)
-    return statuses
+        yield title, _Outcome(findings=[], errors=[forbidden]) if forbidden else await _run(parts)
+    advice = await _run([check_priorities(api, cluster)])
+    yield "priorities", advice._replace(is_advice=True)
 
 
 def _installation_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_Part]]:
@@ -110,6 +141,7 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
         "locks": [check_locks(cluster)],
         "cordons": [check_cordons(cluster)],
         "competitors": [check_competitors(cluster)],
+        "foreign-nodes": [check_foreign_nodes(cluster)],
         "bookings": [check_bookings(cluster)],
         "switch": [
             check_switch(api, cluster, scheduler_name=name),
@@ -136,18 +168,22 @@ async def _run(parts: list[_Part]) -> _Outcome:
     return outcome
 
 
-def _show(title: str, outcome: _Outcome) -> set[int]:
-    """Returns the exit statuses that it calls for."""
-    findings, errors = outcome
-    statuses = set()
-    for problem, cure in findings[:_MOST_SHOWN]:
-        print(f"PROBLEM  {title}: {printable(problem)}\n         cure: {printable(cure)}")
-        statuses.add(_PROBLEMS_STATUS)
-    if len(findings) > _MOST_SHOWN:
-        print(f"PROBLEM  {title}: and {len(findings) - _MOST_SHOWN} more")
-    if errors:
-        print(f"skipped  {title}: {printable(errors[0])}")
-        statuses.add(_INCOMPLETE_STATUS)
-    if not statuses:
+def _show(title: str, outcome: _Outcome) -> None:
+    label = "note   " if outcome.is_advice else "PROBLEM"
+    for problem, cure in outcome.findings[:_MOST_SHOWN]:
+        print(f"{label}  {title}: {printable(problem)}\n         cure: {printable(cure)}")
+    if len(outcome.findings) > _MOST_SHOWN:
+        print(f"{label}  {title}: and {len(outcome.findings) - _MOST_SHOWN} more")
+    if outcome.errors:
+        print(f"skipped  {title}: {printable(outcome.errors[0])}")
+    if outcome.verdict == "ok":
         print(f"ok       {title}")
-    return statuses
+
+
+def _as_json(title: str, outcome: _Outcome) -> dict[str, object]:
+    return {
+        "name": title,
+        "verdict": outcome.verdict,
+        "findings": [finding._asdict() for finding in outcome.findings],
+        "errors": list(map(str, outcome.errors)),
+    }

@@ -5,8 +5,8 @@ from functools import partial
 
 from kube.api import Api
 from slicewise.cli.commands.cordon import CardFlags, cordon_card
-from slicewise.cluster.view import Cluster, empty_cluster
-from slicewise.config.connection import run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cluster.view import Cluster
 from slicewise.config.records import settings_from
 from slicewise.maintenance.draining import Drain, holders_of
 from slicewise.terminal import counted, say
@@ -18,7 +18,7 @@ class _Flags(CardFlags, frozen=True):
 
 def run(args: Namespace) -> int:
     flags = settings_from(args, _Flags)
-    run_with_api(flags, partial(_run, flags, empty_cluster(args)))
+    run_on_cluster(args, partial(_run, flags))
     return 0
 
 

@@ -1,181 +1,129 @@
 """`slicewise explain`: why a pod waits and what would make it fit, or where it runs."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Hashable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct, structs
 
-from kube.api import Api, ApiError, pod_path
-from placement.search.constraints import PodConstraints
-from placement.search.other_plugins import OtherPlugins
-from protocol.accounting.holders import read_holders
-from protocol.codecs.nomination import read_nomination
-from protocol.codecs.resize import read_status
-from protocol.devices import Grant
+from kube.api import Api
 from protocol.errors import InputError
 from protocol.objects import Pod
-from protocol.resources import uncounted_profiles
-from protocol.text import decode_json
-from slicewise.cluster.manifests import read_pods
-from slicewise.cluster.view import Cluster, empty_cluster
-from slicewise.cluster.waiting import explain_waiting
-from slicewise.config.connection import Connection, run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cluster.holdings import Json
+from slicewise.cluster.manifests import Template, read_templates
+from slicewise.cluster.view import Cluster
 from slicewise.config.records import settings_from
-from slicewise.diagnosis.finding import Finding
-from slicewise.diagnosis.release.device_classes import mapped_resources, why_stopped
-from slicewise.terminal import printable
-from webhook.admission import DeniedError, WebhookSettings, admit
+from slicewise.explaining.answer import Answer
+from slicewise.explaining.copies import Fitted, fit_together
+from slicewise.explaining.explainer import Explainer, Surroundings, likeness
+from slicewise.explaining.targets import Target, find_pods
+from slicewise.terminal import counted, print_json, printable
 
-_VERBS_BY_PHASE = {"Running": "runs", "Succeeded": "ran", "Failed": "failed"}
+_MOST_NAMED = 3
+_MOST_EXPLAINED = 200
 
 
-class _Flags(Connection, frozen=True):
+class _Flags(Struct, frozen=True):
     pod: str | None
     filename: Path | None
     namespace: str | None
-    scheduler_name: str
-    allow_privileged: bool
-    allow_privileged_namespaces: frozenset[str]
+    json: bool
+
+
+class _Outcome(NamedTuple):
+    paragraphs: list[list[str]]
+    json: Json
 
 
 def run(args: Namespace) -> int:
     flags = settings_from(args, _Flags)
-    if bool(flags.pod) == bool(flags.filename):
-        raise InputError("give a pod's name, or -f FILE")
+    if flags.pod and flags.filename:
+        raise InputError("give a pod's name, or -f FILE, but not both")
     # A manifest is read first, so that a mistake in it is told without a login.
-    new_pods = read_pods(flags.filename, namespace="") if flags.filename else []
-    explainer, pods = run_with_api(flags, partial(_load, flags, empty_cluster(args), new_pods))
-    for number, (pod, constraints) in enumerate(pods):
-        if number > 0:
-            print()
-        lines = explainer.new(pod, constraints) if flags.filename else explainer.existing(pod, constraints)
-        print("\n".join(map(printable, lines)))
+    templates = read_templates(flags.filename, namespace="") if flags.filename else []
+    outcome = run_on_cluster(args, partial(_explain, flags, templates))
+    if flags.json:
+        print_json(outcome.json)
+    else:
+        print("\n\n".join("\n".join(map(printable, lines)) for lines in outcome.paragraphs))
     return 0
 
 
-async def _load(
-    flags: _Flags, cluster: Cluster, new_pods: list[tuple[Pod, PodConstraints]], api: Api
-) -> tuple["_Explainer", list[tuple[Pod, PodConstraints]]]:
+async def _explain(flags: _Flags, templates: list[Template], cluster: Cluster, api: Api) -> _Outcome:
     namespace = flags.namespace or api.default_namespace
-    for pod, _ in new_pods:
-        pod.metadata.namespace = pod.metadata.namespace or namespace
-    pods = [await _fetch(api, namespace, flags.pod)] if flags.pod else new_pods
-    await cluster.load(api)
-    mapped = {}
-    with suppress(ApiError):  # Reading nodes and pods is all that this command may demand.
-        mapped = await mapped_resources(api, cluster.settings.families, scheduler_name=flags.scheduler_name)
-    return _Explainer(flags, cluster, mapped), pods
+    if templates:
+        await cluster.load(api)
+        outcome = _of_manifest(cluster, await _explainer(cluster, api), templates, namespace)
+    elif flags.pod is not None:
+        target = Target.of(flags.pod)
+        pods, refusals = await find_pods(api, namespace, target)
+        await cluster.load_what_we_may(api, namespace)
+        outcome = _of_pods(cluster, await _explainer(cluster, api), pods, if_none=f"{target} has no pods.")
+        outcome.paragraphs.extend([f"{target}: {refusal}"] for refusal in refusals)
+        outcome.json["refusals"] = refusals
+    else:
+        await cluster.load_what_we_may(api, namespace)
+        within = flags.namespace or cluster.only_namespace
+        pods = [pod for pod in cluster.waiting_pods() if within in ("", pod.metadata.namespace)]
+        if_none = f"No pod waits for a device{f' in namespace {within}' if within else ''}."
+        outcome = _of_pods(cluster, await _explainer(cluster, api), pods, if_none=if_none)
+    if cluster.settings_problem:
+        outcome.paragraphs.append([cluster.settings_problem])
+    return outcome
 
 
-async def _fetch(api: Api, namespace: str, name: str) -> tuple[Pod, PodConstraints]:
-    raw = await api.find(pod_path(namespace, name), msgspec.Raw)
-    if raw is None:
-        raise InputError(f"there is no pod {name} in namespace {namespace}; give another with -n")
-    return decode_json(raw, Pod, what="the pod"), decode_json(raw, PodConstraints, what="the pod")
+async def _explainer(cluster: Cluster, api: Api) -> Explainer:
+    return Explainer(cluster, await Surroundings.read(api, cluster))
 
 
-class _Explainer:
-    """Its methods yield the lines to print."""
-
-    def __init__(self, flags: _Flags, cluster: Cluster, mapped: Mapping[str, Finding]) -> None:
-        """`mapped` has the resources of ours that a DeviceClass maps."""
-        self._flags = flags
-        self._cluster = cluster
-        self._families = cluster.settings.families
-        self._mapped = mapped
-
-    def new(self, pod: Pod, constraints: PodConstraints) -> Iterator[str]:
-        try:
-            admission = admit(pod, self._webhook_settings)
-        except (DeniedError, InputError) as error:
-            yield f"{pod.full_name} would be refused: {error}"
-            return
-        if pod.spec.node_name:
-            selector = constraints.spec.node_selector or {}
-            constraints.spec.node_selector = {**selector, "kubernetes.io/hostname": pod.spec.node_name}
-        for warning in admission.warnings:
-            yield f"Warning: {warning}"
-        yield from self._fit(pod, constraints, waits="would wait")
-
-    def existing(self, pod: Pod, constraints: PodConstraints) -> Iterator[str]:
-        if pod.spec.node_name:
-            yield from self._placed(pod, constraints)
-        elif gates := constraints.spec.scheduling_gates:
-            names = ", ".join(gate.name for gate in gates)
-            yield f"{pod.full_name} waits for its scheduling gates to be removed: {names}"
-        elif nomination := read_nomination(pod):
-            victims_left = [victim.full_name for victim in nomination.awaited if victim.uid in self._cluster.pods]
-            preempted = f"{pod.full_name} has preempted on {nomination.node}"
-            if victims_left:
-                yield f"{preempted}, and waits for {', '.join(victims_left)} to stop."
-            else:
-                yield preempted
-                yield from self._fit(pod, constraints, waits="waits")
-        else:
-            ours = self._flags.scheduler_name
-            if pod.spec.scheduler_name != ours and self._cluster.settings.fitter_for(pod).demand.claims:
-                yield f"Its scheduler is {pod.spec.scheduler_name}, not {ours}: it missed the webhook."
-            yield from self._fit(pod, constraints, waits="waits")
-
-    @cached_property
-    def _webhook_settings(self) -> WebhookSettings:
-        other_plugins = OtherPlugins(self._families, self._cluster.ledger.nodes)
-        for node in self._cluster.nodes.values():
-            other_plugins.nodes.put(node)
-        for pod in self._cluster.pods.values():
-            other_plugins.pods.put(pod)
-        return WebhookSettings(
-            self._families,
-            scheduler_name="",
-            allow_privileged=self._flags.allow_privileged,
-            privileged_namespaces=self._flags.allow_privileged_namespaces,
-            is_for_another_plugin=other_plugins.should_serve,
-        )
-
-    def _fit(self, pod: Pod, constraints: PodConstraints, *, waits: str) -> Iterator[str]:
-        if stopped := why_stopped(pod, self._families, self._mapped):
-            yield f"{pod.full_name} {waits}: {stopped.problem}."
-            yield f"The cure: {stopped.cure}."
-            return
-        fits_on, causes, change = explain_waiting(self._cluster, pod, constraints)
-        if fits_on:
-            yield f"{pod.full_name} fits now on {fits_on}."
-            if last_word := constraints.last_word:
-                yield f"kube-scheduler, which also checks volumes, ports and other pods, last said: {last_word}"
-            elif pod.metadata.uid:
-                yield "If it still waits in a few seconds, run `slicewise doctor`."
-            return
-        yield f"{pod.full_name} {waits}:" if causes else f"{pod.full_name} {waits}: the cluster has no nodes."
-        for cause in causes:
-            yield f"  {cause}"
-        if self._asks_another_plugin_for_slices(pod):
-            yield "It waits for another plugin's slices. Admission chooses whose a pod gets, so a new pod may get ours."
-        if self._cluster.quota_problem:
-            yield "Quotas were not checked, because they cannot be listed."
-        yield f"The smallest change: {change}." if change else "No single change to it would fit now."
-
-    def _asks_another_plugin_for_slices(self, pod: Pod) -> bool:
-        return any(
-            uncounted_profiles(container, family.names)
-            for container, _ in pod.containers()
-            for family in self._families.values()
-        )
-
-    def _placed(self, pod: Pod, constraints: PodConstraints) -> Iterator[str]:
-        where = f"{pod.full_name} {_VERBS_BY_PHASE.get(pod.status.phase, 'is starting')} on {pod.spec.node_name}"
-        yield f"{where}: {constraints.status.message}" if constraints.status.message else f"{where}."
-        for family in self._families.values():
-            for holder in read_holders(pod, family.names):
-                for grant in holder.grants:
-                    yield f"  container {holder.container} has {_described(grant)}"
-        if status := read_status(pod):
-            yield f"Its last resize is {status.state}: {status.message}"
+def _of_pods(cluster: Cluster, explainer: Explainer, pods: Sequence[Pod], *, if_none: str) -> _Outcome:
+    """Those that wait come first, and each answer is given once for all the pods that share it."""
+    groups: dict[Hashable, list[Pod]] = {}
+    for pod in sorted(pods, key=lambda pod: (bool(pod.spec.node_name), pod.full_name)):
+        groups.setdefault(likeness(cluster, pod), []).append(pod)
+    paragraphs = []
+    answers: list[Answer] = []
+    for first, *others in list(groups.values())[:_MOST_EXPLAINED]:
+        answer = explainer.existing(first)
+        answers += [structs.replace(answer, pod=pod.full_name) for pod in (first, *others)]
+        paragraphs.append([*answer.lines(), *_the_same_for(others)])
+    if left_out := len(pods) - len(answers):
+        paragraphs.append([f"{counted(left_out, 'more pod')} left out: the limit is {_MOST_EXPLAINED} answers."])
+    return _Outcome(paragraphs or [[if_none]], {"answers": answers, "left_out": left_out})
 
 
-def _described(grant: Grant) -> str:
-    device = f"slice {grant.profile} of {grant.device_id}" if grant.profile else grant.device_id
-    cost = grant.cost
-    return f"{device}: {cost.memory_mib} MiB and {cost.cores} cores" if cost.memory_mib else device
+def _the_same_for(pods: Sequence[Pod]) -> list[str]:
+    names = ", ".join(pod.full_name for pod in pods[:_MOST_NAMED])
+    more = f" and {len(pods) - _MOST_NAMED} more" if len(pods) > _MOST_NAMED else ""
+    return [f"The same holds for {names}{more}."] if pods else []
+
+
+def _of_manifest(cluster: Cluster, explainer: Explainer, templates: list[Template], namespace: str) -> _Outcome:
+    for template in templates:
+        template.pod.metadata.namespace = template.pod.metadata.namespace or namespace
+    answers = [explainer.new(template.pod, template.constraints) for template in templates]
+    placeable = [number for number, answer in enumerate(answers) if answer.state == "fits"]
+    fitted = dict(zip(placeable, fit_together(cluster, [templates[number] for number in placeable]), strict=True))
+
+    roles = []
+    for number, (template, answer) in enumerate(zip(templates, answers, strict=True)):
+        fits = fitted.get(number, Fitted(0))
+        _tell_of_copies(answer, template.copies, fits)
+        roles.append({**msgspec.to_builtins(answer), "pods": template.copies, "pods_that_fit": fits.copies})
+    pods, that_fit = (sum(role[key] for role in roles) for key in ("pods", "pods_that_fit"))
+    paragraphs = [list(answer.lines()) for answer in answers]
+    if len(answers) > 1:
+        paragraphs.append([f"All together, {that_fit} of {pods} fit."])
+    return _Outcome(paragraphs, {"fits": that_fit == pods, "pods": pods, "pods_that_fit": that_fit, "answers": roles})
+
+
+def _tell_of_copies(answer: Answer, copies: int, fits: Fitted) -> None:
+    if fits.why_no_more:
+        answer.state, answer.summary = "waiting", f"would wait in part: {fits.copies} of {copies} fit."
+        answer.details = [f"for the next, {fits.why_no_more}"]
+    elif copies != 1:
+        answer.notes.append(f"{fits.copies} of {copies} fit.")

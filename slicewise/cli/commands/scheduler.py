@@ -8,6 +8,7 @@ import socket
 import ssl
 from argparse import Namespace
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,16 +16,15 @@ import uvloop
 
 from kube.api import Api
 from protocol.errors import InputError
-from protocol.family import Families
-from protocol.policy import Affinity, CardRule, NodePolicy, Policy
 from scheduler.extender.routes import extender_routes
 from scheduler.service.gate import Gate
 from scheduler.service.metrics import metrics_routes
 from scheduler.service.service import SchedulerService
 from scheduler.settings import Election, SchedulerSettings, Timings
+from slicewise.cli.shared_settings import Publisher
 from slicewise.config.connection import Connection, connect
-from slicewise.config.families import families_for
 from slicewise.config.gc_tuning import keep_pauses_short
+from slicewise.config.placement import placement_settings
 from slicewise.config.records import settings_from
 from slicewise.serving.listeners import Listener, Tls, probe_routes
 from slicewise.serving.startup import start_up
@@ -57,18 +57,6 @@ class _Flags(Connection, frozen=True):
     allow_privileged_namespaces: frozenset[str]
 
     scheduler_name: str
-    node_scheduler_policy: NodePolicy
-    gpu_scheduler_policy: tuple[CardRule, ...]
-    device_affinity: Affinity
-    hami_namespaces: frozenset[str]
-    preemption: bool
-    resize_namespaces: frozenset[str]
-    node_label_selector: dict[str, str]
-    node_lock_timeout: float
-    node_lock_retry_timeout: float
-    handshake_timeout: float
-    release_init_early: bool
-    subtract_foreign_memory: bool
 
     leader_elect: bool
     leader_elect_resource_name: str | None
@@ -83,8 +71,12 @@ def run(args: Namespace, *, timings: Timings | None = None) -> int:
     flags = settings_from(args, _Flags)
     _check(flags)
     keep_pauses_short()
-    settings = _settings(flags, families_for(args), timings or Timings())
-    uvloop.run(_serve(flags, settings))
+    own_namespace = os.environ.get("POD_NAMESPACE") or "kube-system"
+    election = _election(flags) if flags.leader_elect else None
+    settings = replace(
+        placement_settings(args, own_namespace=own_namespace), election=election, timings=timings or Timings()
+    )
+    uvloop.run(_serve(flags, settings, partial(Publisher, args=args, own_namespace=own_namespace)))
     return 0
 
 
@@ -99,32 +91,6 @@ def _check(flags: _Flags) -> None:
         raise InputError("--webhook-configuration needs a certificate; give --webhook-secret or --cert_file")
 
 
-def _settings(flags: _Flags, families: Families, timings: Timings) -> SchedulerSettings:
-    return SchedulerSettings(
-        families=families,
-        scheduler_name=flags.scheduler_name,
-        policy=Policy(flags.node_scheduler_policy, flags.gpu_scheduler_policy, affinity=flags.device_affinity),
-        node_labels=flags.node_label_selector,
-        lock_timeout_s=flags.node_lock_timeout,
-        queue_timeout_s=flags.node_lock_retry_timeout,
-        handshake_timeout_s=flags.handshake_timeout,
-        release_init_early=flags.release_init_early,
-        subtract_foreign_memory=flags.subtract_foreign_memory,
-        rival_namespaces=_rival_namespaces(flags),
-        preemption=flags.preemption,
-        resize_namespaces=flags.resize_namespaces,
-        election=_election(flags) if flags.leader_elect else None,
-        timings=timings,
-    )
-
-
-def _rival_namespaces(flags: _Flags) -> frozenset[str]:
-    """An empty set stands for all."""
-    if "*" in flags.hami_namespaces:
-        return frozenset()
-    return flags.hami_namespaces | {os.environ.get("POD_NAMESPACE") or "kube-system"}
-
-
 def _election(flags: _Flags) -> Election:
     own_namespace = os.environ.get("POD_NAMESPACE")
     own_name = os.environ.get("POD_NAME")
@@ -136,7 +102,7 @@ def _election(flags: _Flags) -> Election:
     )
 
 
-async def _serve(flags: _Flags, settings: SchedulerSettings) -> None:
+async def _serve(flags: _Flags, settings: SchedulerSettings, make_publisher: Callable[[Api], Publisher]) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -144,7 +110,8 @@ async def _serve(flags: _Flags, settings: SchedulerSettings) -> None:
         service = SchedulerService(settings, api)
         security = _Security(flags, api, settings.timings)
         listeners = _listeners(flags, service, security)
-        jobs = [service.run, *security.jobs]
+        publisher = make_publisher(api)
+        jobs = [service.run, publisher.run, *security.jobs]
         if flags.kube_scheduler_config and flags.kube_scheduler_pipe:
             jobs.append(Gate(flags.kube_scheduler_config, flags.kube_scheduler_pipe, service.why_not_starting).run)
         async with asyncio.TaskGroup() as tasks:
@@ -157,6 +124,7 @@ async def _serve(flags: _Flags, settings: SchedulerSettings) -> None:
             await service.binder.drain(at_most_s=_DRAIN_S)
             for task in background:
                 task.cancel()
+        await publisher.withdraw()
 
 
 class _Security:

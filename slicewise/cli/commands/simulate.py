@@ -26,6 +26,7 @@ from slicewise.simulator.workload import crowded, scaled
 from slicewise.terminal import counted
 
 if TYPE_CHECKING:
+    from kube.api import Api
     from slicewise.cluster.view import Cluster
 
 _PIPE_WIDTH = 160
@@ -73,9 +74,13 @@ def prepare(args: Namespace) -> tuple[list[TraceNode], list[TracePod]]:
 
 
 def _read_cluster(args: Namespace) -> "Cluster":
-    from slicewise.cluster.view import read_cluster  # Only this needs the Kubernetes client, which is slow to load.
+    from slicewise.cli.onlooker import run_on_cluster  # Only this needs the Kubernetes client, which is slow to load.
 
-    return read_cluster(args)
+    async def loaded(cluster: "Cluster", api: "Api") -> "Cluster":
+        await cluster.load(api)
+        return cluster
+
+    return run_on_cluster(args, loaded)
 
 
 def _workload(flags: _Flags, read_cluster: Callable[[], "Cluster"]) -> tuple[list[TraceNode], list[TracePod]]:
@@ -115,9 +120,9 @@ def _with_live_nodes(flags: _Flags, added: list[TraceNode], cluster: "Cluster") 
 
 
 def _check_timed(pods: Sequence[TracePod]) -> None:
-    for pod in pods:
-        if pod.arrives is None:
-            raise InputError(f"--departures needs the column creation_time, and pod {quoted(pod.name)} has none")
+    """A pod with no time is there from the start."""
+    if pods and all(pod.arrives is None for pod in pods):
+        raise InputError(f"--departures needs the column creation_time, and pod {quoted(pods[0].name)} has none")
 
 
 def _replay_all(

@@ -1,48 +1,57 @@
 """`slicewise top`: what is booked, used and free on each card, and who holds it."""
 
 import asyncio
+import shutil
 import sys
+import time
 from argparse import Namespace
 from functools import partial
 
 import msgspec
+from msgspec import Struct
 
 from kube.api import Api
-from slicewise.cli.card_tables import bar_chart, namespace_table, plain_table
-from slicewise.cluster.report import Json, describe_cluster
-from slicewise.cluster.view import Cluster, empty_cluster, following
-from slicewise.config.connection import Connection, run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cli.tables.cards import CardLines
+from slicewise.cli.tables.holdings import namespace_table, pod_table
+from slicewise.cli.tables.wide import wide_table
+from slicewise.cluster.report import Json, describe_cluster, narrowed
+from slicewise.cluster.view import VIEWER_CURE, Cluster, following
 from slicewise.config.records import settings_from
-from slicewise.terminal import printable
+from slicewise.maintenance.cards import check_node_exists
+from slicewise.terminal import wrapped
 
 _REDRAW_S = 2.0
 _CLEAR = "\x1b[H\x1b[2J"
+_WIDTH = 120
 
 
-class _Flags(Connection, frozen=True):
+class _Flags(Struct, frozen=True):
     json: bool
     watch: bool
+    wide: bool
+    namespace: str | None
+    node: str | None
 
 
 def run(args: Namespace) -> int:
-    flags = settings_from(args, _Flags)
-    cluster = empty_cluster(args)
-    if flags.watch:
-        run_with_api(flags, partial(_watch, flags, cluster))
-    else:
-        run_with_api(flags, cluster.load)
-        sys.stdout.write(_render(flags, describe_cluster(cluster)))
+    run_on_cluster(args, partial(_run, settings_from(args, _Flags)))
     return 0
 
 
-async def _watch(flags: _Flags, cluster: Cluster, api: Api) -> None:
+async def _run(flags: _Flags, cluster: Cluster, api: Api) -> None:
+    watchers = await cluster.load_what_we_may(api, flags.namespace or api.default_namespace)
+    if flags.node and not cluster.only_namespace:
+        check_node_exists(flags.node, cluster.nodes)
+    if not flags.watch:
+        sys.stdout.write(_render(flags, cluster))
+        return
     shown = ""
-    async with following(cluster, api) as current_problem:
+    async with following(cluster, api, watchers=watchers) as freshness:
         while True:
-            text = _render(flags, describe_cluster(cluster))
-            problem = current_problem()
+            text, problem = _render(flags, cluster), freshness()
             if problem and not flags.json:
-                text = f"Out of date: {printable(problem)}\n\n{text}"
+                text = "\n".join([*wrapped(f"Out of date: {problem}", _WIDTH), "", text])
             if text != shown:
                 if sys.stdout.isatty():
                     sys.stdout.write(_CLEAR + text)
@@ -55,13 +64,28 @@ async def _watch(flags: _Flags, cluster: Cluster, api: Api) -> None:
             await asyncio.sleep(_REDRAW_S)
 
 
-def _render(flags: _Flags, report: Json) -> str:
+def _render(flags: _Flags, cluster: Cluster) -> str:
+    report = narrowed(describe_cluster(cluster), namespace=flags.namespace, node=flags.node)
     if flags.json:
         indent = -1 if flags.watch else 2  # A line for each change.
         return msgspec.json.format(msgspec.json.encode(report), indent=indent).decode() + "\n"
-    if not report["nodes"]:
-        return "No node has registered any cards.\n"
-    can_draw = sys.stdout.isatty() and (sys.stdout.encoding or "").lower().startswith("utf")
-    lines = bar_chart(report["nodes"]) if can_draw else plain_table(report["nodes"])
-    lines += namespace_table(report["namespaces"])
-    return "".join(f"{line}\n" for line in lines)
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
+    notes = [cluster.settings_problem]
+    if cluster.only_namespace:
+        notes.append(f"These are the pods of namespace {cluster.only_namespace}. To see the cards too, {VIEWER_CURE}.")
+    sections = [*_sections(flags, report, width), *(wrapped(note, width) for note in notes)]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _sections(flags: _Flags, report: Json, width: int) -> list[list[str]]:
+    now_s = time.time()
+    if not report["nodes"] and not report["pods"]:
+        is_narrowed = flags.namespace or flags.node or report.get("only_namespace")
+        cards = ["No pod there has a device, or waits for one." if is_narrowed else "No node has registered any cards."]
+    elif flags.wide:
+        cards = wide_table(report["nodes"])
+    else:
+        can_draw = sys.stdout.isatty() and (sys.stdout.encoding or "").lower().startswith("utf")
+        cards = CardLines(report["pods"], width=width, now_s=now_s, has_bars=can_draw).of_nodes(report["nodes"])
+    on_no_card = [pod for pod in report["pods"] if not pod["devices"] or not report["nodes"]]
+    return [cards, pod_table(on_no_card, width=width, now_s=now_s), namespace_table(report["namespaces"], width=width)]

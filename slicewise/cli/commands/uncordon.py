@@ -5,8 +5,8 @@ from functools import partial
 
 from kube.api import Api
 from slicewise.cli.commands.cordon import CardFlags
-from slicewise.cluster.view import Cluster, empty_cluster
-from slicewise.config.connection import run_with_api
+from slicewise.cli.onlooker import run_on_cluster
+from slicewise.cluster.view import Cluster
 from slicewise.config.records import settings_from
 from slicewise.maintenance.cards import devices_of, find_card, load_node, told
 from slicewise.maintenance.cordons import is_cordoned, stray_entries, uncordon
@@ -15,7 +15,7 @@ from slicewise.terminal import say
 
 def run(args: Namespace) -> int:
     flags = settings_from(args, CardFlags)
-    run_with_api(flags, partial(_run, flags, empty_cluster(args)))
+    run_on_cluster(args, partial(_run, flags))
     return 0
 
 

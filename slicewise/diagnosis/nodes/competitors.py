@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from protocol.objects import Pod
 from protocol.quantity import whole_quantity
+from slicewise.cluster.plugin_pods import is_another_plugin
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis.finding import Finding, some_nodes
 from slicewise.diagnosis.nodes.health import check_counts
-
-_PLUGIN_IMAGES = ("nvidia/k8s-device-plugin", "nvidia-device-plugin", "virtual-gpu-device-plugin", "projecthami/hami")
 
 
 def check_competitors(cluster: Cluster) -> Iterator[Finding]:
@@ -18,14 +16,9 @@ def check_competitors(cluster: Cluster) -> Iterator[Finding]:
         name for name, node in cluster.ledger.nodes.items() if node.inventory.has_agent and not node.inventory.closed
     }
     for pod in cluster.pods.values():
-        if pod.spec.node_name in ours and _is_another_plugin(pod):
+        if pod.spec.node_name in ours and is_another_plugin(pod):
             cure = "keep its DaemonSet off that node; under the GPU Operator, set devicePlugin.enabled=false"
             yield Finding(f"pod {pod.full_name} is another device plugin on node {pod.spec.node_name}", cure)
-
-
-def _is_another_plugin(pod: Pod) -> bool:
-    images = (container.image for container, _ in pod.containers())
-    return "device-plugin" in pod.metadata.name and any(part in image for image in images for part in _PLUGIN_IMAGES)
 
 
 def _registered_families(cluster: Cluster, node_name: str) -> set[str]:
@@ -39,6 +32,8 @@ def _unregistered(cluster: Cluster) -> Iterator[Finding]:
     """Admission takes every pod that asks for one of our resources, also where another plugin serves it."""
     nodes_by_resource: dict[str, list[str]] = {}
     for name, node in sorted(cluster.nodes.items()):
+        if name in cluster.foreign.unregistered:
+            continue  # The check of foreign nodes speaks of it.
         known = _registered_families(cluster, name)
         others = [family.names for key, family in cluster.settings.families.items() if key not in known]
         for resource, amount in node.status.allocatable.items():

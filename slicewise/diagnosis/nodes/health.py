@@ -44,8 +44,9 @@ def check_plugins(cluster: Cluster) -> Iterator[Finding]:
         state = cluster.ledger.nodes.get(name)
         inventory = state.inventory if state else Inventory()
         status = decode_agent_status(node.metadata.annotations.get(AGENT_STATUS))
-        is_heard = bool(inventory.devices or inventory.closed or any(said.fault for said in status.families.values()))
-        has_heard_of_any |= is_heard
+        has_a_fault = any(said.fault for said in status.families.values())
+        is_heard = bool(devices_of(cluster, name) or inventory.closed or has_a_fault)
+        has_heard_of_any |= is_heard or bool(inventory.devices)
         for refusal in dict.fromkeys(inventory.closed.values()):
             yield Finding(f"node {name} takes no new pods: {refusal}", restart)
         if node.metadata.labels.get("gpu") == "on" and not is_heard:

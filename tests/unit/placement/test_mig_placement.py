@@ -91,7 +91,7 @@ def test_which_profile_a_request_gets(asks, profile):
         (slices("4g.24gb", "1g.6gb"), "not for all of the pod's slices"),
         (slices("1g.6gb.me", "2g.12gb.me"), "not for all of the pod's slices"),
         (slices(*["1g.6gb"] * 5), "not for all of the pod's slices"),
-        (share(24001), "needs 24001 MiB, the best card has 24000 MiB free"),
+        (share(24001), "needs 24001 MiB, the best card has 24576 MiB free; its largest slice has 24000 MiB"),
         (share(1000, annotations={"nvidia.com/vgpu-mode": "hami-core"}), "CardTypeMismatch"),
     ],
     ids=["unknown", "one unknown", "too much", "two with engines", "too many", "too large", "another mode"],

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from argparse import Namespace
 
 import msgspec
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from kube.api import ApiError
 from protocol.codecs.partitions import Partition, Placement, State, encode_existing
 from scheduler.settings import SchedulerSettings
-from slicewise.cli.commands.top import _render
+from slicewise.cli.tables.wide import wide_table
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis.hami.leftovers import check_leftovers
@@ -116,7 +115,7 @@ def test_a_mig_node_of_an_older_hami_is_to_be_moved_first():
     register = "GPU-a,10,40960,100,NVIDIA-NVIDIA A100-PCIE-40GB,0,true,0,mig:"
     cluster = cluster_of(node(annotations={REGISTER: register}, allocatable={"nvidia.com/gpu": "10"}))
     assert [finding.cure for finding in check_faults(cluster)] == ["move this node to our device plugin first"]
-    table = _render(Namespace(json=False), describe_cluster(cluster))
+    table = "\n".join(wide_table(describe_cluster(cluster)["nodes"]))
     assert " 0 / 40960 " in table
     assert "n1: no request fits" in table
     assert "move this node to our device plugin first" in table
@@ -138,7 +137,7 @@ def test_instances_that_another_plugin_left_are_named(state):
     ("resource", "amount", "is_named"),
     [
         ("k8s.amazonaws.com/vgpu", "10", True),
-        ("nvidia.com/gpu", "1", True),
+        ("nvidia.com/gpu", "1", False),
         ("nvidia.com/gpu", "0", False),
         ("nvidia.com/mig-1g.5gb", "7", False),
     ],

@@ -6,7 +6,7 @@ from protocol import keys
 from protocol.codecs.nomination import Nomination, Victim, encode_nomination
 from protocol.devices import Amount
 from scheduler.settings import SchedulerSettings
-from slicewise.cli.card_tables import plain_table
+from slicewise.cli.tables.wide import wide_table
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis.nodes.health import check_bookings
@@ -33,7 +33,7 @@ def test_top_shows_it_apart_from_the_pods(cluster):
     assert (device["pods"], device["booked_memory_mib"], device["free_memory_mib"]) == (["default/victim"], 10000, 0)
     assert device["held_for"] == [{"pod": "default/urgent", "memory_mib": 20000, "cores": 0}]
     assert [(namespace["pods"], namespace["memory_mib"]) for namespace in report["namespaces"]] == [(1, 10000)]
-    assert "GPU-a holds 20000 MiB and 0 cores for default/urgent, which waits" in plain_table(report["nodes"])
+    assert "GPU-a holds 20000 MiB and 0 cores for default/urgent, which waits" in wide_table(report["nodes"])
     assert describe_cluster(cluster) == report
 
 

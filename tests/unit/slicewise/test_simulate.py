@@ -122,3 +122,10 @@ def test_a_live_cluster_s_pods_keep_their_sizes_on_cards_of_any_size():
 def test_a_title_and_a_total_are_not_nodes(tmp_path):
     (tmp_path / "f").write_text("Our cluster, May;;\n\nSN;CPU milli;memory_mib;gpu;model\na;1;2;4;T4\nTotal;1;2;4;\n")
     assert read_nodes(tmp_path / "f") == [TraceNode("a", Host(1, 2), 4, "T4")]
+
+
+def test_times_may_have_a_spreadsheet_s_fractions_and_no_time_means_from_the_start(simulate, tmp_path):
+    nodes = "sn,cpu_milli,memory_mib,gpu,model\nn,8000,32768,1,A10\n"
+    heading = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time\n"
+    rows = "early,1,1,1,1000,69.5,\nlate,1,1,1,1000,70,\nfirst,1,1,1,1000,,70.00000000000001\n"
+    assert placements(simulate, tmp_path, "--departures", nodes=nodes, pods=heading + rows).keys() == {"first", "late"}

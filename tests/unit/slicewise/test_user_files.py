@@ -135,9 +135,14 @@ def test_manifests_are_read_with_their_types_merges_and_several_documents(saved,
     [
         pytest.param(aliases_of_aliases("x", "[{}]") + "\nspec: {containers: *a29}", "aliases", id="many aliases"),
         pytest.param("&x {spec: {template: *x}}", "aliases", id="its own template"),
-        pytest.param("metadata: {creationTimestamp: 2001-02-30}", "day", id="no such date"),
     ],
 )
 def test_a_manifest_that_cannot_be_read_is_refused(saved, text, cause):
     with pytest.raises(InputError, match=f"file: .*{cause}"):
         read_pods(saved(text), "ml")
+
+
+def test_what_looks_like_a_date_stays_text_as_it_does_for_kubectl(saved):
+    text = "metadata: {name: p, annotations: {due: 2026-02-30}}\nspec: {containers: [{name: main}]}"
+    [(pod, _)] = read_pods(saved(text), "ml")
+    assert pod.metadata.annotations == {"due": "2026-02-30"}

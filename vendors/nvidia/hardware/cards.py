@@ -16,6 +16,7 @@ LIBRARY_FOLDERS = (
     "usr/lib/nvidia/tesla",  # Bottlerocket
     *("usr/local/nvidia/lib64", "home/kubernetes/bin/nvidia/lib64"),  # GKE
 )
+UNREADABLE = "NVML cannot read it"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Card:
     @property
     def usable_mib(self) -> int:
         return self.memory_mib - self.reserved_mib
+
+
+def is_unreadable(card: Card | None) -> bool:
+    return card is None or card.fault.startswith(UNREADABLE)
 
 
 class CardSource(Protocol):

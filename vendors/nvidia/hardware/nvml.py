@@ -18,7 +18,7 @@ from protocol.topology import NUMA, Place
 from vendors.common.driver import DeviceUse, DriverError, Process
 from vendors.common.pci import pci_folder, pci_place
 from vendors.common.units import MIB
-from vendors.nvidia.hardware.cards import LIBRARY_FOLDERS, Card
+from vendors.nvidia.hardware.cards import LIBRARY_FOLDERS, UNREADABLE, Card, is_unreadable
 from vendors.nvidia.hardware.health import XidRules
 from vendors.nvidia.hardware.links import read_links
 from vendors.nvidia.hardware.recovery import CardHealth
@@ -30,7 +30,6 @@ T = TypeVar("T")
 _LIBRARY = "libnvidia-ml.so.1"
 _REOPEN_INTERVAL_S = 10.0
 _SURVEY_INTERVAL_S = 30.0
-_UNREADABLE = "NVML cannot read it"
 _EVENTS_PER_READ = 1000
 _NO_LIMIT = 2**64 - 1
 
@@ -126,7 +125,7 @@ class NvmlCards:
         except pynvml.NVMLError as error:
             self._reopen_soon()
             if known := self._last_seen.get(index):
-                return replace(known, fault=f"{_UNREADABLE}: {error}")
+                return replace(known, fault=f"{UNREADABLE}: {error}")
             self._complain(f"card {index} is left out, because NVML cannot read it: {error}")
             return None
         if card:  # Its index may have shifted.
@@ -174,7 +173,7 @@ class NvmlCards:
 
     def _placed(self, cards: list[Card]) -> list[Card]:
         """The links take hundreds of calls, so they are read only now and then, or when the cards change."""
-        readable = {card.uuid: card.index for card in cards if not card.fault.startswith(_UNREADABLE)}
+        readable = {card.uuid: card.index for card in cards if not is_unreadable(card)}
         if readable != self._surveyed or self._clock() >= self._survey_at:
             self._surveyed = readable
             self._survey_at = self._clock() + _SURVEY_INTERVAL_S

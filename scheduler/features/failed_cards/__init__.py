@@ -1,0 +1,1 @@
+"""Evicting the pods of a card whose hardware has failed."""

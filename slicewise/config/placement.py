@@ -1,0 +1,50 @@
+"""From the flags that decide where pods go to the scheduler's settings. The tools fill their ledger by the same."""
+
+from argparse import Namespace
+
+from msgspec import Struct
+
+from protocol.policy import Affinity, CardRule, NodePolicy, Policy
+from scheduler.settings import SchedulerSettings
+from slicewise.config.families import families_for
+from slicewise.config.records import settings_from
+
+
+class _Flags(Struct, frozen=True):
+    scheduler_name: str
+    node_scheduler_policy: NodePolicy
+    gpu_scheduler_policy: tuple[CardRule, ...]
+    device_affinity: Affinity
+    hami_namespaces: frozenset[str]
+    preemption: bool
+    resize_namespaces: frozenset[str]
+    node_label_selector: dict[str, str]
+    node_lock_timeout: float
+    node_lock_retry_timeout: float
+    handshake_timeout: float
+    release_init_early: bool
+    subtract_foreign_memory: bool
+    foreign_nodes: bool
+    drain_failed_cards: bool
+
+
+def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSettings:
+    """`own_namespace` is the scheduler's. Raises InputError."""
+    flags = settings_from(args, _Flags)
+    is_any_namespace = "*" in flags.hami_namespaces
+    return SchedulerSettings(
+        families=families_for(args),
+        scheduler_name=flags.scheduler_name,
+        policy=Policy(flags.node_scheduler_policy, flags.gpu_scheduler_policy, affinity=flags.device_affinity),
+        node_labels=flags.node_label_selector,
+        lock_timeout_s=flags.node_lock_timeout,
+        queue_timeout_s=flags.node_lock_retry_timeout,
+        handshake_timeout_s=flags.handshake_timeout,
+        release_init_early=flags.release_init_early,
+        subtract_foreign_memory=flags.subtract_foreign_memory,
+        rival_namespaces=frozenset() if is_any_namespace else flags.hami_namespaces | {own_namespace},
+        preemption=flags.preemption,
+        resize_namespaces=flags.resize_namespaces,
+        foreign_nodes=flags.foreign_nodes,
+        drain_failed_cards=flags.drain_failed_cards,
+    )

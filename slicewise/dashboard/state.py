@@ -1,0 +1,58 @@
+"""What the page shows. It is worked out only when somebody asks, and reads nothing from the API server."""
+
+import time
+
+from slicewise.cluster.report import Json, describe_cluster
+from slicewise.cluster.view import Cluster
+from slicewise.dashboard.changes import Changes
+from slicewise.dashboard.reasons import Reasons
+from slicewise.explaining.answer import Answer
+
+MAX_WAITING = 200
+
+_FRESH_S = 1.5
+
+
+class State:
+    def __init__(self, cluster: Cluster) -> None:
+        self.reasons = Reasons(cluster)
+        self._cluster = cluster
+        self._changes = Changes()
+        self._report: Json = {}
+        self._answers: dict[str, Answer | None] = {}
+        self._stale_at = 0.0
+
+    def whole(self) -> Json:
+        """The report of `top`, and the first of the pods that wait."""
+        self._refresh()
+        first = list(self._answers.items())[:MAX_WAITING]
+        waiting = [{"pod": name, "causes": _causes(answer), "change": _change(answer)} for name, answer in first]
+        return {**self._report, "waiting": waiting, "waiting_count": len(self._answers)}
+
+    def changes_since(self, version: str) -> Json:
+        self._refresh()
+        return self._changes.since(version)
+
+    def _refresh(self) -> None:
+        if time.monotonic() < self._stale_at:
+            return
+        report = self._report = describe_cluster(self._cluster)
+        self._answers = self.reasons.of_waiting_pods()
+        pods = {pod["pod"]: pod for pod in report["pods"]}
+        for name, answer in self._answers.items():
+            pods[name] = {**pods[name], "cause": _causes(answer)[0]}
+        lists = {name: {item["name"]: item for item in report[name]} for name in ("nodes", "namespaces")}
+        self._changes.update({**lists, "pods": pods})
+        self._stale_at = time.monotonic() + _FRESH_S
+
+
+def _causes(answer: Answer | None) -> list[str]:
+    if answer is None:
+        return ["not looked at yet"]
+    if answer.summary.endswith(":"):
+        return answer.details + answer.notes
+    return [answer.summary, *answer.details, *answer.notes]
+
+
+def _change(answer: Answer | None) -> str:
+    return answer.change if answer else ""

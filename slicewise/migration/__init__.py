@@ -1,0 +1,1 @@
+"""Moving a live node from another device plugin to ours, and back."""
