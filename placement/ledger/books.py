@@ -1,7 +1,7 @@
 """The ledger's bookkeeping: every booking and hold counts on its node, in the table and against its quotas."""
 
 import sys
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -15,6 +15,7 @@ from placement.state.node import Inventory, NodeState
 from placement.state.occupants import Occupant, OccupantBook
 from placement.state.quota import QuotaBook
 from protocol.booking import Booking
+from protocol.devices import Kind
 from protocol.objects import Metadata, Node, NodeStatus
 from protocol.requests import NO_HOST, Host
 
@@ -37,6 +38,7 @@ class Books:
         """No bound pod has a lower one, with or without devices."""
         self._on_room = on_room
         self._nodes: dict[str, NodeState] = {}
+        self._nodes_by_kind: Counter[Kind] = Counter()
         self._rules: dict[str, Node] = {}
         self._last_choices: dict[str, float] = {}  # Until when, by node.
         self._entries: dict[str, Entry] = {}
@@ -56,6 +58,11 @@ class Books:
     def nodes(self) -> Mapping[str, NodeState]:
         return self._nodes
 
+    @property
+    def kinds(self) -> Collection[Kind]:
+        """Of the devices that nodes have now."""
+        return self._nodes_by_kind.keys()
+
     def fullness(self, name: str) -> float:
         if name not in self._nodes:
             return 0.0
@@ -66,6 +73,7 @@ class Books:
         node = self._node(name)
         has_changed = inventory != node.inventory
         if has_changed:
+            self._count_kinds(before=node.inventory, now=inventory)
             node.inventory = inventory
             self._table.set_node(node)
             self._builds.put(node)
@@ -273,6 +281,13 @@ class Books:
         self.quotas.add(booking, -1)
         self._table.update(node, booking.loads)
         self._drop_if_unused(node)
+
+    def _count_kinds(self, *, before: Inventory, now: Inventory) -> None:
+        self._nodes_by_kind.update({device.kind for device in now.devices})
+        for kind in {device.kind for device in before.devices}:
+            self._nodes_by_kind[kind] -= 1
+            if not self._nodes_by_kind[kind]:
+                del self._nodes_by_kind[kind]
 
     def _hosts_changed(self, names: Iterable[str]) -> None:
         for name in names:

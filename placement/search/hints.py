@@ -1,7 +1,7 @@
 """What the author of a pod most likely meant, where no node could ever serve what is written."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from placement.fit.fitter import Fitter
 from placement.state.node import NodeState
@@ -13,7 +13,7 @@ _MOST_NAMED = 6
 _LONGEST_NAME = 40
 
 
-def hint_for(fitter: Fitter, kinds: Sequence[Kind], nodes: Mapping[str, NodeState]) -> str:
+def hint_for(fitter: Fitter, kinds: Collection[Kind], nodes: Mapping[str, NodeState]) -> str:
     """`kinds` are those of the cluster's devices. Nearly always there is none, and no node is looked at."""
     return _misspelled_resource(fitter, nodes) or _absent_model(fitter, kinds)
 
@@ -36,7 +36,7 @@ def _misspelled_resource(fitter: Fitter, nodes: Mapping[str, NodeState]) -> str:
     return ""
 
 
-def _absent_model(fitter: Fitter, kinds: Sequence[Kind]) -> str:
+def _absent_model(fitter: Fitter, kinds: Collection[Kind]) -> str:
     for claim in fitter.demand.claims:
         wanted = claim.request.selector.models
         if not wanted:

@@ -92,7 +92,7 @@ class Extender:
         yield
         messages = yield from survey.findings.messages()
         self._tell_of_its_hold(uid, messages)
-        if hint := hint_for(fitter, self._ledger.finder.table.kinds, self._ledger.nodes):
+        if hint := hint_for(fitter, self._ledger.kinds, self._ledger.nodes):
             messages = with_hint(messages, hint)
         return (yield from self._refuse(pod, messages))
 

@@ -9,8 +9,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from kube._errands import Errands
-from kube.api import Api
+from kube.api import Api, ApiError, node_path
 from protocol.codecs.handshake import Handshake, decode_handshake, encode_handshake
 from protocol.codecs.register import Register
 from protocol.family import Names
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 
 ASK_INTERVAL_S = 15.0
 WRITE_SPACING_S = 0.4  # With the answers, 5 writes a second. In a large cluster, this stretches the interval.
+
+_TEST_FAILED = 422
 
 
 class _Key(NamedTuple):
@@ -39,6 +43,8 @@ class _Plugin:
     register: Register
     answers: bool
     is_silent: bool = False
+    last_seen: str | None = None
+    """The handshake's value."""
 
 
 class _Deadlines:
@@ -99,6 +105,7 @@ class Liveness:
         state = decode_handshake(node.metadata.annotations.get(names.handshake, ""))
         is_new = key not in self._plugins
         plugin = self._update_plugin(key, register, state)
+        plugin.last_seen = node.metadata.annotations.get(names.handshake)
 
         if state is Handshake.REQUESTING and plugin.answers:
             self._awaited_answers.start(key, now)
@@ -134,9 +141,9 @@ class Liveness:
                 await asyncio.sleep(self._write_spacing_s)
                 errands.keep_only(self._plugins)
                 if write := self.next_write():
-                    name = write.node_name
-                    what = f"write the handshake of node {name}"
-                    errands.offer(_Key(name, write.annotation), partial(_write, api, write), lane=name, what=what)
+                    key = _Key(write.node_name, write.annotation)
+                    work = partial(_write, api, write, over=self._plugins[key].last_seen)
+                    errands.offer(key, work, lane=key.node_name, what=f"write the handshake of node {key.node_name}")
 
     def _update_plugin(self, key: _Key, register: Register, state: Handshake | None) -> _Plugin:
         plugin = self._plugins.get(key)
@@ -151,5 +158,16 @@ class Liveness:
         return plugin
 
 
-async def _write(api: Api, write: HandshakeWrite) -> None:
-    await api.annotate_node(write.node_name, {write.annotation: encode_handshake(write.state, datetime.now(UTC))})
+async def _write(api: Api, write: HandshakeWrite, *, over: str | None) -> None:
+    """Never over a word of the plugin's that the watch has yet to show, such as its sign-off."""
+    value = encode_handshake(write.state, datetime.now(UTC))
+    if over is None:
+        await api.annotate_node(write.node_name, {write.annotation: value})
+        return
+    path = f"/metadata/annotations/{write.annotation.replace('/', '~1')}"
+    operations = [{"op": "test", "path": path, "value": over}, {"op": "replace", "path": path, "value": value}]
+    try:
+        await api.patch(node_path(write.node_name), operations, msgspec.Raw, kind="json")
+    except ApiError as error:
+        if error.status != _TEST_FAILED:
+            raise

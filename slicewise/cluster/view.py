@@ -54,7 +54,7 @@ class Cluster:
 
     @property
     def kinds(self) -> set[Kind]:
-        return {device.kind for node in self.ledger.nodes.values() for device in node.inventory.devices}
+        return set(self.ledger.kinds)
 
     async def load(self, api: Api, only_node: str | None = None) -> list[Watcher[Any]]:
         """Returns the watchers that can keep it current. Raises ApiError, but not for the quotas alone."""

@@ -142,7 +142,7 @@ class Explainer:
     def _add_notes(self, answer: Answer, pod: Pod) -> None:
         cluster, notes = self._cluster, answer.notes
         fitter = cluster.settings.fitter_for(pod)
-        if hint := hint_for(fitter, list(cluster.kinds), cluster.ledger.nodes):
+        if hint := hint_for(fitter, cluster.ledger.kinds, cluster.ledger.nodes):
             notes.append(f"Note: {hint}")
         room = Room(cluster, pod, fitter, self._surroundings.budgets)
         holders, sentence = room.holders()

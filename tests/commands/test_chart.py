@@ -204,7 +204,11 @@ def test_cert_manager_and_prometheus_are_options():
 
 
 def test_secrets_and_webhooks_are_reached_only_by_name():
-    rules = [rule for (kind, _), each in objects().items() if kind.endswith("Role") for rule in each["rules"]]
+    roles = {(kind, name): each["rules"] for (kind, name), each in objects().items() if kind.endswith("Role")}
+    [viewer] = [key for key in roles if key[1].endswith("-viewer")]
+    of_the_viewer = {each for rule in roles.pop(viewer) for each in (*rule["resources"], *rule["verbs"])}
+    assert of_the_viewer.isdisjoint({"secrets", "configmaps", "create", "patch", "update", "delete", "*"})
+    rules = [rule for own in roles.values() for rule in own]
     assert sorted((*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule) == [
         ("events", "create"),
         ("leases", "create"),

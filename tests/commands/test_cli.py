@@ -66,7 +66,7 @@ def kubeconfig(tmp_path):
         (f"{PLUGIN} --hook-path /a:b", "without spaces or colons"),
         ("mps-daemon --mps-dir {config}/mps", "give a writable --mps-dir"),
         ("top --kubeconfig {config}", "cannot reach the API server at https://127.0.0.1:1"),
-        ("explain --kubeconfig {config}", "give a pod's name, or -f FILE"),
+        ("explain p -f x --kubeconfig {config}", "give a pod's name, or -f FILE"),
         ("explain p --kubeconfig {config}", "cannot reach the API server"),
         ("doctor", "no cluster found"),
         ("dashboard --port 0 --kubeconfig {config}", "cannot reach the API server"),

@@ -10,7 +10,8 @@ import pytest
 
 from lab.realnode import find_in_node
 from lab.release import NAME, NAMESPACE
-from tests.builders import SLICES, container, pod, share, slices
+from protocol.codecs.pod_use import used_memory
+from tests.builders import SLICES, as_pod, container, pod, share, slices
 from tests.cluster import assigned, booked_mib, device_variables, eventually, samples
 from tests.e2e.site import CARD_NODES, CUDA_IMAGE, GREEDY_IMAGE, INSTALL, RealSite
 from tests.kubelet_contract import KubeletContract, runs_as_assigned, start
@@ -78,6 +79,7 @@ def test_a_container_is_held_to_its_memory_and_shows_its_use(site):
 
     eventually(lambda: measured("slicewise_container_over_limit_total") == [1, 1])
     assert measured("hami_vgpu_memory_used_bytes") == measured("hami_vgpu_memory_limit_bytes") == [share_bytes] * 2
+    eventually(lambda: sum(used_memory(as_pod(site.space.get("p"))).values()) >= 3000)  # For its owner to see.
 
 
 def test_a_tenant_s_pod_cannot_reach_bind(site):

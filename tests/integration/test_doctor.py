@@ -127,6 +127,7 @@ def test_explain_top_and_simulate_on_a_live_cluster(rig, space, plane, tmp_path)
     rig.submit(share(8000))
     assert rig.tool("explain", "pod/p").splitlines()[1:] == [
         f"  1 node: CardInsufficientMemory: needs 8000 MiB, the best card has 6000 MiB free ({node})",
+        f"The nearest room, on {node}, is held by {space.name}/holder (18000 MiB).",
         f"The smallest change: gpumem 6000 fits now on {node}.",
     ]
     assert "container main has GPU-a: 18000 MiB and 0 cores" in rig.tool("explain", "holder")

@@ -26,8 +26,8 @@ def kubeconfig_with(plane, space):
     return make
 
 
-def deployment(rig, name, replicas, mem):
-    raw = pod(container(mem=mem), labels={"app": name}, nodeSelector=rig.selector)
+def deployment(rig, name, replicas, **asks):
+    raw = pod(container(**asks), labels={"app": name}, nodeSelector=rig.selector)
     template = {"metadata": {"labels": {"app": name}}, "spec": raw["spec"]}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     return f"/apis/apps/v1/namespaces/{rig.space.name}/deployments", {"metadata": {"name": name}, "spec": spec}
@@ -35,7 +35,7 @@ def deployment(rig, name, replicas, mem):
 
 def test_a_workload_s_pods_are_explained_together_to_a_viewer(rig, space, create, kubeconfig_with):
     [name] = rig.start_nodes("1xA30")
-    create(*deployment(rig, "web", 4, 10000))
+    create(*deployment(rig, "web", 4, mem=10000))
     eventually(
         lambda: (
             sorted(p["status"]["phase"] for p in space.api.get(space.pods)["items"])
@@ -53,9 +53,9 @@ def test_a_workload_s_pods_are_explained_together_to_a_viewer(rig, space, create
 
 
 def test_a_workload_whose_pods_are_refused_says_why(rig, create):
-    create(*deployment(rig, "odd", 1, "4096m"))
+    create(*deployment(rig, "odd", 1, percent=150))
     eventually(
-        lambda: "a pod could not be made" in (told := rig.tool("explain", "deploy/odd")) and "write 4096" in told
+        lambda: "a pod could not be made" in (told := rig.tool("explain", "deploy/odd")) and "gpumem-percentage" in told
     )
 
 

@@ -108,10 +108,10 @@ async def _examine(flags: _Flags, cluster: Cluster, api: Api) -> AsyncIterator[t
 
     for title, parts in _installation_checks(flags, api, cluster).items():
         yield title, await _run(parts)
-    for title, parts in _node_checks(flags, api, cluster).items():
-        yield title, _Outcome(findings=[], errors=[forbidden]) if forbidden else await _run(parts)
     advice = await _run([check_priorities(api, cluster)])
     yield "priorities", advice._replace(is_advice=True)
+    for title, parts in _node_checks(flags, api, cluster).items():
+        yield title, _Outcome(findings=[], errors=[forbidden]) if forbidden else await _run(parts)
 
 
 def _installation_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_Part]]:

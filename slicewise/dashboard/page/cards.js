@@ -30,7 +30,7 @@ function nodeBox(node, matches, chosen) {
     { "data-row": "" },
     text("h3", node.name),
     text("p.faint", dotted([...models])),
-    text("div.cards", node.devices.map((card, row) => bar(node, card, matches[row], chosen[row]))),
+    text("div.bars", node.devices.map((card, row) => bar(node, card, matches[row], chosen[row]))),
     slices.map((line) => text("p.faint", line)),
     node.schedulable && text("p.faint", room(node)),
     node.problems.map((problem) => text("p.bad", problem)),

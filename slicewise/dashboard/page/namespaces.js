@@ -15,7 +15,7 @@ export function namespacesView({ store, isWanted }) {
     (each.quotas ?? []).map((quota) => [
       named(each),
       quota.name,
-      quota.resource,
+      figure(quota.resource.split("/").pop()),
       figure(`${number(quota.used)} / ${number(quota.limit)}`),
     ]),
   );

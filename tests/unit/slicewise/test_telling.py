@@ -1,8 +1,10 @@
 """What `top` and `explain` say of a cluster that is given as objects."""
 
 import json
+import re
 
 import pytest
+import yaml
 
 from protocol.codecs.reports import encode_memory
 from slicewise.cli.commands.explain import _of_manifest
@@ -11,7 +13,7 @@ from slicewise.cluster.manifests import read_templates
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
 from slicewise.explaining.explainer import Explainer, Surroundings
-from tests.builders import as_node, as_pod, card, container, node, pod, share
+from tests.builders import ROOT, as_node, as_pod, card, container, node, pod, share
 from tests.unit.ledgers import SETTINGS, holding
 from tests.unit.placement.test_mig_placement import mig_cards
 
@@ -175,3 +177,16 @@ def test_a_mig_card_has_one_figure_of_free_memory():
     answer = Explainer(cluster, Surroundings.unknown()).existing(as_pod(share(30000, schedulerName="hami-scheduler")))
     free_mib = describe_cluster(cluster)["nodes"][0]["devices"][0]["free_memory_mib"]
     assert f"the best card has {free_mib} MiB free" in answer.details[0]
+
+
+def test_the_examples_of_the_users_guide_are_admitted_and_fit(explained):
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/tasks/using.md").read_text(), re.DOTALL)
+    answers = [explained(six_cards(), yaml.safe_load(text)) for text in examples]
+    assert [(answer["pods"], answer["pods_that_fit"]) for _, answer in answers] == [(2, 2), (1, 1), (1, 1), (1, 1)]
+
+
+def test_a_model_whose_last_node_has_gone_is_no_longer_offered(explained):
+    cluster = cluster_of(node(card(type="NVIDIA H100")), node(card(), name="n2"))
+    cluster.put_node(as_node(node()))
+    asked = share(1000, annotations={"nvidia.com/use-gputype": "H100"})
+    assert "and the cluster has NVIDIA A30\n" in explained(cluster, asked)[0]
