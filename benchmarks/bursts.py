@@ -133,11 +133,9 @@ class _Run:
         config = yaml.safe_load(rendered["data"]["config.yaml"])
         config["leaderElection"] = {"leaderElect": False}
         config["clientConnection"] = {"kubeconfig": str(plane.kubeconfig), "qps": 5000, "burst": 5000}
-        config["extenders"][0] |= {
-            "urlPrefix": f"http://127.0.0.1:{self._contender.port}",
-            "prioritizeVerb": "",
-            "preemptVerb": "",
-        }
+        url = f"http://127.0.0.1:{self._contender.port}"
+        for extender in config["extenders"]:
+            extender |= {"urlPrefix": url, "prioritizeVerb": "", "preemptVerb": ""}
         (path := plane.folder / "kube-scheduler.yaml").write_text(yaml.safe_dump(config))
         plane.processes.start("kube-scheduler", [plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"])
 

@@ -1,4 +1,4 @@
-"""`python -m charts.write_vendors` writes what the chart needs to know of the vendors, from their descriptions."""
+"""`python -m charts.write_vendors` writes what the chart needs to know of the vendors, and of the gangs' dialects."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from protocol.family import by_name, system_annotations
+from protocol.gangs.membership import GANG_KEYS
 from vendors.catalog import VENDORS
 from vendors.common.description import DescribedFamily
 
@@ -33,6 +34,7 @@ def vendors_json() -> str:
         "groups": sorted({name.partition("/")[0] for name in counted}),
         "systemAnnotations": sorted(system_annotations(by_name(*families))),
         "pluginAnswers": sorted({key for family in families for key in family.description.plugin_answers}),
+        "gangKeys": sorted(GANG_KEYS),
     }
     return json.dumps(lists, indent=2) + "\n"
 

@@ -152,7 +152,12 @@ class Api:
         return await self.patch(node_path(name), _metadata(annotations=annotations, resourceVersion=if_version), Node)
 
     async def annotate_pod(
-        self, pod: Pod, annotations: Mapping[str, str], *, labels: Mapping[str, str] | None = None, if_version: str = ""
+        self,
+        pod: Pod,
+        annotations: Mapping[str, str | None],
+        *,
+        labels: Mapping[str, str] | None = None,
+        if_version: str = "",
     ) -> Pod:
         """Never lands on a later pod of the same name."""
         metadata = pod.metadata

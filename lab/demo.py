@@ -13,6 +13,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from lab._sleepers import sleep_s
 from lab.assets import asset
 from lab.controlplane import ControlPlane
 from lab.errors import LabError
@@ -21,6 +22,7 @@ from lab.release import Release
 from lab.report import Json, print_report, why_not_running
 from lab.tools import kubernetes_tools
 from placement.state.inventory import read_inventory
+from protocol import keys
 from protocol.objects import Node
 from vendors.catalog import all_families
 
@@ -31,6 +33,8 @@ _NODES = (
     ("node-d", "1xA30@mig"),
     ("node-e", "4xMLU290@topology-aware"),
     ("node-f", "2xH100-80GB@foreign"),
+    ("node-g", "3xL4"),
+    ("node-h", "3xL4"),
 )
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
@@ -49,7 +53,7 @@ def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
         try:
             plane = ControlPlane(Path(folder), tools, processes)
             _start(plane, console)
-            applied = _apply(plane, manifests or [asset("examples")], console)
+            applied = _apply(plane, manifests or [asset("examples"), asset("examples") / "gangs"], console)
             with console.status("Waiting for the pods"):
                 pods = _settled_pods(plane)
             print_report(console, all_families(), plane.client.get("/api/v1/nodes")["items"], pods)
@@ -103,10 +107,18 @@ def _settled_pods(plane: ControlPlane) -> list[Json]:
         before = pods
         pods, now = list(plane.client.get("/api/v1/pods")["items"]), time.monotonic()
         changed = changed if pods == before else now
-        decided = all(pod["status"]["phase"] == "Running" or why_not_running(pod) for pod in pods)
-        if (decided and now - changed > _QUIET_S) or now - started > _LONGEST_WAIT_S:
+        if (all(map(_is_decided, pods)) and now - changed > _QUIET_S) or now - started > _LONGEST_WAIT_S:
             return pods
         time.sleep(0.2)
+
+
+def _is_decided(pod: Json) -> bool:
+    phase = pod["status"]["phase"]
+    if phase == "Running":
+        seconds = sleep_s(pod)
+        return seconds is None or seconds > _LONGEST_WAIT_S / 3
+    has_room_held = phase == "Pending" and keys.NOMINATION in pod["metadata"].get("annotations", {})
+    return phase == "Succeeded" or (bool(why_not_running(pod)) and not has_room_held)
 
 
 def _stay_up(plane: ControlPlane, console: Console) -> None:

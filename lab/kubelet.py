@@ -1,7 +1,7 @@
 """A stand-in kubelet, for where a real one cannot serve. It speaks the real APIs, and runs no containers.
 
-Instead it notes each container's variables in the pod's ENV_ANNOTATION. tests/kubelet_contract.py holds it to
-what the real kubelet does.
+Instead it notes each container's variables in the pod's ENV_ANNOTATION, and lets a Job's pod that only sleeps succeed.
+tests/kubelet_contract.py holds it to what the real kubelet does.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from deviceplugin.node import rpc
 from kube.api import Api, ApiError, node_path, pod_path
 from kube.waiting import wait_for_change
 from kube.watch import Mirror, Watcher
+from lab._sleepers import sleep_s, succeeded
 from protocol.objects import Pod, Role
 from protocol.resources import device_count
 
@@ -180,9 +181,20 @@ class StandInKubelet:
                 if verdict := self._verdicts.get(uid):
                     await self._api.patch(f"{path}/status", verdict, msgspec.Raw, kind="strategic-merge")
                     self._verdicts[uid] = None
+                    if uid in self._admitted and any(
+                        each.kind == "Job" for each in pod.metadata.owner_references or ()
+                    ):
+                        self._tasks.create_task(self._end_if_it_only_sleeps(path))
             except ApiError as error:
                 if error.status not in (404, 409, 422):
                     raise
+
+    async def _end_if_it_only_sleeps(self, path: str) -> None:
+        with suppress(ApiError):  # It may be deleted meanwhile.
+            raw = await self._api.get(path, dict[str, Any])
+            if (seconds := sleep_s(raw)) is not None:
+                await asyncio.sleep(seconds)
+                await self._api.patch(f"{path}/status", succeeded(raw), msgspec.Raw, kind="strategic-merge")
 
     async def _admit(self, pod: Pod) -> dict[str, Any]:
         """One container and one resource per call. Only the pod being admitted, and earlier ones, are listed."""

@@ -53,7 +53,8 @@ class Release:
     def start_kube_scheduler(self) -> None:
         config = yaml.safe_load(self._files["config.yaml"])
         config["clientConnection"]["kubeconfig"] = str(self.scheduler_kubeconfig)
-        config["extenders"][0]["urlPrefix"] = self.extender.url
+        for extender in config["extenders"]:
+            extender["urlPrefix"] = self.extender.url
         path = self._plane.folder / "kube-scheduler.yaml"
         path.write_text(yaml.safe_dump(config))
         self._processes.start(

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lab._gang_report import HEADINGS, gang_rows
 from placement.state.inventory import read_inventory
 from protocol.accounting.holders import read_holders
 from protocol.booking import read_booking
@@ -65,8 +66,13 @@ def print_report(console: Console, families: Families, raw_nodes: Sequence[Json]
         if foreign and node.metadata.name not in ours:
             what = f"its {len(foreign)} {foreign[0].kind.model} go only to pods that ask for whole cards"
             console.print(Text(f"{node.metadata.name} runs a stand-in for NVIDIA's plugin: {what}."), soft_wrap=True)
+    gangs = _table(*HEADINGS)
+    for row in gang_rows(raw_pods):
+        _add(gangs, *row)
+    if gangs.row_count:
+        console.print(Text("\nThe gangs", style="bold"), gangs)
     for raw in raw_pods:
-        if raw["status"]["phase"] != "Running":
+        if raw["status"]["phase"] not in ("Running", "Succeeded"):
             verb = "failed" if raw["status"]["phase"] == "Failed" else "waits"
             console.print(Text(f"\nWhy {_shown(msgspec.convert(raw, Pod))} {verb}", style="bold"))
             console.print(

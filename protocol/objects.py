@@ -13,6 +13,13 @@ class Record(Struct, rename="camel", gc=False):
     pass
 
 
+class OwnerReference(Record):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
 class Metadata(Record):
     name: str = ""
     namespace: str = ""
@@ -23,6 +30,7 @@ class Metadata(Record):
     deletion_timestamp: str | None = None
     """When its grace period ends."""
     creation_timestamp: str | None = None
+    owner_references: list[OwnerReference] | None = None
 
 
 class Object(Record):
@@ -77,6 +85,9 @@ class NodeAffinity(Record):
 class AffinityTerm(Record):
     namespaces: list[str] | None = None
     namespace_selector: dict[str, Any] | None = None
+    topology_key: str = ""
+    label_selector: dict[str, Any] | None = None
+    mismatch_label_keys: list[str] | None = None
 
 
 class WeightedTerm(Record):
@@ -120,6 +131,14 @@ class Toleration(Record):
         return has_key and (self.operator == "Exists" or (bool(self.key) and self.value == taint.value))
 
 
+class SchedulingGroup(Record):
+    pod_group_name: str | None = None
+
+
+class SchedulingGate(Record):
+    name: str = ""
+
+
 class PodSpec(Record):
     node_name: str = ""
     overhead: dict[str, Quantity] | None = None
@@ -136,10 +155,11 @@ class PodSpec(Record):
     topology_spread_constraints: list[SpreadConstraint] | None = None
     node_selector: dict[str, str] | None = None
     tolerations: list[Toleration] | None = None
-    scheduling_group: Record | None = None
+    scheduling_group: SchedulingGroup | None = None
     workload_ref: Record | None = None
     """Kubernetes 1.35's name for the group."""
     termination_grace_period_seconds: int | None = None
+    scheduling_gates: list[SchedulingGate] | None = None
 
 
 class Termination(Record):

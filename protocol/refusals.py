@@ -32,6 +32,7 @@ class Reason(Enum):
     AFFINITY = ("AffinityNotMet", "needs {needed} close cards, the largest free group has {available}")
     RINGS = ("LinkPolicyUnsatisfied", "needs {needed} rings over its cards, the best free set has {available}")
     QUOTA = ("ResourceQuotaNotFit", "asks for {needed}, and {available} is left")
+    GANG = ("GangWaiting", "")
 
     def __init__(self, label: str, template: str) -> None:
         self.label = label

@@ -43,6 +43,10 @@ class Journal:
         counts = {reason: len(nodes) for reason, nodes in nodes_by_reason.items() if reason != _NO_CARDS}
         return max(counts, key=counts.__getitem__, default=_NO_CARDS)
 
+    def held_back(self, reason: Reason) -> None:
+        """On every node alike. kube-scheduler's own event says why."""
+        self._refusals.labels(reason.label).inc()
+
     def filter_failed(self, pod: Pod, message: str) -> None:
         if pod.metadata.uid:
             self._events.emit(pod.metadata, "FilteringFailed", message, warning=True)

@@ -73,6 +73,12 @@ class Timings:
     """An agent that is away for less is only restarting, and its pods are not told."""
     failed_for_s: float = 60.0
     """How long a card stays broken before `drain_failed_cards` evicts its pods."""
+    gang_patience_s: float = 15.0
+    """A gang's start is given up if no further member comes for this long."""
+    gang_finish_s: float = 120.0
+    """A start that has bound some members is undone if the rest are not bound within this time."""
+    vacancy_s: float = 30.0
+    """How long the room of a gang's lost member is kept for its replacement."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
 
@@ -97,6 +103,11 @@ class SchedulerSettings:
     timings: Timings = field(default_factory=Timings)
     foreign_nodes: bool = True
     drain_failed_cards: bool = False
+    gangs: bool = True
+    gang_levels: tuple[str, ...] = ()
+    """Node labels, the widest first."""
+    gang_mend_timeout_s: float = 0.0
+    """0 lets the survivors of a gang wait for ever."""
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _annotations_read: AnnotationsRead = field(default_factory=AnnotationsRead, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)

@@ -112,3 +112,15 @@ def as_node(raw):
 
 def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:6]}"
+
+
+def member(gang, rank, size, *, labels=None, annotations=None, asks=None, **spec):
+    """Of a gang in our own dialect. It asks for a whole card, unless `asks` says what its container wants."""
+    labels = {"slicewise.io/gang": gang, **(labels or {})}
+    annotations = {"slicewise.io/gang-size": str(size), **(annotations or {})}
+    main = container(**({"gpu": 1} if asks is None else asks))
+    return pod(main, name=f"{gang}-{rank}", labels=labels, annotations=annotations, **spec)
+
+
+def gang_of(name, size, **fields):
+    return [member(name, rank, size, **fields) for rank in range(size)]

@@ -8,7 +8,10 @@ from msgspec import json
 
 from protocol import keys
 from protocol.accounting.demand import read_demand
+from protocol.errors import InputError
 from protocol.family import Families, system_annotations
+from protocol.gangs.membership import TAKEN_FROM, membership_of
+from protocol.gangs.wishes import read_wishes
 from protocol.memo import Memo
 from protocol.objects import Container, Pod
 from protocol.policy import Policy, policy_warnings, read_policy
@@ -36,6 +39,8 @@ class WebhookSettings:
     """Where privileged GPU pods are admitted even without `allow_privileged`. `*` stands for all."""
     is_for_another_plugin: Callable[[Pod], bool] = lambda pod: False
     """Whether the partitions that the pod asks for by profile are to come from a plugin that advertises them."""
+    take_over_schedulers: frozenset[str] = frozenset()
+    gangs: bool = True
     _demands: Memo[Demand] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _completed: Memo[Completed] = field(default_factory=Memo, init=False, repr=False, compare=False)
 
@@ -81,16 +86,35 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
             admission.warnings.append(f"{resource} is no resource of ours; did you mean {meant}?")
     if demand.claims:
         _check_schedulable(pod, demand, settings, admission)
-    if completed.needs_scheduler:
+    if settings.gangs and pod.spec.scheduler_name in settings.take_over_schedulers - {settings.scheduler_name}:
+        _annotate(pod, {TAKEN_FROM: pod.spec.scheduler_name}, admission)
+    is_member = settings.gangs and _is_a_member(pod)
+    if completed.needs_scheduler or is_member or pod.spec.scheduler_name in settings.take_over_schedulers:
         _send_to_scheduler(pod, settings, admission)
     return admission
 
 
 def _is_ours_to_place(pod: Pod, settings: WebhookSettings) -> bool:
     named = pod.spec.scheduler_name
-    if not settings.scheduler_name or named in ("", settings.scheduler_name):
+    if not settings.scheduler_name or named in ("", settings.scheduler_name, *settings.take_over_schedulers):
         return True
     return named == _DEFAULT_SCHEDULER and settings.take_over_default_scheduler
+
+
+def _is_a_member(pod: Pod) -> bool:
+    """Of a gang. Raises InputError."""
+    membership = membership_of(pod)
+    if membership is None:
+        return False
+    if membership.problem:
+        raise InputError(membership.problem)
+    read_wishes(pod)
+    return True
+
+
+def _annotate(pod: Pod, values: dict[str, str], admission: Admission) -> None:
+    admission.operations += patch.set_annotations(pod, values)
+    pod.metadata.annotations |= values
 
 
 def _complete(pod: Pod, settings: WebhookSettings, admission: Admission) -> Completed:
@@ -114,7 +138,7 @@ def _complete(pod: Pod, settings: WebhookSettings, admission: Admission) -> Comp
 def _send_to_scheduler(pod: Pod, settings: WebhookSettings, admission: Admission) -> None:
     if settings.scheduler_name and pod.spec.scheduler_name != settings.scheduler_name:
         admission.operations.append(patch.add("/spec/schedulerName", settings.scheduler_name))
-    if pod.spec.scheduling_group is not None or pod.spec.workload_ref is not None:
+    if pod.spec.workload_ref is not None or (pod.spec.scheduling_group is not None and not settings.gangs):
         admission.warnings.append(
             "this pod's group may not start all or nothing: that needs the same schedulerName on all its pods, "
             "and the feature gate GenericWorkload in scheduler.kubeScheduler.extraArgs"

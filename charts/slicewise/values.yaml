@@ -71,6 +71,11 @@ scheduler:
   gpuMemoryAllocatablePerGpu: 100 # how much of Katalyst's gpu_memory a card has
   preemption: false # evict pods of lower priority to make room on the cards
   drainFailedCards: false # evict the pods of a card whose hardware has failed
+  gangs:
+    enabled: true # start the pods of a gang all together or not at all
+    levels: [] # the node labels of blocks and racks, the widest first
+    mendTimeout: 0s # evict a gang's survivors once a replacement has had no room for this long; 0s is never
+  takeOverSchedulers: [] # pods that name one of these, such as volcano or kai-scheduler, come to us
   foreignNodes: true # place pods of whole cards on nodes that run NVIDIA's own plugin
   resizeNamespaces: [] # whose pods may resize their shares; ["*"] is all
   defaultMem: 0 # MiB for a container that names no memory; 0 is the whole card

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 
 from placement.ledger.records import Entry, Hold, Plan, State, hold_key
@@ -10,6 +10,7 @@ from placement.search.builds import Builds
 from placement.search.finder import Finder
 from placement.search.table import RoomTable
 from placement.search.waste import WasteModel
+from placement.state.gangs import GangBook
 from placement.state.hosts import HostBook, host_minus, host_plus
 from placement.state.node import Inventory, NodeState
 from placement.state.occupants import Occupant, OccupantBook
@@ -18,6 +19,7 @@ from protocol.booking import Booking
 from protocol.devices import Kind
 from protocol.objects import Metadata, Node, NodeStatus
 from protocol.requests import NO_HOST, Host
+from protocol.resources import host_of
 
 
 class Books:
@@ -34,12 +36,14 @@ class Books:
         self.quotas = quotas or QuotaBook()
         self.occupants = OccupantBook()
         """Filled only where something may evict."""
+        self.gangs = GangBook()
         self.lowest_priority = 0
         """No bound pod has a lower one, with or without devices."""
         self._on_room = on_room
         self._nodes: dict[str, NodeState] = {}
         self._nodes_by_kind: Counter[Kind] = Counter()
         self._rules: dict[str, Node] = {}
+        self._host_sizes: dict[str, Host] = {}
         self._last_choices: dict[str, float] = {}  # Until when, by node.
         self._entries: dict[str, Entry] = {}
         self._deadlines: OrderedDict[str, float] = OrderedDict()  # Of reservations, the earliest first.
@@ -98,6 +102,7 @@ class Books:
 
     def set_rules(self, node: Node) -> None:
         name, labels = node.metadata.name, node.metadata.labels
+        self._host_sizes[name] = host_of(node.status.allocatable)
         known = self._rules.get(name)
         if known is None or known.metadata.labels != labels or known.spec != node.spec:
             # Nodes of one pool have nearly the same labels, and often a hundred.
@@ -106,6 +111,11 @@ class Books:
 
     def drop_rules(self, name: str) -> None:
         self._rules.pop(name, None)
+        self._host_sizes.pop(name, None)
+
+    def all_node_names(self) -> KeysView[str]:
+        """With or without devices."""
+        return self._rules.keys()
 
     # CPU and memory
 
@@ -121,6 +131,10 @@ class Books:
 
     def free_host(self, name: str) -> Host:
         return host_minus(self._nodes[name].inventory.host, self.used_host(name))
+
+    def spare_host(self, name: str) -> Host:
+        """Like `free_host`, for any node."""
+        return host_minus(self._host_sizes.get(name, NO_HOST), self.used_host(name))
 
     def host_of(self, uid: str, *, on: str) -> Host:
         """What the pod and its hold take of that node."""

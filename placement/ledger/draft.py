@@ -17,7 +17,7 @@ from placement.search.constraints import rule_obstacles
 from placement.search.finder import Finder
 from placement.search.ranking import Search
 from placement.search.recheck import why_no_room, why_unsound
-from placement.search.table import Mask
+from placement.search.table import Mask, RoomTable
 from placement.state.hosts import host_minus, host_plus, host_shortfall, host_total
 from placement.state.node import NodeState
 from placement.state.occupants import Occupant
@@ -65,6 +65,10 @@ class Draft:
     def nodes(self) -> Mapping[str, NodeState]:
         return ChainMap(self._copies, self.books.nodes)  # type: ignore[arg-type]
 
+    @property
+    def table(self) -> RoomTable:
+        return self._finder().table
+
     def fork(self) -> "Draft":
         """Either can then change without the other."""
         twin = copy.copy(self)
@@ -103,7 +107,14 @@ class Draft:
             yield
         else:
             return (yield from self._nearest_miss(pod, fitter, nodes))
-        name, assignment = found
+        return self._adopt(pod, fitter, *found)
+
+    def place_on(self, pod: Pod, fitter: Fitter, name: str) -> Plan | Refusal:
+        """`place` on one node, with no search."""
+        outcome = self._make_way_for(pod) or self.try_on(pod, fitter, name)
+        return outcome if isinstance(outcome, Refusal) else self._adopt(pod, fitter, name, outcome)
+
+    def _adopt(self, pod: Pod, fitter: Fitter, name: str, assignment: Assignment) -> Plan:
         booking = plan_booking(pod, name, fitter.demand, assignment, fitter.families, fitter.account)
         # No slice is to be made yet, and the loads' masks keep their places.
         self._add(pod.metadata.uid, Place(structs.replace(booking, partitions=()), fitter.demand.host, pod))
@@ -128,7 +139,7 @@ class Draft:
         running = self.books.booking(uid)
         if running is None or self.books.state(uid) is not State.BOUND or uid in self.removed:
             return Refusal(Reason.NODE_RULED_OUT, detail="only a pod that is bound there can grow")
-        self._set_hold_aside(uid)
+        self.set_hold_aside(uid)
         growth = Booking(running.node, running.pod, loads, (), running.account, usage)
         node = self._node(running.node)
         if not loads.keys() <= node.inventory.rows.keys() & running.loads.keys():
@@ -161,7 +172,7 @@ class Draft:
         for uid in self.removed:
             fresh.remove(uid)
         for uid in self.places:
-            fresh._set_hold_aside(uid)
+            fresh.set_hold_aside(uid)
         for uid, place in self.places.items():
             if place.pod:
                 refusal = fresh.put(place.pod, place.booking, place.host)
@@ -174,6 +185,10 @@ class Draft:
     def allowed_for(self, pod: Pod, nodes: Container[str]) -> Container[str]:
         """Those of the nodes that its tolerations, selector and affinity allow."""
         return self._allowed_for(pod, nodes, self._finder())
+
+    def spare_host(self, name: str) -> Host:
+        """Of any node, also one without devices."""
+        return host_plus(self.books.spare_host(name), self._host_freed.get(name, NO_HOST))
 
     def host_refusal(self, needed: Host, name: str, *, without: Collection[str] = ()) -> Refusal | None:
         node = self.books.nodes.get(name)
@@ -229,10 +244,11 @@ class Draft:
         if state := self.books.state(uid):
             return Refusal(Reason.NODE_RULED_OUT, detail=f"pod {pod.full_name} is already {state.value}")
         self._take_back(uid)
-        self._set_hold_aside(uid)
+        self.set_hold_aside(uid)
         return None
 
-    def _set_hold_aside(self, uid: str) -> None:
+    def set_hold_aside(self, uid: str) -> None:
+        """`commit` counts it again, unless that pod has a place here."""
         key = hold_key(uid)
         hold = self.books.hold_of(uid)
         if hold and key in self.books.counted_for(uid) and key not in self._uncounted:

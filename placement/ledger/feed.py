@@ -65,7 +65,7 @@ class Listener:
         """Every version of a bound pod. It has no booking if it asks for no device."""
 
     def pod_gone(self, uid: str, booking: Booking | None) -> None:
-        """Deleted or finished. It may be one that was never seen."""
+        """Deleted or finished. It may be one that was never seen. Its gang still lists it."""
 
     def pod_uids(self) -> Iterable[str]:
         """Those that it keeps, so that it is told of any that were deleted while the watch was broken."""
@@ -197,6 +197,7 @@ class Feed:
             self._charge(pod)
         else:
             self.nominations.put(pod)
+            self._ledger.gangs.put(pod)
             for listener in self._listeners:
                 listener.pod_waits(pod)
 
@@ -217,6 +218,7 @@ class Feed:
         self._pods_changed_on(self.foreign.drop_pod(uid) or (booking.node if booking else ""))
         for listener in self._listeners:
             listener.pod_gone(uid, booking)
+        self._ledger.gangs.drop(uid)
 
     def _charge(self, pod: Pod) -> None:
         uid, ledger, settings = pod.metadata.uid, self._ledger, self._settings
@@ -236,6 +238,7 @@ class Feed:
                 with suppress(InputError):
                     ledger.waste.observe(settings.shape_of(pod))
             ledger.charge(uid, booking, ask.host)
+        ledger.gangs.put(pod, ask.host)
         if self._lists_occupants and (occupant := occupant_of(pod, booking)):
             ledger.occupants.put(occupant)
         self._pods_changed_on(pod.spec.node_name)
@@ -245,7 +248,13 @@ class Feed:
     def _pod_uids(self) -> Iterable[str]:
         ledger = self._ledger
         kept_by_listeners = (listener.pod_uids() for listener in self._listeners)
-        in_the_ledger = ledger.uids(), ledger.host_uids(), ledger.all_holds(), ledger.occupants.uids()
+        in_the_ledger = (
+            ledger.uids(),
+            ledger.host_uids(),
+            ledger.all_holds(),
+            ledger.occupants.uids(),
+            ledger.gangs.uids(),
+        )
         return chain(*in_the_ledger, self.foreign.uids(), *kept_by_listeners)
 
 

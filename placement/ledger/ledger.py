@@ -176,6 +176,17 @@ class Ledger(Books):
             return outcome
         return self._adopt(State.BINDING, Plan(pod, fitter, name, outcome))
 
+    def renew(self, pod: Pod) -> bool:
+        """Let a reservation last as long again, for this version of the pod. False if it no longer holds."""
+        uid = pod.metadata.uid
+        entry = self._entries.get(uid)
+        if not (entry and entry.plan and entry.state is State.RESERVED and self._still_holds(uid, entry.booking)):
+            return False
+        self._entries[uid] = Entry(entry.state, entry.booking, entry.plan._replace(pod=pod))
+        self._deadlines[uid] = self.clock() + RESERVATION_LIFETIME_S
+        self._deadlines.move_to_end(uid)
+        return True
+
     def cancel(self, uid: str) -> None:
         """Drop a plan. A bound pod keeps its charge."""
         if self.state(uid) not in (None, State.BOUND):
@@ -207,7 +218,8 @@ class Ledger(Books):
         for uid, place in checked.places.items():
             # A pod that leaves a node where nobody is placed makes room under a quota, and so for all.
             in_the_way = (pod for pod in removed if pod.node == place.booking.node or pod.node not in held_nodes)
-            awaited = tuple(occupant.as_victim() for occupant in in_the_way)
+            # Its own node's go last, so that the pod cannot be bound while a victim gang is only half gone.
+            awaited = tuple(pod.as_victim() for pod in sorted(in_the_way, key=lambda pod: pod.node in held_nodes))
             holds[uid] = Hold(place.booking, reason, place.host, deadline_s, awaited)
             self.put_hold(uid, holds[uid])
         return Change(holds, removed)

@@ -26,6 +26,8 @@ class Occupant(Struct, frozen=True, gc=False):
     is_leaving: bool = False
     gone_by_s: float | None = None
     """When a pod that is leaving must have stopped, in seconds since 1970."""
+    surcharge: float = 0.0
+    """Added to its priority while victims are compared."""
 
     @property
     def memory_mib(self) -> int:

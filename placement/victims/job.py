@@ -26,6 +26,8 @@ class Job(Struct, frozen=True):
     priority: int
     created_s: float
     """The API server's time, so that a new leader finds the same order."""
+    mends: bool = False
+    """Whether it replaces what a running gang has lost. It then goes before new work of its priority."""
 
     @classmethod
     def of_pod(cls, pod: Pod, *members: Member) -> "Job":
@@ -38,6 +40,10 @@ class Job(Struct, frozen=True):
         """Equal for jobs that need the same room."""
         fitters = (member.fitter for member in self.members)
         return tuple((fitter.demand, fitter.policy, fitter.account) for fitter in fitters)
+
+    @property
+    def urgency(self) -> float:
+        return self.priority + 0.5 if self.mends else self.priority
 
     def uids(self) -> Iterator[str]:
         return (member.pod.metadata.uid for member in self.members)

@@ -7,11 +7,14 @@ from typing import NamedTuple, Protocol
 from placement.ledger.draft import Draft
 from placement.state.occupants import Occupant
 from placement.steps import Steps
+from placement.victims.gangs import stalled, with_their_gangs
 from placement.victims.job import Job, Member
 from placement.victims.on_node import Pods, Price, Trial, cheapest_victims, without_spare_ones
 from protocol.refusals import Refusal
 
 MAX_COMPARED_NODES = 100
+
+_FORBIDDEN: Price = (float("inf"),)
 
 
 class VictimRule(Protocol):
@@ -38,7 +41,8 @@ class _Way(NamedTuple):
 def make_room(draft: Draft, job: Job, rule: VictimRule, *, spared: Collection[str] = ()) -> Steps[Draft | None]:
     """A fork of the draft in which the whole job is placed, or None. Members take the cheapest room in turn.
 
-    Victims are chosen for devices, CPU, memory and quota together. None has a UID that is `spared`.
+    Victims are chosen for devices, CPU, memory and quota together. None has a UID that is `spared`. A gang that
+    would fall below its minimum goes whole.
     """
     search = _Search(job, rule, spared, doomed=draft.books.doomed())
     draft = draft.fork()
@@ -61,7 +65,7 @@ class _Search:
 
     def room_for(self, member: Member, draft: Draft) -> Steps[Draft | None]:
         best: Draft | None = None
-        best_cost: Price = (float("inf"),)
+        best_cost = _FORBIDDEN
         compared = 0
         for least_cost, name in (yield from self._by_least_cost(member, draft)):
             if compared >= MAX_COMPARED_NODES or best_cost <= least_cost:
@@ -79,7 +83,7 @@ class _Search:
         bounds = []
         for name in member.nodes or ():
             if evictable := self._evictable(name, draft):
-                costs = (self._rule.cost([] if self._is_leaving(pod) else [pod]) for pod in evictable)
+                costs = (self._least_cost(pod, draft) for pod in evictable)
                 bounds.append((min(costs), name))
             yield
         heapq.heapify(bounds)  # Sorting thousands would be one long step, and only the first few may be needed.
@@ -90,19 +94,37 @@ class _Search:
         if not draft.host_refusal(member.fitter.demand.host, name):
             evictable = [pod for pod in evictable if pod.booking]  # The others free nothing that it lacks.
         leaving = [pod for pod in evictable if self._is_leaving(pod)]
-        candidates = [pod for pod in evictable if not self._is_leaving(pod) and pod.uid not in self._spared]
+        candidates = [pod for pod in evictable if not self._is_leaving(pod) and self._in_all([pod], draft) is not None]
 
         def fits_without(gone: Pods) -> bool:
             outcome = draft.try_on(member.pod, member.fitter, name, without=[pod.uid for pod in gone])
             return not isinstance(outcome, Refusal)
 
-        trial = Trial(lambda victims: fits_without([*leaving, *victims]), self._rule.cost)
-        victims = yield from cheapest_victims(trial, candidates)
+        def cost(chosen: Pods) -> Price:
+            going = self._in_all(chosen, draft)
+            return _FORBIDDEN if going is None else self._rule.cost(going)
+
+        trial = Trial(lambda chosen: fits_without([*leaving, *(self._in_all(chosen, draft) or chosen)]), cost)
+        chosen = yield from cheapest_victims(trial, candidates)
+        victims = None if chosen is None else self._in_all(chosen, draft)
         if victims is None:
             return None
         slowest_first = sorted(leaving, key=lambda pod: pod.gone_by_s or float("inf"), reverse=True)
         needed = yield from without_spare_ones(lambda awaited: fits_without([*awaited, *victims]), slowest_first)
         return _Way(self._rule.cost(victims), name, victims, needed)
+
+    def _least_cost(self, pod: Occupant, draft: Draft) -> Price:
+        if self._is_leaving(pod):
+            return self._rule.cost([])
+        gang = draft.books.gangs.of(pod.uid)
+        return self._rule.cost([stalled(pod) if gang and gang.is_stalled else pod])
+
+    def _in_all(self, chosen: Pods, draft: Draft) -> Pods | None:
+        """With those who must go with them. None if any of these may not."""
+        going = with_their_gangs(chosen, draft, doomed=self._doomed)
+        if going is not chosen and not all(self._rule.may_evict(self._job, pod) for pod in going):
+            return None
+        return None if any(pod.uid in self._spared for pod in going) else going
 
     def _taken(self, way: _Way, member: Member, draft: Draft) -> Steps[Draft | None]:
         taken = draft.fork()

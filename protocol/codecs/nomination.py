@@ -1,4 +1,4 @@
-"""The annotation by which a waiting pod holds the room that its victims are leaving."""
+"""The annotation by which a waiting pod holds room: what its victims are leaving, or its part of a gang's."""
 
 from typing import Literal
 
@@ -11,6 +11,7 @@ from protocol.objects import Pod
 from protocol.text import decode_json
 
 PREEMPTING = "Preempting"
+GANG_STARTING = "GangStarting"
 
 
 class Victim(msgspec.Struct, frozen=True):
@@ -21,6 +22,16 @@ class Victim(msgspec.Struct, frozen=True):
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+class GangStart(msgspec.Struct, frozen=True):
+    """One try to start members of a gang together. It stays on them once they are bound."""
+
+    id: str
+    members: int
+    """How many start in it."""
+    size: int
+    """The gang's minimum."""
 
 
 class Nomination(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,6 +47,7 @@ class Nomination(msgspec.Struct, frozen=True, omit_defaults=True):
     usage: dict[str, int] | None = None
     """What the hold counts against quotas."""
     reason: str = PREEMPTING
+    gang: GangStart | None = None
 
     @property
     def awaited(self) -> tuple[Victim, ...]:

@@ -1,5 +1,6 @@
 """Filter, prioritize and preempt. Long ones run in steps, and the step that reserves reads the ledger as it is then."""
 
+import asyncio
 from collections.abc import Iterable
 
 from placement.fit.fitter import Fitter
@@ -15,6 +16,7 @@ from scheduler import wire
 from scheduler.extender.scores import host_priorities
 from scheduler.extender.trial import trial_steps
 from scheduler.journal import Journal
+from scheduler.line.features import Ruling
 from scheduler.line.turns import TURN, end_turn, end_turns_behind
 from scheduler.line.waiting import WaitingLine
 from scheduler.settings import SchedulerSettings
@@ -36,6 +38,13 @@ class Extender:
         if self._line.has_news_for_others(pod.spec.priority):
             await self._line.catch_up(at_most_s=self._settings.timings.catch_up_s)
 
+    async def hold_bind(self, args: wire.BindArgs, *, hung_up: asyncio.Future[object]) -> str:
+        """Before the bind. Returns why it must fail, if it must."""
+        for escort in self._line.escorts:
+            if failure := await escort.hold_bind(args.pod_uid, args.node, hung_up):
+                return failure
+        return ""
+
     def filter(self, args: wire.FilterArgs) -> wire.FilterResult:
         return self.place(args.pod, args.node_names)
 
@@ -54,8 +63,15 @@ class Extender:
     # The same calls, in steps
 
     def placing(self, pod: Pod, names: Offered | None) -> Steps[wire.FilterResult]:
-        # 1. Read what the pod asks for.
+        # 1. Read what the pod asks for, and whether it comes alone.
         fitter = self._read(pod)
+        for escort in self._line.escorts:
+            if escort.escorts(pod):
+                self._uid_of_unbound(pod)
+                ruling = escort.screen(pod, fitter, _listed(names or []))
+                if ruling.refusal or ruling.is_placed:
+                    return self._as_ruled(ruling)
+                names = ruling.nodes
         if fitter.demand.empty:
             return wire.FilterResult(node_names=None if names is None else _listed(names))
         uid, names = self._uid_of_unbound(pod), names or []
@@ -112,17 +128,22 @@ class Extender:
         """kube-scheduler wants to evict for CPU or memory. Keep the nodes where the devices would then fit too."""
         pod, fitter = args.pod, self._settings.fitter_for(args.pod)
         uid, proposals = pod.metadata.uid, args.proposals()
+        if any(escort.escorts(pod) and escort.makes_its_room(pod, proposals) for escort in self._line.escorts):
+            return wire.PreemptResult({})
         kept = {}
         for name, victims in proposals.items():
             yield
             leaving = {uid, *(victim.uid for victim in victims.pods or ())}
+            if any(gang.bound.keys() - leaving for gang in self._ledger.gangs.broken_without(leaving)):
+                continue
             if not isinstance(self._ledger.place(fitter, name, without=leaving), Refusal):
                 kept[name] = victims
 
         hold = self._ledger.hold_of(uid)
         if hold and any(self._ledger.occupant(victim.uid) for victim in hold.awaited):
             return wire.PreemptResult({})  # Room is being made for it already.
-        if proposals and not kept and uid and pod.spec.scheduler_name == self._settings.scheduler_name:
+        is_ours = uid and pod.spec.scheduler_name == self._settings.scheduler_name and not fitter.demand.empty
+        if proposals and not kept and is_ours:
             self._wait_for_any_of(pod, fitter, proposals)
         return wire.PreemptResult(kept)
 
@@ -150,6 +171,12 @@ class Extender:
         if state in (State.BINDING, State.BOUND):
             raise InputError(f"pod {pod.full_name} is already {state.value}")
         return uid
+
+    def _as_ruled(self, ruling: Ruling) -> wire.FilterResult:
+        if ruling.refusal is None:
+            return wire.FilterResult(node_names=ruling.nodes)
+        self._journal.held_back(ruling.refusal.reason)
+        return wire.FilterResult(failed_and_unresolvable_nodes=dict.fromkeys(ruling.nodes, str(ruling.refusal)))
 
     def _why_held_back(self, pod: Pod, fitter: Fitter) -> Refusal | None:
         """By the features. Ask it in the step that reserves: another call may have placed the pod since the last."""

@@ -73,6 +73,8 @@ class _Calls:
         # With the body read, the only message left to come is the disconnect.
         hung_up: asyncio.Future[object] = asyncio.ensure_future(request.receive())
         try:
+            if held_back := await self._service.extender.hold_bind(args, hung_up=hung_up):
+                return _json(wire.ErrorResult(held_back))
             failure = await self._service.binder.bind(args, hung_up=hung_up)
         finally:
             hung_up.cancel()

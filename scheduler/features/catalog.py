@@ -1,6 +1,7 @@
 """Every feature, a line each. Remedies are tried in this order, so the gentlest comes first."""
 
 from scheduler.features.failed_cards.draining import drain_failed_cards
+from scheduler.features.gangs.feature import gangs
 from scheduler.features.outages.notices import outages
 from scheduler.features.preemption.feature import preemption
 from scheduler.features.resize.resizer import resize
@@ -12,5 +13,6 @@ def all_features(parts: Parts) -> list[Feature]:
         outages(parts),
         drain_failed_cards(parts),
         resize(parts),
+        gangs(parts),
         preemption(parts),
     ]

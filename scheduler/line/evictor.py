@@ -21,7 +21,7 @@ from placement.ledger.ledger import Change, Ledger
 from placement.ledger.nominations import Nominations, Nominee
 from placement.ledger.records import Hold
 from placement.victims.job import Job
-from protocol.codecs.nomination import Nomination, Victim
+from protocol.codecs.nomination import GANG_STARTING, Nomination, Victim
 from protocol.objects import Metadata, Pod
 from scheduler.line.features import Remedy
 from scheduler.line.records import erase_nomination, write_nomination
@@ -119,7 +119,7 @@ class Evictor(Listener):
 
     async def _tend(self, api: Api, nominee: Nominee) -> None:
         """Raises ApiError."""
-        if not self._still_waits(nominee):
+        if not self._still_waits(nominee) or nominee.nomination.reason == GANG_STARTING:
             return
         uid = nominee.pod.metadata.uid
         progress = self._progress.get(uid)
@@ -142,6 +142,9 @@ class Evictor(Listener):
             progress.unusable_since_s = progress.unusable_since_s or now_s
             return problem if now_s - progress.unusable_since_s >= self._patience_s(nominee.nomination.node) else ""
         progress.unusable_since_s = None
+        start = nominee.nomination.gang
+        if start and not self._ledger.gangs.is_recorded(nominee.pod.metadata.uid, start):
+            return ""
         return await self._evict(api, nominee, progress, remedy) if now_s >= progress.evict_at_s else ""
 
     def _patience_s(self, node_name: str) -> float:

@@ -23,6 +23,9 @@ class NodeSet(Collection[str]):
     def __len__(self) -> int:
         return self._flags.count(1)
 
+    def is_same_as(self, other: object) -> bool:
+        return isinstance(other, NodeSet) and other._places is self._places and other._flags == self._flags
+
 
 class NodeSets:
     """Pods come in replicas, so a set that equals the last one is that same object."""

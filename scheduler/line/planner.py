@@ -85,7 +85,7 @@ class Planner:
     async def _help(self, api: Api, waiter: Waiter, hopeless: set[Hashable]) -> None:
         """Raises ApiError."""
         waiter.due_s = self._ledger.clock() + self._timings.look_again_s
-        case = _case_of(waiter.job)
+        case = waiter.job.key if waiter.group else _case_of(waiter.job)
         if case in hopeless:
             return
         try:
@@ -102,9 +102,12 @@ class Planner:
 
     async def _try(self, api: Api, waiter: Waiter, remedy: Remedy) -> _Outcome:
         """Raises ApiError."""
-        job, spared = waiter.job, set[str]()
+        job, group, spared = waiter.job, waiter.group, set[str]()
         for _ in range(_MOST_PROPOSALS):
-            draft = await paced(remedy.propose(job, self._ledger.draft(), spared=spared))
+            if group:
+                draft = await paced(group.propose(remedy, spared=spared))
+            else:
+                draft = await paced(remedy.propose(job, self._ledger.draft(), spared=spared))
             if draft is None:
                 break
             if not draft.removed:
@@ -116,9 +119,12 @@ class Planner:
                 spared.add(protected.uid)
                 continue
             # Time has passed: the room must still be needed, and still be there once they have gone.
-            if await paced(place_all(self._ledger.draft(), job)) or not self._needs_room(waiter):
+            fits = await paced(group.fits() if group else place_all(self._ledger.draft(), job))
+            if fits or not self._needs_room(waiter):
                 return _Outcome.SETTLED
-            if await self._carry_out(api, job, draft, remedy):
+            if not all(self._ledger.occupant(uid) for uid in draft.removed):
+                continue  # One has gone meanwhile, so fewer may do.
+            if group.take_proposed_room(remedy) if group else await self._carry_out(api, job, draft, remedy):
                 waiter.rounds += 1
                 return _Outcome.SETTLED
         if not spared:
@@ -128,8 +134,6 @@ class Planner:
 
     async def _carry_out(self, api: Api, job: Job, draft: Draft, remedy: Remedy) -> bool:
         """False if the draft is out of date."""
-        if not all(self._ledger.occupant(uid) for uid in draft.removed):
-            return False  # One has gone meanwhile, so fewer may do.
         doomed = self._ledger.doomed()
         # The deadline counts only until the watch shows the record.
         change = self._ledger.commit(draft, reason=remedy.words.started, lasts_s=self._timings.stale_after_s)

@@ -13,11 +13,13 @@ from kube._errands import Errands
 from kube.api import Api, ApiError
 from kube.fence import touch
 from kube.waiting import wait_for_change
+from placement.gangs.glance import Glance
 from placement.ledger.ledger import Ledger
 from placement.steps import Steps
 from placement.victims.job import Job, Member, place_all
 from protocol.objects import Pod
 from protocol.refusals import Refusal
+from scheduler.line.features import Round
 from scheduler.line.pacing import paced
 from scheduler.line.waiting import News, Waiter, WaitingLine
 from scheduler.settings import Timings
@@ -48,9 +50,14 @@ class Turns:
 
     def hand_out(self, news: News) -> Steps[None]:
         hopeless: set[Hashable] = set()
+        this_round = Round(Glance(self._ledger, news.nodes), news.namespaces, hopeless)
         for waiter in self._line.asleep():
             yield
             job = waiter.job
+            if waiter.group:
+                if self._line.is_asleep(waiter) and not self._line.refusal(job):
+                    yield from waiter.group.take_free_room(this_round)
+                continue
             has_hold = any(self._ledger.hold_of(uid) for uid in job.uids())
             if not self._line.is_asleep(waiter) or (not has_hold and job.shape in hopeless):
                 continue

@@ -11,13 +11,13 @@ from placement.fit.fitter import Fitter
 from placement.victims.job import Job, Member
 from protocol.objects import Pod
 from protocol.refusals import Refusal
-from scheduler.line.features import Check, Order
+from scheduler.line.features import Check, Escort, Group, Order
 from scheduler.line.node_sets import NodeSets
 
 
 class ByPriorityThenAge:
     def key(self, job: Job) -> tuple[float, ...]:
-        return -job.priority, job.created_s
+        return -job.urgency, job.created_s
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Waiter:
     """When to try the remedies next."""
     rounds: int = 0
     """How often room has been made for it."""
+    group: Group | None = None
 
 
 @dataclass
@@ -50,10 +51,11 @@ class WaitingLine:
     def __init__(self) -> None:
         self.order: Order = ByPriorityThenAge()
         self.checks: Sequence[Check] = ()
+        self.escorts: Sequence[Escort] = ()
         self.refused = asyncio.Event()
         """Set whenever a job joins, or is refused again."""
         self._waiters: dict[str, Waiter] = {}
-        self._priorities: Counter[int] = Counter()
+        self._priorities: Counter[float] = Counter()
         self._node_sets = NodeSets()
         self._news = News()
         self._has_news = asyncio.Event()
@@ -90,9 +92,18 @@ class WaitingLine:
             waiter.job, waiter.is_woken, waiter.due_s = job, False, 0.0
         else:
             waiter = self._waiters[job.key] = Waiter(job)
-        self._priorities[job.priority] += 1
+        self._priorities[job.urgency] += 1
         self.refused.set()
         return waiter
+
+    def join_as_group(self, job: Job, group: Group, *, cause: str) -> None:
+        waiter = self.join(job)
+        waiter.group, waiter.cause = group, cause
+
+    def jobs_above(self, priority: int) -> list[Job]:
+        if max(self._priorities, default=priority) < priority + 1:
+            return []
+        return [waiter.job for waiter in self._waiters.values() if waiter.job.priority > priority]
 
     def discard(self, uid: str) -> None:
         if waiter := self._waiters.pop(uid, None):
@@ -108,9 +119,9 @@ class WaitingLine:
         return self._waiters.get(waiter.job.key) is waiter and not waiter.is_woken
 
     def _count_out(self, job: Job) -> None:
-        self._priorities[job.priority] -= 1
-        if not self._priorities[job.priority]:
-            del self._priorities[job.priority]
+        self._priorities[job.urgency] -= 1
+        if not self._priorities[job.urgency]:
+            del self._priorities[job.urgency]
 
     # News
 
@@ -120,6 +131,10 @@ class WaitingLine:
 
     def room_in(self, namespace: str) -> None:
         self._news.namespaces.add(namespace)
+        self._announce()
+
+    def offer_room_again(self) -> None:
+        """For a group that has changed, while the room has not."""
         self._announce()
 
     def drop_news(self) -> None:

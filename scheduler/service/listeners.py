@@ -94,6 +94,8 @@ class LineListener(Listener):
         if pod.metadata.deletion_timestamp:
             self._line.discard(pod.metadata.uid)
         elif self.adopting and pod.spec.scheduler_name == self._settings.scheduler_name:
+            if any(escort.escorts(pod) for escort in self._line.escorts):
+                return
             with suppress(InputError):
                 fitter = self._settings.fitter_for(pod)
                 if not fitter.demand.empty:
@@ -106,4 +108,4 @@ class LineListener(Listener):
         self._line.discard(uid)
 
     def pod_uids(self) -> Iterable[str]:
-        return self._line.uids()
+        return [waiter.job.key for waiter in self._line.waiters() if waiter.group is None]

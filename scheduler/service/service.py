@@ -77,7 +77,8 @@ class SchedulerService:
         self._duties: list[Callable[[Api], Coroutine[None, None, None]]] = []
         self._trouble = TroubleListener(self.ledger, self._locks, settings.timings)
         self._line_listener = LineListener(settings, self._line)
-        self._feed = self._wire(features(Parts(settings, self.ledger, self._events, wall_clock)))
+        parts = Parts(settings, self.ledger, self._events, wall_clock, self._line, self.journal.registry)
+        self._feed = self._wire(features(parts))
         self.binder = Binder(
             settings,
             api,
@@ -127,6 +128,7 @@ class SchedulerService:
         )
         for feature in (own, *features):
             line.checks = [*line.checks, *feature.checks]
+            line.escorts = [*line.escorts, *feature.escorts]
             line.order = feature.order or line.order
             self._duties += feature.duties
             for listener in feature.listeners:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from protocol.gangs.wishes import read_levels
 from protocol.policy import Affinity, CardRule, NodePolicy
 from protocol.text import comma_list, parse_bool, parse_duration_s
 from slicewise.config.flags import aliases, namespaced_name, verbosity
@@ -98,6 +99,8 @@ def _listeners(group: Flags) -> None:
 
 def _admission(group: Flags) -> None:
     option(group, "--force-overwrite-default-scheduler", parse_bool, "true", "take over default-scheduler's GPU pods")
+    text = "other schedulers whose GPU pods and gangs we take over, such as volcano"
+    option(group, "--take-over-schedulers", flags.object_names, "", text, shape="LIST")
     option(group, "--allow-privileged", parse_bool, "false", "admit GPU pods that have a privileged container")
     text = "namespaces, or *, in which such pods are admitted all the same"
     option(group, "--allow-privileged-namespaces", flags.namespaces, "", text, shape="LIST")
@@ -113,6 +116,11 @@ def _placement(group: Flags) -> None:
     option(group, "--hami-namespaces", flags.namespaces, "kube-system,hami-system,hami", text, shape="LIST")
     option(group, "--preemption", parse_bool, "false", "evict pods of lower priority to make room on the cards")
     option(group, "--drain-failed-cards", parse_bool, "false", "evict the pods of a card whose hardware has failed")
+    option(group, "--gangs", parse_bool, "true", "start the pods of a gang all together or not at all")
+    text = "the node labels of blocks and racks, the widest first"
+    option(group, "--gang-levels", read_levels, "", text, shape="LIST")
+    text = "evict a gang's survivors once a replacement has had no room for this long; 0s is never"
+    option(group, "--gang-mend-timeout", parse_duration_s, "0s", text)
     text = "namespaces, or *, whose pods may resize their shares"
     option(group, "--resize-namespaces", flags.namespaces, "", text, shape="LIST")
     option(group, "--node-label-selector", flags.labels, "", "use only these nodes", shape="KEY=VALUE,...")

@@ -16,6 +16,7 @@ from vendors.common.userfile import read_text
 
 _MAX_BYTES = 8 * 2**20
 _MOST_TEMPLATES = 1000
+_MAKE_JOBS = ("CronJob", "JobSet", "TrainingRuntime", "ClusterTrainingRuntime")
 _SAYS_NO_ROLE = ("spec", "template", "jobTemplate", "podTemplate")
 
 _Object = dict[str, Any]
@@ -86,14 +87,22 @@ def _templates(document: object) -> Iterator[Template]:
     name = owner.get("name") or owner.get("generateName") or "unnamed"
     found = list(_find({key: document.get(key) for key in ("metadata", "spec")}, role="", copies=1))
     for role, copies, template in found:
-        annotations = _mapping(_mapping(template, "metadata"), "annotations")
+        annotations, labels = (_mapping(_mapping(template, "metadata"), key) for key in ("annotations", "labels"))
         metadata = {
             "name": f"{name}-{role.lower()}" if len(found) > 1 and role else name,
             "namespace": owner.get("namespace") or "",
             "annotations": {key: str(value) for key, value in annotations.items()},
+            "labels": {key: str(value) for key, value in labels.items()},
+            "ownerReferences": _owners(str(document.get("kind")), str(name)),
         }
         raw = {"metadata": metadata, "spec": _without_nulls(template["spec"])}
         yield Template(msgspec.convert(raw, Pod, strict=False), msgspec.convert(raw, PodConstraints), copies)
+
+
+def _owners(kind: str, name: str) -> list[_Object]:
+    """As far as they matter to a gang."""
+    owner_kind = "Job" if kind in _MAKE_JOBS else kind
+    return [] if kind == "Pod" else [{"kind": owner_kind, "name": name, "controller": True}]
 
 
 def _find(value: object, *, role: str, copies: int) -> Iterator[_Found]:

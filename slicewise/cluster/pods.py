@@ -1,27 +1,10 @@
-"""A pod as the tools read it: with its owners, its gates, and kube-scheduler's last word."""
+"""A pod as the tools read it: with its conditions, and kube-scheduler's last word."""
 
 import msgspec
 from msgspec import field
 
 from placement.search.constraints import PodConstraints
-from protocol.objects import Metadata, Pod, PodSpec, PodStatus, Record
-
-
-class Owner(Record):
-    kind: str = ""
-    name: str = ""
-
-
-class OwnedMetadata(Metadata):
-    owner_references: list[Owner] | None = None
-
-
-class _Gate(Record):
-    name: str = ""
-
-
-class _Spec(PodSpec):
-    scheduling_gates: list[_Gate] | None = None
+from protocol.objects import OwnerReference, Pod, PodStatus, Record
 
 
 class _Condition(Record):
@@ -36,8 +19,6 @@ class _Status(PodStatus):
 
 
 class WholePod(Pod):
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
-    spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 
 
@@ -45,8 +26,8 @@ def constraints_of(pod: Pod) -> PodConstraints:
     return msgspec.convert(pod, PodConstraints, from_attributes=True)
 
 
-def owners_of(pod: Pod) -> list[Owner]:
-    return pod.metadata.owner_references or [] if isinstance(pod, WholePod) else []
+def owners_of(pod: Pod) -> list[OwnerReference]:
+    return pod.metadata.owner_references or []
 
 
 def is_ready(pod: Pod) -> bool:

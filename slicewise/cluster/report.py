@@ -11,6 +11,7 @@ from protocol.codecs.cordon import CORDON_NOTES, decode_notes
 from protocol.codecs.reports import decode_memory
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
 from protocol.selectors import why_shut
+from slicewise.cluster.gangs import describe_gangs
 from slicewise.cluster.holdings import Json as Json
 from slicewise.cluster.holdings import describe_namespaces, describe_pods
 from slicewise.cluster.view import Cluster
@@ -33,6 +34,7 @@ def describe_cluster(cluster: Cluster) -> Json:
         "nodes": [_node(cluster, node, tenants[node.name]) for node in nodes],
         "pods": describe_pods(cluster),
         "namespaces": describe_namespaces(cluster),
+        **({"gangs": gangs} if (gangs := describe_gangs(cluster)) else {}),
         **({"only_namespace": cluster.only_namespace} if cluster.only_namespace else {}),
     }
 
@@ -51,7 +53,11 @@ def narrowed(report: Json, *, namespace: str | None, node: str | None) -> Json:
         if each["name"] in node_names
     ]
     totals = [each for each in report["namespaces"] if each["name"] in namespaces]
-    return {**report, "nodes": nodes, "pods": pods, "namespaces": totals}
+    narrow = {**report, "nodes": nodes, "pods": pods, "namespaces": totals}
+    if "gangs" in report:
+        own = (gang for gang in report["gangs"] if gang["name"].startswith(prefix))
+        narrow["gangs"] = [gang for gang in own if node in (None, *gang["nodes"])]
+    return narrow
 
 
 def _with_pods_of(prefix: str, device: Json) -> Json:

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 from kube.api import Api, ApiError
 from kube.watch import UNFINISHED_PODS, Pace, Watcher
+from placement.gangs.standing import Lookups
 from placement.ledger.feed import Feed, Listener
 from placement.ledger.ledger import Ledger
+from placement.state.gangs import Gang, GangKey
 from protocol.booking import Booking
 from protocol.codecs.handshake import has_signed_off
 from protocol.codecs.register import Register
@@ -44,6 +46,7 @@ class Cluster:
         self.settings_problem = ""
         self.privileged_namespaces: frozenset[str] = frozenset()
         """Where admission lets GPU pods be privileged. `*` stands for all."""
+        self.gang_lookups: dict[GangKey, Lookups] = {}
         objects = _Objects()
         self.nodes = objects.nodes
         self.pods = objects.pods
@@ -86,9 +89,14 @@ class Cluster:
             raise ApiError(f"{forbidden}, or give a namespace of your own with -n", status=403) from None
 
     def waiting_pods(self) -> list[Pod]:
-        """Those that wait for a device."""
+        """Those that wait for a device, or for their gang."""
         unbound = (pod for pod in self.pods.values() if not pod.spec.node_name)
-        return [pod for pod in unbound if self.settings.ask_of(pod).counts]
+        return [pod for pod in unbound if self.settings.ask_of(pod).counts or self.gang_of(pod)]
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        """Only for a pod that is ours to place."""
+        is_ours = self.settings.gangs and pod.spec.scheduler_name == self.settings.scheduler_name
+        return self.ledger.gangs.of(pod.metadata.uid) if is_ours else None
 
     def put_node(self, node: Node) -> None:
         self._feed.put_node(node)

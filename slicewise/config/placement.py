@@ -26,6 +26,9 @@ class _Flags(Struct, frozen=True):
     subtract_foreign_memory: bool
     foreign_nodes: bool
     drain_failed_cards: bool
+    gangs: bool
+    gang_levels: tuple[str, ...]
+    gang_mend_timeout: float
 
 
 def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSettings:
@@ -47,4 +50,7 @@ def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSetti
         resize_namespaces=flags.resize_namespaces,
         foreign_nodes=flags.foreign_nodes,
         drain_failed_cards=flags.drain_failed_cards,
+        gangs=flags.gangs,
+        gang_levels=flags.gang_levels,
+        gang_mend_timeout_s=flags.gang_mend_timeout,
     )

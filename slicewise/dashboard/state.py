@@ -40,10 +40,24 @@ class State:
         self._answers = self.reasons.of_waiting_pods()
         pods = {pod["pod"]: pod for pod in report["pods"]}
         for name, answer in self._answers.items():
-            pods[name] = {**pods[name], "cause": _causes(answer)[0]}
+            if name in pods:  # Else it is in a gang, and asks for no device.
+                pods[name] = {**pods[name], "cause": _causes(answer)[0]}
         lists = {name: {item["name"]: item for item in report[name]} for name in ("nodes", "namespaces")}
-        self._changes.update({**lists, "pods": pods})
+        self._changes.update({**lists, "pods": pods, "gangs": self._gangs(pods)})
         self._stale_at = time.monotonic() + _FRESH_S
+
+    def _gangs(self, pods: dict[str, Json]) -> dict[str, Json]:
+        """Each with one of its pods, to which the page links."""
+        gangs = {gang["name"]: gang for gang in self._report.get("gangs", ())}
+        for key, gang in self._cluster.ledger.gangs.all.items():
+            if str(key) in gangs:
+                waiting = sorted(member.pod.full_name for member in gang.unbound.values())
+                names = [*waiting, *sorted(f"{key.namespace}/{member.name}" for member in gang.bound.values())]
+                answer = self._answers.get(names[0])
+                cause = " ".join(_causes(answer)[:2]).removeprefix(f"is in gang {key.name}, which ") if answer else ""
+                shown = next((name for name in names if name in pods), names[0])
+                gangs[str(key)] = {**gangs[str(key)], "pod": shown, "cause": cause}
+        return gangs
 
 
 def _causes(answer: Answer | None) -> list[str]:

@@ -12,17 +12,21 @@ from kube.eviction import Budgets
 from placement.search.constraints import PodConstraints
 from placement.search.hints import hint_for
 from placement.search.other_plugins import OtherPlugins
+from placement.state.gangs import GangState
 from protocol import keys
 from protocol.codecs.nomination import Nomination, read_nomination
 from protocol.errors import InputError
+from protocol.gangs.membership import membership_of
 from protocol.objects import Pod
 from protocol.resources import uncounted_profiles
+from slicewise.cluster.gangs import read_gangs
 from slicewise.cluster.pods import constraints_of
 from slicewise.cluster.view import VIEWER_CURE, Cluster
 from slicewise.cluster.waiting import explain_waiting
 from slicewise.diagnosis.finding import Finding
 from slicewise.diagnosis.release.device_classes import mapped_resources, why_stopped
 from slicewise.explaining.answer import Answer
+from slicewise.explaining.gangs import explain_member
 from slicewise.explaining.placed import explain_placed
 from slicewise.explaining.room import Room
 from webhook.admission import DeniedError, WebhookSettings, admit
@@ -42,6 +46,7 @@ class Surroundings(NamedTuple):
     @classmethod
     async def read(cls, api: Api, cluster: Cluster) -> "Surroundings":
         mapped, budgets = cls.unknown()
+        await read_gangs(api, cluster)
         with suppress(ApiError):
             mapped = await mapped_resources(
                 api, cluster.settings.families, scheduler_name=cluster.settings.scheduler_name
@@ -55,6 +60,8 @@ class Surroundings(NamedTuple):
 def likeness(cluster: Cluster, pod: Pod) -> Hashable:
     """Equal for waiting pods that get the same answer."""
     spec, constraints = pod.spec, constraints_of(pod)
+    if not spec.node_name and (gang := cluster.gang_of(pod)) and gang.state is not GangState.RUNNING:
+        return gang.key
     if spec.node_name or keys.NOMINATION in pod.metadata.annotations:
         return pod.full_name
     try:
@@ -77,6 +84,11 @@ class Explainer:
         try:
             if pod.spec.node_name:
                 return explain_placed(self._cluster, pod)
+            if gang := self._cluster.gang_of(pod):
+                if answer := explain_member(self._cluster, gang, pod):
+                    return answer
+                if gang.state is not GangState.RUNNING:
+                    return _by_the_scheduler_s_word(pod, constraints)
             if gates := constraints.spec.scheduling_gates:
                 names = ", ".join(gate.name for gate in gates)
                 return Answer(pod.full_name, "gated", f"waits for its scheduling gates to be removed: {names}")
@@ -97,6 +109,8 @@ class Explainer:
             constraints.spec.node_selector = pod.spec.node_selector = selector
         answer = self._fit(pod, constraints, waits="would wait")
         answer.warnings = admission.warnings
+        if self._cluster.settings.gangs and membership_of(pod):
+            answer.notes.append("It is in a gang, which starts whole or not at all. Racks are not checked here.")
         return answer
 
     def _waiting(self, pod: Pod, constraints: PodConstraints) -> Answer:
@@ -176,6 +190,7 @@ class Explainer:
             scheduler_name="",
             privileged_namespaces=self._cluster.privileged_namespaces,
             is_for_another_plugin=other_plugins.should_serve,
+            gangs=self._cluster.settings.gangs,
         )
 
 

@@ -7,9 +7,9 @@ from msgspec import field
 
 from kube.api import Api, ApiError, namespaced_path, pod_path
 from protocol.errors import InputError
-from protocol.objects import Pod, Record
+from protocol.objects import Object, OwnerReference, Pod, Record
 from slicewise.cluster.names import nearest_names
-from slicewise.cluster.pods import OwnedMetadata, Owner, WholePod, owners_of
+from slicewise.cluster.pods import WholePod, owners_of
 from slicewise.diagnosis.objects import list_of
 
 _SHORT_NAMES = {"po": "pod", "deploy": "deployment", "rs": "replicaset", "sts": "statefulset", "ds": "daemonset"}
@@ -32,7 +32,7 @@ class Target(NamedTuple):
         return cls(_SHORT_NAMES.get(kind) or kind.removesuffix("s"), name)
 
     @classmethod
-    def of_owner(cls, owner: Owner) -> "Target":
+    def of_owner(cls, owner: OwnerReference) -> "Target":
         return cls(owner.kind.lower().removesuffix("s"), owner.name)
 
     def __str__(self) -> str:
@@ -45,12 +45,8 @@ class Found(NamedTuple):
     """Why the workload could not make some of its pods, as its controller has said."""
 
 
-class _Owned(Record):
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
-
-
 class _Event(Record):
-    involved_object: Owner = field(default_factory=Owner)
+    involved_object: OwnerReference = field(default_factory=OwnerReference)
     message: str = ""
     last_timestamp: str | None = None
 
@@ -83,12 +79,12 @@ async def _one_pod(api: Api, namespace: str, name: str) -> Pod:
     raise InputError(f"there is no pod {name} in namespace {namespace}; {cure or 'give another with -n'}")
 
 
-async def _objects_of(api: Api, namespace: str, kind: str) -> list[_Owned]:
+async def _objects_of(api: Api, namespace: str, kind: str) -> list[Object]:
     """Those that we know where to find, and may read."""
     if kind == "pod" or kind in _GROUPS:
         with suppress(ApiError):
             return await list_of(
-                api, namespaced_path(namespace, f"{kind}s", group=_GROUPS.get(kind, "/api/v1")), _Owned
+                api, namespaced_path(namespace, f"{kind}s", group=_GROUPS.get(kind, "/api/v1")), Object
             )
     return []
 

@@ -108,6 +108,7 @@ class Soak:
             f"{len(checker.assignments.ran)} of {self.workload.created} pods ran on {len(self.site.nodes)} nodes, "
             f"and {len(checker.assignments.resized)} were resized\n"
             f"{len(checker.evictions.evicted)} were evicted, for pods then {dict(checker.evictions.outcomes())}\n"
+            f"gangs: {dict(checker.gangs.counts)}\n"
             f"the longest wait beside room, with no fault to excuse it: {waited_s} s, of {whose}\n"
             f"faults: {dict(sorted(self.faults.counts.items()))}\n"
             f"failed at the kubelet: {dict(Counter(cause[:60] for cause in causes))}"
@@ -119,6 +120,7 @@ class Soak:
         assert set(+self.faults.counts) == {*self.faults.kinds, *(f"write: {each}" for each in WRITE_FAULTS)}
         assert len(checker.assignments.ran) > 0.6 * pods
         assert min(len(checker.evictions.evicted), len(checker.assignments.resized)) > pods / 150
+        assert checker.gangs.counts["started whole"] > pods / 100
         assert len(checker.assignments.places_by_uuid) > 4 * len(self.site.sliced)
         assert "Traceback" not in self.site.processes.log("scheduler")
         assert [message for message in checker.assignments.failures.values() if "Unexpected <class" in message] == []
@@ -147,3 +149,4 @@ class Soak:
         time.sleep(pause_s)
         self.faults.mend_those_due()
         self.site.start_missing()
+        self.workload.gangs.replace_lost_members()

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.builders import LOCK, SLICES, container, pod, share
+from tests.builders import LOCK, SLICES, container, member, pod, share
 from tests.chaos.checker.pods import NOMINATION, REPLIES
 from tests.chaos.faults import Lengths
 from tests.chaos.memory import MemoryWatch
@@ -113,6 +113,19 @@ def test_the_checker_finds_pods_on_cards_that_have_shrunk_or_vanished(soak, spac
         space.bind_by_hand(share(7000, name=name), node, f"{ids[node]},NVIDIA,7000,0:;")
     expected = {f"over-commit of devmem on {shrunk}", "g was given a card that has vanished"}
     eventually(lambda: soak.checker.violations >= expected)
+
+
+def test_the_checker_finds_gangs_that_are_left_partly_bound(soak, space, monkeypatch):
+    monkeypatch.setattr(soak.checker.gangs, "patience_s", 1)
+    node = soak.site.nodes[5]
+    assignment = f"{space.cards(node)[0]['id']},NVIDIA,1000,0:;"
+    small = {"asks": {"gpu": 1, "mem": 1000, "cores": 1}}
+    space.bind_by_hand(member("early", 0, 2, **small), node, assignment)
+    space.create(member("half", 1, 2, schedulerName=BY_HAND, **small))
+    space.bind_by_hand(member("half", 0, 2, **small), node, assignment)
+    expected = {"early-0 was bound while its gang had 1 of 2 pods"}
+    assert_found(soak, expected | {f"gang {name} was left partly bound" for name in ("early", "half")})
+    assert "gang half is partly bound" in soak.checker.unsettled()
 
 
 def test_the_checker_finds_evictions_that_helped_nobody(soak, space, monkeypatch):

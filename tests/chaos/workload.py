@@ -6,7 +6,8 @@ from contextlib import suppress
 from lab.client import HttpError
 from lab.errors import LabError
 from tests.builders import container, init, pod, slices
-from tests.chaos.checker.pods import RESIZE, is_waiting, name_of
+from tests.chaos.checker.pods import RESIZE, gang_of, is_waiting, name_of
+from tests.chaos.gang_controller import GangController
 from tests.chaos.site import CARDS_PER_NODE, MAIN, NODES_PER_SLICED, SIDE
 
 PROFILES = ["1g.6gb", "1g.6gb", "1g.6gb.me", "2g.12gb", "4g.24gb"]
@@ -27,10 +28,11 @@ class Workload:
         self._shapes, self._choices = (random.Random(f"{seed}/{use}") for use in ("shapes", "choices"))
         self._urgent_rate = urgent_rate
         self._deleted = set()
+        self.gangs = GangController(self._api, checker, seed=seed, urgent_rate=urgent_rate)
 
     def next_pod(self):
-        raw = self._random_pod(f"p{self.created}")
-        raw["metadata"]["namespace"] = SIDE if self._shapes.random() < SIDE_RATE else MAIN
+        raw = self.gangs.next_member() or self._random_pod(f"p{self.created}")
+        raw["metadata"].setdefault("namespace", SIDE if self._shapes.random() < SIDE_RATE else MAIN)
         self.created += 1
         return raw
 
@@ -83,11 +85,14 @@ class Workload:
                 self._api.patch(_path(choices.choice(running)), {"metadata": {"annotations": {RESIZE: wish}}})
 
     def end_all(self):
+        self.gangs.forget_all()
         for namespace in (MAIN, SIDE):
             self._api.delete(f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
 
     def _end(self, chosen):
         with suppress(LabError):
+            if gang_of(chosen) and self.gangs.maybe_end(chosen):
+                return
             if self._choices.random() < 0.3 and chosen["status"]["phase"] == "Running":
                 self._api.patch(f"{_path(chosen)}/status", {"status": {"phase": "Succeeded"}})
             self._api.delete(f"{_path(chosen)}?gracePeriodSeconds={self._choices.choice([0, 0, 30])}")

@@ -81,6 +81,9 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     assert re.search(r"whole-h100 +node-f +its plugin's choice", output)
     assert re.findall(r"Why (\S+) waits\n.*needs 50000 MiB, the best card has", output) == ["too-big"]
     assert output.count("Why ") == 1
+    runs = re.findall(r"train-[ab] +4 +4 +node-g, node-h +(\d+) +(\d+) *\n", output)
+    (_, first_ended), (second_started, _) = sorted((int(started), int(ended)) for started, ended in runs)
+    assert first_ended <= second_started
 
 
 def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, tmp_path):

@@ -12,6 +12,7 @@ from lab.release import Release
 from lab.tools import kubernetes_tools
 from tests.cluster import Space
 from tests.forks import ForkingProcesses
+from tests.integration.gangs import Gangs
 from tests.integration.rig import Rig
 
 
@@ -26,7 +27,9 @@ def plane():
 
 @pytest.fixture(scope="package")
 def release(plane):
-    installed = Release(plane, {"scheduler": {"overwriteEnv": True, "preemption": True, "resizeNamespaces": ["*"]}})
+    gangs = {"gangs": {"levels": ["example.com/block", "example.com/rack"]}, "takeOverSchedulers": ["taken-over"]}
+    scheduler = {"overwriteEnv": True, "preemption": True, "resizeNamespaces": ["*"], **gangs}
+    installed = Release(plane, {"scheduler": scheduler})
     installed.start_scheduler()
     installed.start_kube_scheduler()
     installed.wait_until_ready()
@@ -45,6 +48,13 @@ def rig(plane, release, space):
     made = Rig(plane, release, space)
     yield made
     made.close()
+
+
+@pytest.fixture
+def gangs(rig):
+    made = Gangs(rig)
+    yield made
+    made.delete_jobs()
 
 
 @pytest.fixture

@@ -196,6 +196,10 @@ def namespaces(text: str) -> tuple[str, ...]:
     return tuple(item if item == "*" else object_name(item.lower()) for item in comma_list(text))
 
 
+def object_names(text: str) -> tuple[str, ...]:
+    return tuple(object_name(item.lower()) for item in comma_list(text))
+
+
 def choices_by_key(*allowed: str) -> Callable[[str], dict[str, str]]:
     return lambda text: {key.lower(): one_of(*allowed)(value) for key, value in labels(text).items()}
 

@@ -45,6 +45,8 @@ fallbacks:
     gpuMemoryAllocatablePerGpu: 100
     preemption: false
     drainFailedCards: false
+    gangs: { enabled: true, levels: [], mendTimeout: 0s }
+    takeOverSchedulers: []
     foreignNodes: true
     resizeNamespaces: []
     defaultMem: 0

@@ -18,7 +18,8 @@ c.?resources.?limits.orValue({}).exists(resource, ({{ . }}) && c.resources.limit
 ("kubernetes.io/config.mirror" in object.metadata.?annotations.orValue({}) && has(object.spec.nodeName))
 {{- end }}
 
-{{/* CEL: the webhook may not be skipped. The pod carries an assignment, or it is ours to place and asks for devices. */}}
+{{/* CEL: the webhook may not be skipped. The pod carries an assignment, or it is ours to place and asks for devices,
+is in a gang, or names a scheduler that we take over. */}}
 {{- define "slicewise.concernsUs" -}}
 {{- $vendors := include "slicewise.vendors" . | fromJson }}
 {{- $names := concat (list .Values.resourceName .Values.resourceVgpu) $vendors.advertised (include "slicewise.unadvertised" . | fromJsonArray) | compact }}
@@ -30,5 +31,12 @@ c.?resources.?limits.orValue({}).exists(resource, ({{ . }}) && c.resources.limit
 {{- $carries := printf "object.metadata.?annotations.orValue({}).exists(key, key in %s)" (include "slicewise.systemAnnotations" .) }}
 {{- $isOurs := printf "object.spec.schedulerName in %s && !%s" (toJson $schedulers) (include "slicewise.isMirror" .) }}
 {{- $asks := printf "%s.exists(c, %s)" (include "slicewise.containers" .) (include "slicewise.asksFor" (join " || " $tests)) }}
+{{- if .Values.scheduler.gangs.enabled }}
+  {{- $keys := printf "%s.exists(key, key in object.metadata.?labels.orValue({}) || key in object.metadata.?annotations.orValue({}))" (toJson $vendors.gangKeys) }}
+  {{- $asks = printf "(%s || %s || has(object.spec.schedulingGroup))" $asks $keys }}
+{{- end }}
+{{- with .Values.scheduler.takeOverSchedulers }}
+  {{- $carries = printf "%s || object.spec.schedulerName in %s" $carries (toStrings . | toJson | lower) }}
+{{- end }}
 {{- printf "%s || (%s && %s)" $carries $isOurs $asks }}
 {{- end }}

@@ -27,6 +27,10 @@
 - --cambricon-mlu-name={{ .Values.mluResourceName }}
 - --preemption={{ $scheduler.preemption }}
 - --drain-failed-cards={{ $scheduler.drainFailedCards }}
+- --gangs={{ $scheduler.gangs.enabled }}
+- {{ printf "--gang-levels=%s" (join "," $scheduler.gangs.levels) | quote }}
+- {{ printf "--gang-mend-timeout=%s" ($scheduler.gangs.mendTimeout | default "0s") | quote }}
+- {{ printf "--take-over-schedulers=%s" (join "," $scheduler.takeOverSchedulers) | quote }}
 - --foreign-nodes={{ $scheduler.foreignNodes }}
 - {{ printf "--resize-namespaces=%s" (join "," $scheduler.resizeNamespaces) | quote }}
 - --device-affinity={{ $scheduler.deviceAffinity }}

@@ -102,3 +102,19 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 {{- toJson $entries }}
 {{- end }}
+
+{{/* The right to read what tells a gang's size. */}}
+{{- define "slicewise.gangSourceRules" -}}
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
+  resources: [podgroups]
+  verbs: [get]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [get]
+- apiGroups: [leaderworkerset.x-k8s.io]
+  resources: [leaderworkersets]
+  verbs: [get]
+{{- end }}

@@ -1,4 +1,13 @@
 {{- include "slicewise.settle" . }}
+{{- define "slicewise.extenderEntry" -}}
+{{- if and .Values.scheduler.certManager.enabled .Values.scheduler.admissionWebhook.enabled -}}
+- urlPrefix: https://127.0.0.1:8080
+  enableHTTPS: true
+  tlsConfig: { insecure: true } # the pod's own loopback, which the certificate does not name
+{{- else -}}
+- urlPrefix: http://127.0.0.1:8080
+{{- end }}
+{{- end }}
 {{- if not .Values.cleanup }}
 apiVersion: v1
 kind: ConfigMap
@@ -42,18 +51,16 @@ data:
               defaultConstraints: []
     extenders:
       # No managedResources: a pod whose resources were all missing from such a list would be bound without us.
-      {{- if and .Values.scheduler.certManager.enabled .Values.scheduler.admissionWebhook.enabled }}
-      - urlPrefix: https://127.0.0.1:8080
-        enableHTTPS: true
-        tlsConfig: { insecure: true } # the pod's own loopback, which the certificate does not name
-      {{- else }}
-      - urlPrefix: http://127.0.0.1:8080
-      {{- end }}
+      {{- include "slicewise.extenderEntry" . | nindent 6 }}
         filterVerb: filter
         prioritizeVerb: prioritize
         preemptVerb: preempt
-        bindVerb: bind
         nodeCacheCapable: true
         weight: 1 # at 2 or more, a pod's own soft affinity loses
         httpTimeout: {{ .Values.scheduler.bindTimeoutSeconds }}s
+      # The bind of a gang's member waits for the others, so binds have a timeout of their own.
+      {{- include "slicewise.extenderEntry" . | nindent 6 }}
+        bindVerb: bind
+        nodeCacheCapable: true
+        httpTimeout: {{ add .Values.scheduler.bindTimeoutSeconds 600 }}s
 {{- end }}

@@ -34,13 +34,16 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
-  {{- if or .Values.scheduler.preemption .Values.scheduler.drainFailedCards }}
+  {{- if or .Values.scheduler.preemption .Values.scheduler.drainFailedCards .Values.scheduler.gangs.enabled }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  {{- end }}
+  {{- if .Values.scheduler.gangs.enabled }}
+  {{- include "slicewise.gangSourceRules" . | nindent 2 }}
   {{- end }}
   - apiGroups: [""]
     resources: [resourcequotas]

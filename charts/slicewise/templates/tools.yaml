@@ -23,6 +23,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list]
+  {{- include "slicewise.gangSourceRules" . | nindent 2 }}
 {{- /* Another release, or a scheduler that ran without the chart, may have written one. */}}
 {{- if and .Values.publishSettings (not (include "slicewise.isTaken" (list . "v1" "ConfigMap" "kube-public/slicewise"))) }}
 ---

@@ -44,7 +44,7 @@ class LowerPriority:
         return occupant.wait_s(self.wall_clock())
 
     def _gravity(self, victim: Occupant) -> float:
-        return victim.priority + _SLOW if victim.grace_s > self.bearable_wait_s else victim.priority
+        return victim.priority + victim.surcharge + (_SLOW if victim.grace_s > self.bearable_wait_s else 0)
 
 
 class Preemption:

@@ -53,6 +53,7 @@ class _Flags(Connection, frozen=True):
     webhook_configuration: str | None
 
     force_overwrite_default_scheduler: bool
+    take_over_schedulers: frozenset[str]
     allow_privileged: bool
     allow_privileged_namespaces: frozenset[str]
 
@@ -196,4 +197,6 @@ def _admission(flags: _Flags, service: SchedulerService) -> WebhookSettings:
         quota_refusal=service.quota_refusal,
         privileged_namespaces=flags.allow_privileged_namespaces,
         is_for_another_plugin=service.other_plugins.should_serve,
+        take_over_schedulers=flags.take_over_schedulers,
+        gangs=service.settings.gangs,
     )

@@ -13,8 +13,9 @@ from msgspec import Struct
 from kube.api import Api
 from slicewise.cli.onlooker import run_on_cluster
 from slicewise.cli.tables.cards import CardLines
-from slicewise.cli.tables.holdings import namespace_table, pod_table
+from slicewise.cli.tables.holdings import gang_table, namespace_table, pod_table
 from slicewise.cli.tables.wide import wide_table
+from slicewise.cluster.gangs import read_gangs
 from slicewise.cluster.report import Json, describe_cluster, narrowed
 from slicewise.cluster.view import VIEWER_CURE, Cluster, following
 from slicewise.config.records import settings_from
@@ -22,6 +23,7 @@ from slicewise.maintenance.cards import check_node_exists
 from slicewise.terminal import wrapped
 
 _REDRAW_S = 2.0
+_READ_GANGS_S = 10.0
 _CLEAR = "\x1b[H\x1b[2J"
 _WIDTH = 120
 
@@ -43,10 +45,11 @@ async def _run(flags: _Flags, cluster: Cluster, api: Api) -> None:
     watchers = await cluster.load_what_we_may(api, flags.namespace or api.default_namespace)
     if flags.node and not cluster.only_namespace:
         check_node_exists(flags.node, cluster.nodes)
+    await read_gangs(api, cluster)
     if not flags.watch:
         sys.stdout.write(_render(flags, cluster))
         return
-    shown = ""
+    shown, gangs_read_s = "", time.monotonic()
     async with following(cluster, api, watchers=watchers) as freshness:
         while True:
             text, problem = _render(flags, cluster), freshness()
@@ -62,6 +65,9 @@ async def _run(flags: _Flags, cluster: Cluster, api: Api) -> None:
                 sys.stdout.flush()
                 shown = text
             await asyncio.sleep(_REDRAW_S)
+            if not problem and time.monotonic() - gangs_read_s >= _READ_GANGS_S:
+                gangs_read_s = time.monotonic()
+                await read_gangs(api, cluster)
 
 
 def _render(flags: _Flags, cluster: Cluster) -> str:
@@ -88,4 +94,5 @@ def _sections(flags: _Flags, report: Json, width: int) -> list[list[str]]:
         can_draw = sys.stdout.isatty() and (sys.stdout.encoding or "").lower().startswith("utf")
         cards = CardLines(report["pods"], width=width, now_s=now_s, has_bars=can_draw).of_nodes(report["nodes"])
     on_no_card = [pod for pod in report["pods"] if not pod["devices"] or not report["nodes"]]
-    return [cards, pod_table(on_no_card, width=width, now_s=now_s), namespace_table(report["namespaces"], width=width)]
+    pods, gangs = pod_table(on_no_card, width=width, now_s=now_s), gang_table(report.get("gangs", []), width=width)
+    return [cards, pods, gangs, namespace_table(report["namespaces"], width=width)]

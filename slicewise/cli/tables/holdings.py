@@ -1,4 +1,4 @@
-"""The tables of pods and of namespaces."""
+"""The tables of pods, of gangs and of namespaces."""
 
 from slicewise.cli.tables import words
 from slicewise.cluster.report import Json
@@ -21,6 +21,19 @@ def _size(pod: Json) -> str:
 def _use(pod: Json) -> object:
     reported = [device["used_memory_mib"] for device in pod["devices"] if device["used_memory_mib"] is not None]
     return sum(reported) if reported else "-"
+
+
+def gang_table(gangs: list[Json], *, width: int) -> list[str]:
+    rows = [
+        (gang["name"], gang["state"], gang["size"] or "?", gang["bound"], gang["waiting"], _where_or_why(gang))
+        for gang in gangs
+    ]
+    headings = "GANG", "STATE", "SIZE", "BOUND", "WAITING", "WHERE OR WHY"
+    return fitted([headings, *rows], width, may_cut=(5, 0)) if gangs else []
+
+
+def _where_or_why(gang: Json) -> str:
+    return gang["problem"] or ", ".join(gang["nodes"]) or "-"
 
 
 def namespace_table(namespaces: list[Json], *, width: int) -> list[str]:

@@ -2,6 +2,7 @@
 import { cardsView } from "./cards.js";
 import { details } from "./details.js";
 import { link, setChildren, text } from "./dom.js";
+import { gangsView } from "./gangs.js";
 import { followFocus, keepTabStops, moveByArrows } from "./keyboard.js";
 import { namespacesView } from "./namespaces.js";
 import { podList } from "./pods.js";
@@ -18,6 +19,7 @@ const VIEWS = [
   { name: "cards", title: () => "Cards", draw: cardsView },
   { name: "pods", title: () => "Pods", draw: cardsView }, // Only a narrow window has it, and shows the list alone.
   { name: "problems", title: (store) => `Problems (${number(findProblems(store).length)})`, draw: problemsView },
+  { name: "gangs", title: () => "Gangs", draw: gangsView },
   { name: "namespaces", title: () => "Namespaces", draw: namespacesView },
 ];
 

@@ -44,10 +44,10 @@ async def check_extender(api: Api, *, resource: str, share: str, scheduler_name:
 
 def _faults(config: SchedulerConfig, *, resource: str, share: str, scheduler_name: str) -> Iterator[str]:
     profile = config.profile(scheduler_name)
-    extender = config.binding_extender
+    extender = next((each for each in config.extenders or () if each.filter_verb == "filter"), None)
     if profile is None:
         yield f"has no profile {scheduler_name}"
-    if extender is None or extender.filter_verb != "filter":
+    if extender is None or config.binding_extender is None:
         yield "has no extender that filters and binds"
     if profile is None or extender is None:
         return

@@ -9,6 +9,7 @@ from lab.errors import LabError
 from tests.chaos.checker.assignments import Assignments
 from tests.chaos.checker.cards import Cards
 from tests.chaos.checker.evictions import Evictions
+from tests.chaos.checker.gangs import Gangs
 from tests.chaos.checker.leftovers import left_on_node, left_on_pod
 from tests.chaos.checker.pods import is_waiting, name_of, node_of
 from tests.chaos.checker.room import Room
@@ -25,8 +26,9 @@ class Checker:
         self.cards = Cards()
         self._room = Room(self.cards)
         self.assignments = Assignments(self.cards, self._room, disturbances, self._report)
-        self.evictions = Evictions(self._room, disturbances, self._report)
-        self.waits = Waits(self.cards, self._room, self.evictions, disturbances, self._report)
+        self.gangs = Gangs(self._room, disturbances, self._report)
+        self.evictions = Evictions(self._room, self.gangs, disturbances, self._report)
+        self.waits = Waits(self.cards, self._room, self.evictions, self.gangs, disturbances, self._report)
         self._client, self._disturbances, self._timeline = client, disturbances, timeline
         self._nodes, self._pods = {}, {}
         self._pods_seen_s = time.monotonic()
@@ -61,6 +63,8 @@ class Checker:
             found = {each for node in self._nodes.values() for each in left_on_node(node, self._room)}
             for pod in self._pods.values():
                 found.update(left_on_pod(pod, self.cards, self._room, self._disturbances))
+            found.update(self.gangs.left_partial())
+            found.update(f"gang {name} waits although it fits" for name in self.gangs.that_fit(self.cards.now))
         return found
 
     def _report(self, violation):
@@ -81,6 +85,7 @@ class Checker:
         unseen_s = time.monotonic() - self._pods_seen_s
         for name in self._pods.keys() - {name_of(pod) for pod in pods}:
             self._pod_changed("DELETED", self._pods[name])
+        self.gangs.see_all(pods)
         for pod in sorted(pods, key=lambda each: -each["spec"]["priority"]):
             self.evictions.judge(pod)
         for pod, growth in [(pod, self._room.put(pod)) for pod in pods]:
@@ -92,8 +97,10 @@ class Checker:
             self._timeline.note_gone(pod)
             self._pods.pop(name_of(pod), None)
             self._room.drop(name_of(pod))
+            self.gangs.drop(pod)
             self.evictions.drop(name_of(pod))
         else:
+            self.gangs.see(pod)
             self.evictions.judge(pod)
             self._keep(pod, self._room.put(pod), unseen_s=0)
 
@@ -107,6 +114,7 @@ class Checker:
         while not self._stopping.wait(LOOK_S):
             with self._mutex:
                 self.waits.look(filter(is_waiting, self._pods.values()))
+                self.gangs.look()
 
     def _guard(self, job, *arguments):
         try:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tests.chaos.checker.disturbances import CLUSTER, cards_of, parts_of
-from tests.chaos.checker.pods import NOMINATION, annotations_of, is_waiting, name_of, node_of
+from tests.chaos.checker.pods import NOMINATION, annotations_of, gang_of, is_waiting, name_of, node_of
 
 
 @dataclass
@@ -19,6 +19,8 @@ class _Hold:
     cards: set
     parts: tuple
     """Those whose faults can spoil it."""
+    start: str | None
+    """Of its gang."""
     began_s: float = field(default_factory=time.monotonic)
     ended_s: float | None = None
     outcome: str = ""
@@ -26,11 +28,12 @@ class _Hold:
 
 
 class Evictions:
-    def __init__(self, room, disturbances, report):
+    def __init__(self, room, gangs, disturbances, report):
         self.lag_s = 5
         """An eviction may land this long after its reason has gone: the proxy delivers some writes 3 s late."""
         self.evicted = set()
         self._room, self._disturbances, self._report = room, disturbances, report
+        self._gangs = gangs
         self._holds = []
         self._open = {}
         self._doomed = {}
@@ -44,7 +47,7 @@ class Evictions:
         name = name_of(pod)
         text = annotations_of(pod).get(NOMINATION) if is_waiting(pod) else None
         hold = self._open.get(name)
-        if hold and hold.text != text:
+        if hold and hold.text != text and not (hold.start and hold.start == _start_of(text)):
             self._close(hold, _outcome(hold, pod))
         if text and name not in self._open:
             self._begin(pod, text)
@@ -65,7 +68,7 @@ class Evictions:
         victims = {each["name"] for each in record["victims"]}
         node, namespaces = record["node"], {each["namespace"] for each in record["victims"]}
         parts = node, cards_of(node), *parts_of(pod), *victims, *namespaces
-        hold = self._open[name_of(pod)] = _Hold(pod, text, node, set(record["loads"]), parts)
+        hold = self._open[name_of(pod)] = _Hold(pod, text, node, set(record["loads"]), parts, _start_of(text))
         self._holds.append(hold)
         for name in victims:
             self._doomed.setdefault(name, []).append(hold)
@@ -77,27 +80,39 @@ class Evictions:
 
     def _judge_outcome(self, hold):
         """Only a fault of the node or of the pods themselves can take the room away again."""
-        is_excused = self._disturbances.any_since(hold.began_s, *hold.parts)
+        parts = [part for each in self._with_its_gang(hold) for part in each.parts]
+        is_excused = self._disturbances.any_since(hold.began_s, *parts) or self._gangs.has_lost_one(gang_of(hold.pod))
         if hold.evicted and hold.outcome == "given up" and not is_excused:
             self._report(f"pods were evicted in vain for {name_of(hold.pod)}: its room was given up")
 
+    def _with_its_gang(self, hold):
+        return [each for each in self._holds if each.start == hold.start] if hold.start else [hold]
+
     def _judge_victim(self, pod):
-        name = name_of(pod)
+        name, gang = name_of(pod), gang_of(pod)
+        if gang and self._gangs.note_eviction(pod):
+            return
         holds = [hold for hold in self._doomed.get(name, ()) if hold.pod["spec"]["priority"] > pod["spec"]["priority"]]
         if not holds:
             self._report(f"{name} was evicted for no pod of higher priority")
             return
         hold = max(holds, key=lambda each: each.ended_s or time.monotonic())
         hold.evicted.add(name)
-        cards = {card_id for card_id, _ in self._room.held_by(name)}
-        if cards and cards.isdisjoint(hold.cards):  # The soak has no quotas, and no lack of CPU.
+        cards = self._gangs.cards_of(gang) if gang else {card_id for card_id, _ in self._room.held_by(name)}
+        if cards and all(
+            cards.isdisjoint(each.cards) for each in self._with_its_gang(hold)
+        ):  # The soak has no quotas, and no lack of CPU.
             self._report(f"{name} was evicted in vain: it was not in the way of {name_of(hold.pod)}")
         if hold.ended_s is None:
             return
         self._judge_outcome(hold)
         could_know = not self._disturbances.any_since(hold.ended_s, CLUSTER)
-        if could_know and time.monotonic() - hold.ended_s > self.lag_s:
+        if could_know and not gang and time.monotonic() - hold.ended_s > self.lag_s:
             self._report(f"{name} was evicted in vain: {name_of(hold.pod)} no longer waited")
+
+
+def _start_of(text):
+    return json.loads(text or "{}").get("gang", {}).get("id")
 
 
 def _outcome(hold, pod):

@@ -3,7 +3,7 @@
 import json
 
 from tests.chaos.checker.disturbances import parts_of
-from tests.chaos.checker.pods import NOMINATION, RESIZE, RESIZE_STATUS, annotations_of, name_of, node_of
+from tests.chaos.checker.pods import NOMINATION, RESIZE, RESIZE_STATUS, annotations_of, gang_of, name_of, node_of
 
 LOCK = "hami.io/mutex.lock"
 INSTANCES = "slicewise.io/node-nvidia-slices"
@@ -26,8 +26,12 @@ def left_on_pod(pod, cards, room, disturbances):
     if phase == "Running" and (is_unanswered or "pending" in status):
         yield f"the resize of {name} is not settled"
     if NOMINATION in annotations and not node_of(pod):
-        yield f"pods were evicted in vain for {name}: it still waits"
+        yield (
+            f"room is still held for {name}"
+            if gang_of(pod)
+            else f"pods were evicted in vain for {name}: it still waits"
+        )
     if phase == "Pending" and node_of(pod):
         yield f"{name} is bound but not served"
-    elif phase == "Pending" and any(room.fits(pod, node_name) for node_name in cards.now):
+    elif phase == "Pending" and not gang_of(pod) and any(room.fits(pod, node_name) for node_name in cards.now):
         yield f"{name} waits although it fits"

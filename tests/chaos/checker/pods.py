@@ -27,6 +27,18 @@ def is_waiting(pod):
     return not node_of(pod) and pod["status"]["phase"] == "Pending" and "deletionTimestamp" not in pod["metadata"]
 
 
+def gang_of(pod):
+    return pod["metadata"].get("labels", {}).get("slicewise.io/gang")
+
+
+def size_of(pod):
+    return int(annotations_of(pod)["slicewise.io/gang-size"])
+
+
+def is_live(pod):
+    return pod["status"]["phase"] in ("Pending", "Running") and "deletionTimestamp" not in pod["metadata"]
+
+
 def containers(pod):
     return [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
 

@@ -41,6 +41,17 @@ class Room:
             for count, mib, cores in map(asks, containers(pod))
         )
 
+    def copies(self, pod, node_names):
+        """The members of the soak's gangs ask for a share of one card."""
+        _, mib, cores = asks(containers(pod)[0])
+        count = 0
+        for name in node_names:
+            for card in self._cards.now[name].values():
+                if card["mode"] != "mig" and _has_room(card, mib, cores, self.used[name]):
+                    needs = {"count": 1, "devmem": mib, "devcore": cores}
+                    count += min((card[key] - self.used[name][card["id"], key]) // need for key, need in needs.items())
+        return count
+
 
 def _has_room(card, mib, cores, used):
     free = {measure: card[measure] - used[card["id"], measure] for measure in ("count", "devmem", "devcore")}

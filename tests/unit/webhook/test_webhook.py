@@ -326,8 +326,8 @@ def test_privileged_pods_can_be_allowed_by_namespace(listed, allowed):
     assert allowed or "add namespace hub to scheduler.allowPrivilegedNamespaces" in response["status"]["message"]
 
 
-@pytest.mark.parametrize("group", [{"schedulingGroup": {"podGroupName": "g"}}, {"workloadRef": {"name": "w"}}], ids=str)
-def test_a_pod_in_a_group_is_warned_if_it_is_ours(group):
+def test_a_pod_in_a_group_that_we_cannot_read_is_warned_if_it_is_ours():
+    group = {"workloadRef": {"name": "w"}}
     for raw in (share(1000, **group), slices("1g.5gb", schedulerName="hami-scheduler", **group)):
         [warning] = ask(raw)["warnings"]
         assert "may not start all or nothing" in warning

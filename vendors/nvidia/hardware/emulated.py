@@ -16,6 +16,7 @@ from vendors.nvidia.hardware.cards import Card
 MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
     {
         "T4": ("Tesla T4", 15360),
+        "L4": ("NVIDIA L4", 23034),
         "A30": ("NVIDIA A30", 24576),
         "A100-40GB": ("NVIDIA A100-SXM4-40GB", 40960),
         "A100-80GB": ("NVIDIA A100-SXM4-80GB", 81920),

@@ -1,0 +1,1 @@
+"""Who of a gang must start together, and where they all fit."""

@@ -1,0 +1,32 @@
+"""A gang that would fall below its minimum is evicted whole."""
+
+from collections.abc import Collection
+
+from msgspec import structs
+
+from placement.ledger.draft import Draft
+from placement.state.occupants import Occupant
+from placement.victims.on_node import Pods
+
+_WHOLE_GANG = 0.25  # It ranks after the single pods of its priority.
+_STALLED = -(2.0**33)  # Below every priority, since it does no work.
+
+
+def stalled(member: Occupant) -> Occupant:
+    return structs.replace(member, surcharge=_STALLED)
+
+
+def with_their_gangs(chosen: Pods, draft: Draft, *, doomed: Collection[str]) -> Pods:
+    """`chosen` itself, if they break no gang. The `doomed` are on their way out for others."""
+    books = draft.books
+    own = [pod.uid for pod in chosen if books.gangs.of(pod.uid)]
+    if not own:
+        return chosen
+    going = {pod.uid: pod for pod in chosen}
+    for gang in books.gangs.broken_without([*own, *draft.removed, *doomed]):
+        if gang.bound.keys().isdisjoint(own):
+            continue
+        for uid in gang.bound:
+            if uid not in draft.removed and uid not in doomed and (member := books.occupant(uid)):
+                going[uid] = stalled(member) if gang.is_stalled else structs.replace(member, surcharge=_WHOLE_GANG)
+    return list(going.values())

@@ -1,0 +1,1 @@
+"""Pods that start together: how they say so, and what they ask for."""
