@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -19,6 +20,14 @@ MakeWay = Callable[[Member, Draft], Steps[Draft | None]]
 """Gives a fork of the draft in which victims are removed, and the member is placed on one of its `nodes`."""
 
 _MOST_SURVEYS_JOINED = 8
+_MOST_ORDERS = 3
+
+
+class _Terms(NamedTuple):
+    names: Collection[str]
+    levels: Sequence[str]
+    make_way: MakeWay | None
+    goes_on: bool
 
 
 class Filler:
@@ -50,27 +59,37 @@ class Filler:
         goes_on: bool = False,
     ) -> Steps[Draft | None]:
         """A fork of the draft, or None at the first member that does not fit. With `goes_on`, such are left out."""
-        self._neighbours.reset(draft.places)
-        groups = alike_groups(members)
-        rooms = []
-        for group in groups:
-            rooms.append(self.room(draft, group, names))
+        groups = []
+        for group in alike_groups(members):
+            groups.append((group, self.room(draft, group, names)))
             yield
-        draft = draft.fork()
-        for group, room in zip(groups, rooms, strict=True):
-            line = _Line(self._in_order(draft, room, len(group), levels))
+        groups.sort(key=lambda each: self._neighbours.follows(each[0][0].pod))
+        for _ in range(_MOST_ORDERS):
+            outcome = yield from self._in_turn(draft.fork(), groups, _Terms(names, levels, make_way, goes_on))
+            if isinstance(outcome, Draft):
+                return outcome
+            if outcome == 0 or self._neighbours.follows(groups[outcome][0][0].pod):
+                break
+            groups.insert(0, groups.pop(outcome))  # The others may have taken room that only these can use.
+        return None
+
+    def _in_turn(self, draft: Draft, groups: Sequence[tuple[list[Member], Room]], terms: _Terms) -> Steps[Draft | int]:
+        """Or the number of the first group that does not fit."""
+        self._neighbours.reset(draft.places)
+        for number, (group, room) in enumerate(groups):
+            line = _Line(self._in_order(draft, room, len(group), terms.levels))
             for member in group:
                 if keys.NODE_POLICY in member.pod.metadata.annotations:
                     yield from draft.placing(member.pod, member.fitter, self._allowed(member, room))
                 else:
                     yield from self._first_fit(draft, member, line)
-                if make_way and member.pod.metadata.uid not in draft.places:
-                    on_these = structs.replace(member, nodes=self._allowed(member, names))
-                    draft = (yield from make_way(on_these, draft)) or draft
+                if terms.make_way and member.pod.metadata.uid not in draft.places:
+                    on_these = structs.replace(member, nodes=self._allowed(member, terms.names))
+                    draft = (yield from terms.make_way(on_these, draft)) or draft
                 if place := draft.places.get(member.pod.metadata.uid):
                     self._neighbours.add(member.pod, place.booking.node)
-                elif not goes_on:
-                    return None
+                elif not terms.goes_on:
+                    return number
         return draft
 
     def _in_order(self, draft: Draft, room: Room, needed: int, levels: Sequence[str]) -> Iterator[str]:

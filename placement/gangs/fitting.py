@@ -253,4 +253,6 @@ def _why(draft: Draft, member: Member, names: Collection[str]) -> Steps[str]:
         return "no node that it may take has the CPU and memory left"
     offered = {name for name in names if member.nodes is None or name in member.nodes}
     outcome = yield from draft.fork().placing(member.pod, member.fitter, offered)
-    return str(outcome) if isinstance(outcome, Refusal) else "its anti-affinity to the others leaves no node"
+    return (
+        str(outcome) if isinstance(outcome, Refusal) else "its affinity or anti-affinity to the others leaves no node"
+    )

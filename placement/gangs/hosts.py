@@ -21,7 +21,7 @@ def find_hosts(draft: Draft, members: Sequence[Member], neighbours: Neighbours) 
     def free(name: str) -> Host:
         return host_minus(draft.spare_host(name), taken.get(name, NO_HOST))
 
-    for group in alike_groups(members):
+    for group in sorted(alike_groups(members), key=lambda group: neighbours.follows(group[0].pod)):
         needed = group[0].fitter.demand.host
         scored = []
         for name in list(books.all_node_names()):

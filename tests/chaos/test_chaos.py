@@ -118,7 +118,7 @@ def test_the_checker_finds_pods_on_cards_that_have_shrunk_or_vanished(soak, spac
 def test_the_checker_finds_gangs_that_are_left_partly_bound(soak, space, monkeypatch):
     monkeypatch.setattr(soak.checker.gangs, "patience_s", 1)
     node = soak.site.nodes[5]
-    assignment = f"{space.cards(node)[0]['id']},NVIDIA,1000,0:;"
+    assignment = f"{space.cards(node)[0]['id']},NVIDIA,1000,1:;"
     small = {"asks": {"gpu": 1, "mem": 1000, "cores": 1}}
     space.bind_by_hand(member("early", 0, 2, **small), node, assignment)
     space.create(member("half", 1, 2, schedulerName=BY_HAND, **small))

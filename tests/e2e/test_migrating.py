@@ -34,6 +34,12 @@ def slicewise(plane, *arguments):
     return done.returncode, done.stdout + done.stderr
 
 
+def serves_both_cards(site):
+    logs = "logs", "daemonset/nvidia-device-plugin", f"--namespace={NAMESPACE}", "--tail=20"
+    assert site.space.allocatable(NODE_NAME) == "2", site.plane.kubectl(*logs)
+    return True
+
+
 @contextmanager
 def node_served_by(plane, their_container):
     """As in a cluster where Slicewise was installed beside that plugin, and has never run on the node."""
@@ -54,7 +60,7 @@ def node_served_by(plane, their_container):
     plane.kubectl("label", "node", NODE_NAME, f"{OPERATOR_LABEL}=true")
     plane.client.post(DAEMON_SETS, {"metadata": {"name": "nvidia-device-plugin"}, "spec": template})
     try:
-        eventually(lambda: site.space.allocatable(NODE_NAME) == "2", within_s=60)
+        eventually(lambda: serves_both_cards(site), within_s=60)
         yield site
     finally:
         site.space.clear(grace_s=1)

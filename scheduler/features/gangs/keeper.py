@@ -1,6 +1,7 @@
 """The leader's care of one gang. It decides, and never waits: the clerk reads and writes for it."""
 
 import asyncio
+import weakref
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -52,7 +53,8 @@ class Keeper:
         self._line = parts.line
         self._tally = tally
         self._changed = changed
-        self._wait = Wait(parts, self.roster, self.vacancies, self.teller, self)
+        # No cycle, since the garbage collector skips old objects.
+        self._wait = Wait(parts, self.roster, self.vacancies, self.teller, weakref.proxy(self))
         self._standing = Standing(why_not_yet="is being looked at")
         self._is_standing_old = True
         self._known: dict[str, str] = {}
@@ -183,7 +185,7 @@ class Keeper:
         nominations = hold_room(self._ledger, crew, fit, reason=reason, lasts_s=timings.gang_finish_s)
         if nominations is None:
             return False
-        self._start = Start(nominations, crew.wishes, self._ledger, timings)
+        self._start = Start(nominations, crew.standing.chosen, crew.wishes, self._ledger, timings)
         self._wait.end()
         self.teller.set_reason("is starting", now_s=self._ledger.clock())
         if awaited := self._start.awaited():
@@ -201,7 +203,8 @@ class Keeper:
         for start_id, count in gang.recorded.items():
             recorded = {uid: member.nomination for uid, member in gang.unbound.items() if member.nomination}
             nominations = {uid: each for uid, each in recorded.items() if each.gang and each.gang.id == start_id}
-            start = Start(nominations, self.roster.standing().wishes, self._ledger, self._settings.timings)
+            pods = [gang.unbound[uid].pod for uid in nominations]
+            start = Start(nominations, pods, self.roster.standing().wishes, self._ledger, self._settings.timings)
             start.bound = {uid for uid, member in gang.bound.items() if member.start == start.record}
             if start.bound or count == start.record.members:
                 self._resume(start)
@@ -270,11 +273,11 @@ class Keeper:
         self.teller.emit(pods, "GangStarted", f"has started {len(start.bound)} pods on {len(nodes)} nodes")
 
     def _end(self, start: Start, why: str) -> None:
-        timings, unbound = self._settings.timings, self.roster.gang.unbound
+        timings = self._settings.timings
         start.fail_binds(why)
         self._release(start.nominations)
-        for uid in start.nominations.keys() - start.have_come if start.is_late else ():
-            self.roster.note_absence(unbound[uid].pod)
+        for uid in start.absentees():
+            self.roster.note_absence(uid)
         self.teller.emit(self._members(start.nominations), "GangAborted", f"gives its room back: {why}", warning=True)
         self._start, self._is_standing_old = None, True
         self._pause_s = min(2 * self._pause_s or timings.retry_s, timings.gang_finish_s)

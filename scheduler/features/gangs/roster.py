@@ -1,9 +1,9 @@
 """Who of one gang waits for us, and which nodes kube-scheduler has offered to each."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from placement.gangs.crew import likeness_of
-from placement.gangs.neighbours import needs_another_pod
+from placement.gangs.neighbours import followers_among
 from placement.gangs.standing import Lookups, Standing, standing_of
 from placement.ledger.ledger import Ledger
 from placement.state.gangs import Gang, GangKey, Unbound
@@ -53,8 +53,8 @@ class Roster:
                 return standing._replace(chosen=(), why_not_yet=why)
         return standing
 
-    def as_members(self, pods: Iterable[Pod]) -> list[Member]:
-        """One that kube-scheduler has not asked about yet has the nodes of a pod like it."""
+    def as_members(self, pods: Sequence[Pod]) -> list[Member]:
+        """One that kube-scheduler has not asked about yet has the nodes of a pod like it. A follower has any."""
         read = []
         for pod in pods:
             try:
@@ -63,14 +63,15 @@ class Roster:
                 continue  # The standing says so.
             read.append((pod, fitter, likeness_of(pod, fitter), self._surveys.get(pod.metadata.uid)))
         of_its_like: dict[Hashable, Collection[str]] = {likeness: nodes for *_, likeness, nodes in read if nodes}
-        return [
-            Member(pod, fitter, of_its_like.get(likeness, _unasked(pod)) if nodes is None else nodes)
-            for pod, fitter, likeness, nodes in read
-        ]
+        followers, members = followers_among(pods), []
+        for pod, fitter, likeness, own in read:
+            nodes = of_its_like.get(likeness, ()) if own is None else own
+            members.append(Member(pod, fitter, None if pod.metadata.uid in followers else nodes))
+        return members
 
-    def is_surveyed(self, pod: Pod) -> bool:
-        """As far as it can be before another member has a node."""
-        return pod.metadata.uid in self._surveys or needs_another_pod(pod)
+    def is_surveyed(self, member: Member) -> bool:
+        """As far as it can be before another member is bound."""
+        return member.nodes is None or member.pod.metadata.uid in self._surveys
 
     def survey_of(self, uid: str) -> Collection[str]:
         return self._surveys.get(uid, ())
@@ -83,16 +84,9 @@ class Roster:
         self._surveys[uid] = latest if nodes.is_same_as(latest) else nodes
         return True
 
-    def note_absence(self, pod: Pod) -> None:
+    def note_absence(self, uid: str) -> None:
         """kube-scheduler has not brought it to its place, and so accepts no node for it."""
-        if needs_another_pod(pod):
-            self.forget(pod.metadata.uid)
-        else:
-            self._surveys[pod.metadata.uid] = ()
+        self._surveys[uid] = ()
 
     def forget(self, uid: str) -> None:
         self._surveys.pop(uid, None)
-
-
-def _unasked(pod: Pod) -> Collection[str] | None:
-    return None if needs_another_pod(pod) else ()

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
 from placement.fit.fitter import Fitter
 from placement.gangs.domains import Domains
+from placement.gangs.neighbours import followers_among
 from placement.ledger.ledger import Ledger
 from placement.ledger.records import State
 from placement.search.constraints import rule_obstacles
@@ -32,7 +33,14 @@ class _Parked(NamedTuple):
 
 
 class Start:
-    def __init__(self, nominations: Mapping[str, Nomination], wishes: Wishes, ledger: Ledger, timings: Timings) -> None:
+    def __init__(
+        self,
+        nominations: Mapping[str, Nomination],
+        pods: Sequence[Pod],
+        wishes: Wishes,
+        ledger: Ledger,
+        timings: Timings,
+    ) -> None:
         self.nominations = dict(nominations)
         """By UID, of the members that are not bound yet."""
         self.record: GangStart = next(each.gang for each in nominations.values() if each.gang)
@@ -40,9 +48,10 @@ class Start:
         self.finish_by_s: float | None = None
         """Set once the binds have been let go."""
         self.problem = ""
-        self.is_late = False
+        self._is_late = False
         self.lost_member = ""
-        self.have_come: set[str] = set()
+        self._have_come: set[str] = set()
+        self._followers = followers_among(pods)
         self._wishes = wishes
         self._ledger = ledger
         self._timings = timings
@@ -79,7 +88,7 @@ class Start:
     def place(self, pod: Pod, fitter: Fitter, offered: list[str]) -> str:
         """Returns the node, or nothing. It is the planned one if that will do, and else one in the same domain."""
         uid, nomination = pod.metadata.uid, self.nominations[pod.metadata.uid]
-        self.have_come.add(uid)
+        self._have_come.add(uid)
         self._ledger.lapse()
         node = self._take(pod, fitter, [nomination.node]) if nomination.node in offered else ""
         if not node:
@@ -109,7 +118,7 @@ class Start:
     def park(self, uid: str, node_name: str) -> asyncio.Future[str]:
         """The answer is empty once the bind may go on."""
         answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        if self.is_overdue or uid not in self.have_come or node_name != self.nominations[uid].node:
+        if self.is_overdue or uid not in self._have_come or node_name != self.nominations[uid].node:
             answer.set_result("its gang has another plan by now")
         elif self.finish_by_s is not None:
             answer.set_result("")
@@ -167,7 +176,7 @@ class Start:
         longest_s = self._timings.gang_finish_s
         patience_s = longest_s if self._has_victims else self._timings.gang_patience_s
         if not self.problem and (now_s - self._idle_since_s >= patience_s or now_s - self._progress_s >= longest_s):
-            self.is_late, self.problem = True, self._why_late(gang)
+            self._is_late, self.problem = True, self._why_late(gang)
 
     def to_nudge(self) -> list[str]:
         """kube-scheduler tries a pod again only when it changes."""
@@ -176,6 +185,10 @@ class Start:
             return []
         self._nudged_s = now_s
         return [uid for uid in self.nominations if uid not in self._parked and self._ledger.state(uid) is None]
+
+    def absentees(self) -> set[str]:
+        """Those that kube-scheduler has not asked about in all the time that it had."""
+        return self.nominations.keys() - self._have_come - self._followers if self._is_late else set()
 
     def nudge_at_once(self) -> None:
         self._nudged_s = float("-inf")
@@ -188,7 +201,8 @@ class Start:
             self.send_back(uid, why)
 
     def _is_complete(self) -> bool:
-        return len(self._parked) == len(self.nominations) and self._shown >= self.nominations.keys()
+        awaited = self.nominations.keys() - self._followers
+        return bool(self._parked) and self._parked.keys() >= awaited and self._shown >= self.nominations.keys()
 
     def _check(self, gang: Gang, uids: list[str]) -> Steps[None]:
         """Cards fail, nodes are cordoned, and other schedulers do not see a parked pod."""

@@ -49,7 +49,7 @@ class Wait:
             return
         job = job_of(roster.key, members, mends=bool(standing.started and roster.gang.bound))
         crew = Crew(members if standing.chosen else (), standing, self._parts.settings.gang_levels)
-        is_surveyed = all(map(roster.is_surveyed, standing.chosen))
+        is_surveyed = all(map(roster.is_surveyed, members))
         self._candidate = Candidate(
             job, crew, self._parts.ledger, self._vacancies, self._starter, is_surveyed=is_surveyed
         )

@@ -331,7 +331,7 @@ def test_layout_files_as_people_save_them(tmp_path, data):
     [
         ("", "it is empty"),
         ("cards: [{model: T4, Model: A30}]", "key 'model' is given twice"),
-        ("cards: [{model: V100}]", "unknown model 'V100'; use one of T4, A30"),
+        ("cards: [{model: V100}]", "unknown model 'V100'; use one of T4, L4, A30"),
         ("cards: [{model: T4, cuont: 2}]", r"unknown field `cuont` - at `\$.cards\[0\]`"),
         ("cards: [{model: T4, count: 100}, {model: T4, count: 100}]", "from 1 to 128 cards"),
         ("version: 2\ncards: [{model: T4}]", r"\$.version"),
