@@ -9,9 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+import yaml
+
 from benchmarks import fleet
 from benchmarks.contender import Contender, Entrant, cpu_seconds, running
 from kube.api import Api
+from lab.assets import asset
 from lab.controlplane import ControlPlane
 from protocol import keys
 
@@ -92,6 +95,19 @@ class Bench:
                         time.sleep(1)
             self.settle(contender)
             yield contender
+
+    def start_kube_scheduler(self, contender: Contender) -> None:
+        """With the chart's configuration, but no limit on its rate of requests."""
+        plane, template = self.plane, "templates/kube-scheduler-config.yaml"
+        rendered = yaml.safe_load(plane.helm("template", asset("charts/slicewise"), "--show-only", template))
+        config = yaml.safe_load(rendered["data"]["config.yaml"])
+        config["leaderElection"] = {"leaderElect": False}
+        config["clientConnection"] = {"kubeconfig": str(plane.kubeconfig), "qps": 5000, "burst": 5000}
+        url = f"http://127.0.0.1:{contender.port}"
+        for extender in config["extenders"]:
+            extender |= {"urlPrefix": url, "prioritizeVerb": "", "preemptVerb": ""}
+        (path := plane.folder / "kube-scheduler.yaml").write_text(yaml.safe_dump(config))
+        plane.processes.start("kube-scheduler", [plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"])
 
     def settle(self, contender: Contender) -> None:
         """Until the extender and the API server have finished what went before."""

@@ -10,14 +10,12 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import msgspec
-import yaml
 
 from benchmarks import fleet
 from benchmarks.bench import Bench, in_turns, show, show_heads
 from benchmarks.contender import Contender, Entrant, cpu_seconds
 from benchmarks.stand_in import StandInNodes
 from kube.api import Api, node_path
-from lab.assets import asset
 
 _MANY = 2000
 _FEW = 50
@@ -88,7 +86,7 @@ class _Run:
             async with StandInNodes(api, namespace, self._entrant) as nodes:
                 await _create_pods(api, namespace, _MANY)
                 await asyncio.to_thread(self._bench.settle, self._contender)
-                self._start_kube_scheduler()
+                self._bench.start_kube_scheduler(self._contender)
                 await nodes.until(1, at_most_s=120)
                 return await self._measure(nodes, _MANY)
 
@@ -101,8 +99,8 @@ class _Run:
         async def burst(api: Api, namespace: str) -> _Burst:
             async with StandInNodes(api, namespace, self._entrant) as nodes:
                 await _create_pods(api, namespace, _FEW, memory_mib=100, nodeSelector=label)
-                self._start_kube_scheduler()
-                await _until_all_were_tried(api, namespace)
+                self._bench.start_kube_scheduler(self._contender)
+                await until_all_were_tried(api, namespace)
                 await asyncio.sleep(_BACKOFF_S)
                 await asyncio.to_thread(self._bench.settle, self._contender)
                 await api.patch(node_path(fleet.node_name(0)), {"metadata": {"labels": label}}, msgspec.Raw)
@@ -126,26 +124,13 @@ class _Run:
         cpu_s = [cpu_seconds(pid) - before for pid, before in zip(pids, cpu_before, strict=True)]
         return _Burst(nodes.served - served_before, seconds, nodes.lock_writes, cpu_s)
 
-    def _start_kube_scheduler(self) -> None:
-        """With the chart's configuration, but no limit on its rate of requests."""
-        plane, template = self._plane, "templates/kube-scheduler-config.yaml"
-        rendered = yaml.safe_load(plane.helm("template", asset("charts/slicewise"), "--show-only", template))
-        config = yaml.safe_load(rendered["data"]["config.yaml"])
-        config["leaderElection"] = {"leaderElect": False}
-        config["clientConnection"] = {"kubeconfig": str(plane.kubeconfig), "qps": 5000, "burst": 5000}
-        url = f"http://127.0.0.1:{self._contender.port}"
-        for extender in config["extenders"]:
-            extender |= {"urlPrefix": url, "prioritizeVerb": "", "preemptVerb": ""}
-        (path := plane.folder / "kube-scheduler.yaml").write_text(yaml.safe_dump(config))
-        plane.processes.start("kube-scheduler", [plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"])
-
 
 async def _create_pods(api: Api, namespace: str, count: int, **asks: Any) -> None:
     pods = (fleet.pod(f"p{number}", number, namespace=namespace, **asks) for number in range(count))
     await fleet.in_parallel(api.create(f"/api/v1/namespaces/{namespace}/pods", pod) for pod in pods)
 
 
-async def _until_all_were_tried(api: Api, namespace: str) -> None:
+async def until_all_were_tried(api: Api, namespace: str) -> None:
     async with asyncio.timeout(120):
         while True:
             pods = await api.get(f"/api/v1/namespaces/{namespace}/pods", dict[str, Any])

@@ -70,7 +70,7 @@ class Extender:
                 self._uid_of_unbound(pod)
                 ruling = escort.screen(pod, fitter, _listed(names or []))
                 if ruling.refusal or ruling.is_placed:
-                    return self._as_ruled(ruling)
+                    return self._as_ruled(pod, ruling)
                 names = ruling.nodes
         if fitter.demand.empty:
             return wire.FilterResult(node_names=None if names is None else _listed(names))
@@ -172,11 +172,13 @@ class Extender:
             raise InputError(f"pod {pod.full_name} is already {state.value}")
         return uid
 
-    def _as_ruled(self, ruling: Ruling) -> wire.FilterResult:
+    def _as_ruled(self, pod: Pod, ruling: Ruling) -> wire.FilterResult:
         if ruling.refusal is None:
             return wire.FilterResult(node_names=ruling.nodes)
         self._journal.held_back(ruling.refusal.reason)
-        return wire.FilterResult(failed_and_unresolvable_nodes=dict.fromkeys(ruling.nodes, str(ruling.refusal)))
+        # kube-scheduler retries it whenever a node changes, and reads each entry. Only its own preemption needs them.
+        named = ruling.nodes if pod.spec.priority > self._ledger.lowest_priority else ruling.nodes[:1]
+        return wire.FilterResult(failed_and_unresolvable_nodes=dict.fromkeys(named, str(ruling.refusal)))
 
     def _why_held_back(self, pod: Pod, fitter: Fitter) -> Refusal | None:
         """By the features. Ask it in the step that reserves: another call may have placed the pod since the last."""

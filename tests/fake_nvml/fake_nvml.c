@@ -20,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../fake_cuda/model.h"
 
@@ -409,6 +410,12 @@ int nvmlEventSetFree(EventSet *set) {
     return OK;
 }
 
+int nvmlDeviceGetSupportedEventTypes(void *handle, unsigned long long *types) {
+    FIND(handle);
+    *types = XID_EVENT;
+    return OK;
+}
+
 int nvmlDeviceRegisterEvents(void *handle, unsigned long long types, EventSet *set) {
     FIND(handle);
     if (types & XID_EVENT) set->subscribed |= 1ULL << ((uintptr_t)handle - 1);
@@ -416,9 +423,11 @@ int nvmlDeviceRegisterEvents(void *handle, unsigned long long types, EventSet *s
 }
 
 int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned timeout_ms) {
-    (void)timeout_ms;
     FILE *file = open_file("events", "r");
-    if (!file) return TIMEOUT;
+    if (!file) {
+        if (timeout_ms) usleep(10000); /* Else NVIDIA's plugin spins. */
+        return TIMEOUT;
+    }
     int status = TIMEOUT;
     unsigned index, xid;
     int outer, inner;
