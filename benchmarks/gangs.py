@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from statistics import median
 
@@ -20,6 +20,8 @@ _LONGEST_S = 120.0
 _RETOLD_S = 8.0
 """By then each waiting member has been told why."""
 
+_MakePods = Callable[[str], Iterable[fleet.Json]]
+
 
 def compare(bench: Bench, entrant: Entrant) -> None:
     bench.api(partial(fleet.set_plugins, numbers=range(bench.nodes), are_ours=True))
@@ -27,23 +29,25 @@ def compare(bench: Bench, entrant: Entrant) -> None:
         bench.start_kube_scheduler(contender)
         run = _Run(bench, entrant, contender)
         run.seconds(_GANG)  # kube-scheduler reads the cluster meanwhile.
+        few, many = f"{_GANG} single pods", f"{_SINGLES} single pods"
+        beside = partial(run.seconds, _SINGLES)
         cases = {
-            f"{_GANG} single pods": partial(run.seconds, _GANG),
-            f"A gang of {_GANG}": partial(run.seconds, _GANG, is_gang=True),
-            f"{_SINGLES} single pods": partial(run.seconds, _SINGLES),
-            f"The same while {_WAITING_GANGS} gangs wait": partial(run.seconds, _SINGLES, has_waiting=True),
+            few: (few, partial(run.seconds, _GANG)),
+            f"A gang of {_GANG}": (few, partial(run.seconds, _GANG, is_gang=True)),
+            many: (many, beside),
+            f"While {_WAITING_GANGS} gangs of {_WAITING_SIZE} wait": (many, partial(beside, waiting=_waiting_gangs)),
+            "While as many single pods wait": (many, partial(beside, waiting=_waiting_singles)),
         }
         seconds: dict[str, list[float]] = {name: [] for name in cases}
         for name in in_turns(list(cases), bench.runs):
-            seconds[name].append(cases[name]())
+            seconds[name].append(cases[name][1]())
         bench.plane.processes.stop("kube-scheduler")
     bench.api(partial(fleet.set_plugins, numbers=range(bench.nodes), are_ours=False))
 
-    show_heads("Until all are served", "Seconds", "Each run", "Times the row above")
-    medians = [median(runs) for runs in seconds.values()]
-    for row, (name, runs) in enumerate(seconds.items()):
-        ratio = f"{medians[row] / medians[row - 1]:.2f}" if row % 2 else ""
-        show(name, f"{medians[row]:.1f}", ", ".join(f"{each:.1f}" for each in runs), ratio)
+    show_heads("Until all are served", "Seconds", "Each run", "Times the single pods alone")
+    for name, (yardstick, _) in cases.items():
+        runs, ratio = seconds[name], median(seconds[name]) / median(seconds[yardstick])
+        show(name, f"{median(runs):.1f}", ", ".join(f"{each:.1f}" for each in runs), f"{ratio:.2f}")
 
 
 class _Run:
@@ -52,11 +56,11 @@ class _Run:
         self._entrant = entrant
         self._contender = contender
 
-    def seconds(self, count: int, *, is_gang: bool = False, has_waiting: bool = False) -> float:
+    def seconds(self, count: int, *, is_gang: bool = False, waiting: _MakePods | None = None) -> float:
         async def burst(api: Api, namespace: str) -> float:
             async with StandInNodes(api, namespace, self._entrant) as nodes:
-                if has_waiting:
-                    await _create(api, _waiting_gangs(namespace))
+                if waiting:
+                    await _create(api, waiting(namespace))
                     await until_all_were_tried(api, namespace)
                     await asyncio.sleep(_RETOLD_S)
                 await asyncio.to_thread(self._bench.settle, self._contender)
@@ -79,6 +83,11 @@ def _waiting_gangs(namespace: str) -> Iterator[fleet.Json]:
             memory_mib = (90000 if gang % 2 else 81000) + gang
             pod = fleet.pod(f"g{gang}-{rank}", 0, namespace=namespace, memory_mib=memory_mib)
             yield _in_gang(pod, f"g{gang}", _WAITING_SIZE, within="" if gang % 2 else "hostname")
+
+
+def _waiting_singles(namespace: str) -> Iterator[fleet.Json]:
+    for number in range(_WAITING_GANGS * _WAITING_SIZE):
+        yield fleet.pod(f"w{number}", 0, namespace=namespace, memory_mib=90000 + number // _WAITING_SIZE)
 
 
 def _in_gang(pod: fleet.Json, name: str, size: int, *, within: str = "") -> fleet.Json:
