@@ -14,7 +14,8 @@ from protocol.objects import Metadata
 log = logging.getLogger(__name__)
 
 _BACKLOG = 2000
-_REMEMBERED = 10_000
+_REMEMBERED_WARNINGS = 8000
+_REMEMBERED_OTHERS = 1000  # A pod that waits is warned again and again. The others seldom repeat.
 _REPEAT_AFTER_S = 600.0
 _LONGEST_MESSAGE = 1024
 _QUIET_S = 0.05
@@ -80,18 +81,20 @@ class EventWriter:
         self._others = _Backlog()
         self._being_written: set[str] = set()
         """Namespaces."""
-        self._emitted_at: OrderedDict[int, float] = OrderedDict()  # A TTLCache would add 10 µs to each /filter.
+        self._warned_at: OrderedDict[int, float] = OrderedDict()  # A TTLCache would add 10 µs to each /filter.
+        self._told_at: OrderedDict[int, float] = OrderedDict()
         self._last_emitted_at = 0.0
         self._news = asyncio.Event()
 
     def emit(self, pod: Metadata, reason: str, message: str, *, warning: bool = False) -> None:
         digest = hash((pod.uid, reason, message))
         now = self._clock()
-        if digest in self._emitted_at and now - self._emitted_at[digest] < _REPEAT_AFTER_S:
+        emitted_at = self._warned_at if warning else self._told_at
+        if digest in emitted_at and now - emitted_at[digest] < _REPEAT_AFTER_S:
             return
-        self._emitted_at[digest] = self._last_emitted_at = now
-        if len(self._emitted_at) > _REMEMBERED:
-            self._emitted_at.popitem(last=False)
+        emitted_at[digest] = self._last_emitted_at = now
+        if len(emitted_at) > (_REMEMBERED_WARNINGS if warning else _REMEMBERED_OTHERS):
+            emitted_at.popitem(last=False)
 
         identity = Metadata(pod.name, pod.namespace, pod.uid)  # The backlog must not keep annotations alive.
         backlog = self._warnings if warning else self._others

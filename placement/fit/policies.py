@@ -14,7 +14,7 @@ _LOW_FIRST = 1
 _HIGH_FIRST = -1
 _IGNORED = 0
 
-_card_fullness = lru_cache(maxsize=4096)(fullness)  # Most cards are idle, or hold what many others do.
+_card_fullness = lru_cache(maxsize=1024)(fullness)  # Most cards are idle, or hold what many others do.
 
 
 @lru_cache(maxsize=256)

@@ -19,7 +19,8 @@ from protocol.refusals import Reason, Refusal
 Verdict = Refusal | None
 
 _KEPT_BYTES = 24 * 2**20
-_MOST_KEPT = 768  # In a small cluster the bytes alone would allow thousands, of pods that have long gone.
+# In a small cluster the bytes alone would allow thousands, of pods that have long gone. Fitting again is cheap there.
+_FEWEST_KEPT, _MOST_KEPT = 64, 768
 _BYTES_A_CLAIM = 1024
 _MOST_KEPT_IDS = 64
 
@@ -48,7 +49,8 @@ class Verdicts:
 
     def keep(self, fitter: Fitter, outcomes: Outcomes) -> None:
         claims = fitter.demand.claims
-        size_bytes = max(outcomes.size_bytes + len(claims) * _BYTES_A_CLAIM, _KEPT_BYTES // _MOST_KEPT)
+        most_kept = min(max(len(self.nodes), _FEWEST_KEPT), _MOST_KEPT)
+        size_bytes = max(outcomes.size_bytes + len(claims) * _BYTES_A_CLAIM, _KEPT_BYTES // most_kept)
         has_long_lists = any(claim.request.selector.size > _MOST_KEPT_IDS for claim in claims)
         if outcomes.is_worth_keeping and size_bytes <= _KEPT_BYTES and not has_long_lists:
             self._kept[_key_of(fitter)] = outcomes, size_bytes

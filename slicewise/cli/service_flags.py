@@ -99,7 +99,7 @@ def _listeners(group: Flags) -> None:
 
 def _admission(group: Flags) -> None:
     option(group, "--force-overwrite-default-scheduler", parse_bool, "true", "take over default-scheduler's GPU pods")
-    text = "other schedulers whose GPU pods and gangs we take over, such as volcano"
+    text = "other schedulers whose pods we take over, such as volcano"
     option(group, "--take-over-schedulers", flags.object_names, "", text, shape="LIST")
     option(group, "--allow-privileged", parse_bool, "false", "admit GPU pods that have a privileged container")
     text = "namespaces, or *, in which such pods are admitted all the same"

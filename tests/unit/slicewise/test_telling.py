@@ -190,3 +190,11 @@ def test_a_model_whose_last_node_has_gone_is_no_longer_offered(explained):
     cluster.put_node(as_node(node()))
     asked = share(1000, annotations={"nvidia.com/use-gputype": "H100"})
     assert "and the cluster has NVIDIA A30\n" in explained(cluster, asked)[0]
+
+
+def test_the_manifests_of_the_gangs_guide_are_admitted_as_gangs(explained):
+    texts = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/tasks/gangs.md").read_text(), re.DOTALL)
+    told = {raw["kind"]: explained(six_cards(), raw)[0] for raw in (next(yaml.safe_load_all(text)) for text in texts)}
+    assert [kind for kind, text in told.items() if "refused" in text] == []
+    # A LeaderWorkerSet's pods get their labels from its controller.
+    assert [kind for kind, text in told.items() if "It is in a gang" not in text] == ["LeaderWorkerSet"]
