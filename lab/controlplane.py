@@ -20,6 +20,7 @@ class ControlPlane:
         self.folder = folder
         self.tools = tools
         self.processes = processes
+        self.more_api_flags: dict[str, str] = {}
         self._address = address
         self._etcd_port, self._peer_port, self.port = free_ports(3)
         self._url = f"https://{address}:{self.port}"
@@ -84,6 +85,7 @@ class ControlPlane:
             enable_aggregator_routing="true",  # With no kube-proxy, webhooks must be called at their endpoints.
             endpoint_reconciler_type="none",
             disable_admission_plugins="TaintNodesByCondition,ServiceAccount" if self._on_loopback else "",
+            **self.more_api_flags,
         )
         self.processes.wait_for("the API server", lambda: self.client.get("/readyz"))
 

@@ -50,7 +50,7 @@ class Release:
         ]
         self._start_module("scheduler", "slicewise", *chart_args, *local_args, *more_args)
 
-    def start_kube_scheduler(self) -> None:
+    def start_kube_scheduler(self, *more_args: str) -> None:
         config = yaml.safe_load(self._files["config.yaml"])
         config["clientConnection"]["kubeconfig"] = str(self.scheduler_kubeconfig)
         for extender in config["extenders"]:
@@ -58,7 +58,8 @@ class Release:
         path = self._plane.folder / "kube-scheduler.yaml"
         path.write_text(yaml.safe_dump(config))
         self._processes.start(
-            "our-kube-scheduler", [self._plane.tools / "kube-scheduler", "--config", path, "--secure-port=0"]
+            "our-kube-scheduler",
+            [self._plane.tools / "kube-scheduler", "--config", path, "--secure-port=0", *more_args],
         )
 
     def start_nodes(self, layouts: Mapping[str, str], *, name: str = "nodes") -> None:

@@ -26,8 +26,8 @@ class Crew:
         self.with_devices = [member for member in members if not member.fitter.demand.empty]
         self.without_devices = [member for member in members if member.fitter.demand.empty]
         self.wishes = standing.wishes
-        if not self.wishes.within and len(shared := {shared_level(each.pod) for each in self.with_devices}) == 1:
-            self.wishes = self.wishes._replace(within=shared.pop())
+        if not self.wishes.within:
+            self.wishes = self.wishes._replace(within=shared_level([each.pod for each in self.with_devices]))
         self.levels = levels
         self.standing = standing
         self.started: Mapping[str, Started] = standing.started

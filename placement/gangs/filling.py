@@ -31,11 +31,14 @@ class _Terms(NamedTuple):
 
 
 class Filler:
-    def __init__(self, domains: Domains, neighbours: Neighbours, *, settled: Collection[str]) -> None:
-        """`settled` are the nodes where the gang runs already."""
+    def __init__(
+        self, domains: Domains, neighbours: Neighbours, *, settled: Collection[str], leaves_room: bool
+    ) -> None:
+        """`settled` are the nodes where the gang runs already. With `leaves_room`, the roomiest come first."""
         self._domains = domains
         self._neighbours = neighbours
         self._settled = settled
+        self._leaves_room = leaves_room
 
     def room(self, draft: Draft, group: Sequence[Member], names: Collection[str]) -> Room:
         """For members that are alike."""
@@ -94,6 +97,7 @@ class Filler:
 
     def _in_order(self, draft: Draft, room: Room, needed: int, levels: Sequence[str]) -> Iterator[str]:
         used = {*self._settled, *(place.booking.node for place in draft.places.values())}
+        needed = sum(room.values()) + len(room) if self._leaves_room else needed
         troubled = [name for name in draft.books.last_choices() if name in room]
         well = {name: count for name, count in room.items() if name not in troubled} if troubled else room
         return chain(self._domains.in_order(well, needed, levels, used=used), troubled)

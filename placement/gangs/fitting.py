@@ -13,7 +13,7 @@ from placement.gangs.room import Room
 from placement.ledger.draft import Draft
 from placement.steps import Steps
 from placement.victims.job import Member
-from protocol.gangs.ranks import Rank, rank_of
+from protocol.gangs.ranks import Rank, exclusive_level, rank_of
 from protocol.gangs.wishes import HOST
 from protocol.refusals import Refusal
 
@@ -58,7 +58,9 @@ class GangFit:
         self._neighbours = Neighbours(self._domains, crew.members)
         self._settled = {uid: each for uid, each in crew.started.items() if draft.books.booking(uid)}
         settled_nodes = {member.node for member in self._settled.values()}
-        self._filler = Filler(self._domains, self._neighbours, settled=settled_nodes)
+        self._filler = Filler(
+            self._domains, self._neighbours, settled=settled_nodes, leaves_room=crew.standing.are_leaders_alone
+        )
         self._settled_nodes = settled_nodes
 
     def on_free_room(self) -> Steps[Fit | None]:
@@ -142,14 +144,13 @@ class GangFit:
         for parts in (of_one_model, mixed):
             yield from islice(self._fullest_first(parts, demands, self._settled_nodes), _MOST_TRIED_DOMAINS)
 
-    @staticmethod
-    def _fullest_first(parts: list[list[str]], demands: Sequence[_Demand], used: set[str]) -> list[list[str]]:
+    def _fullest_first(self, parts: list[list[str]], demands: Sequence[_Demand], used: set[str]) -> list[list[str]]:
         ranked = []
         for part in parts:
             spares = [demand.spare_on(part) for demand in demands]
             if min(spares, default=0) >= 0:
                 ranked.append((used.isdisjoint(part), spares, part))
-        return [part for *_, part in sorted(ranked)]
+        return [part for *_, part in sorted(ranked, reverse=self._crew.standing.are_leaders_alone)]
 
     def _demands(self, draft: Draft, members: Sequence[Member], names: Collection[str]) -> Steps[list[_Demand]]:
         demands = []
@@ -221,6 +222,8 @@ class GangFit:
         self, draft: Draft, members: Sequence[Member], names: list[str], make_way: MakeWay | None
     ) -> Steps[Draft | None]:
         near, levels = self._crew.wishes.near, list(self._crew.levels)
+        if members and self._crew.standing.are_leaders_alone:
+            near = exclusive_level(members[0].pod) or near
         down_to_near = levels[: levels.index(near) + 1] if near in levels else [near]
         return self._filler.fill(draft, members, names, levels=down_to_near if near else (), make_way=make_way)
 

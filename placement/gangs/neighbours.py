@@ -76,9 +76,12 @@ def followers_among(pods: Sequence[Pod]) -> set[str]:
     return set(_followed_among(pods))
 
 
-def shared_level(pod: Pod) -> str:
-    """The level at which its required affinity keeps it with pods like itself, if there is one."""
-    return next((term.level for term in _affinity(pod) if term.matches(pod)), "")
+def shared_level(pods: Sequence[Pod]) -> str:
+    """The level at which a required affinity that they all have keeps them together, if there is one."""
+    for term in _affinity(pods[0]) if pods else ():
+        if all(term.matches(pod) and term in _affinity(pod) for pod in pods):
+            return term.level
+    return ""
 
 
 def _followed_among(pods: Sequence[Pod]) -> dict[str, _Term]:

@@ -8,7 +8,7 @@ from placement.state.gangs import Gang, Started, Unbound
 from protocol.errors import InputError
 from protocol.gangs.membership import GANG_SIZE, Source, membership_of, owner_of
 from protocol.gangs.minimum import Minimum
-from protocol.gangs.ranks import has_exclusive_topology, is_leader
+from protocol.gangs.ranks import exclusive_level, is_leader
 from protocol.gangs.wishes import Wishes, read_wishes
 from protocol.objects import Pod
 
@@ -32,6 +32,8 @@ class Standing(NamedTuple):
     wishes: Wishes = Wishes()
     why_not_yet: str = ""
     """It follows the gang's name."""
+    are_leaders_alone: bool = False
+    """Their workers are yet to be made, so they go where there is the most room."""
 
     @property
     def is_whole(self) -> bool:
@@ -61,9 +63,9 @@ def standing_of(
 
     ready = [member for member in members if not member.pod.spec.scheduling_gates]
     ready.sort(key=lambda member: member.rank)
-    goes_first = minimum.leader_is_alone or any(has_exclusive_topology(member.pod) for member in ready[:1])
+    goes_first = minimum.leader_is_alone or any(exclusive_level(member.pod) for member in ready[:1])
     if goes_first and (leaders := [member.pod for member in ready if is_leader(member.pod)]):
-        return standing._replace(chosen=leaders)
+        return standing._replace(chosen=leaders, are_leaders_alone=True)
 
     ready.sort(key=lambda member: not is_acceptable(member.pod))
     chosen: dict[str, Unbound] = {}

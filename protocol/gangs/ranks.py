@@ -29,9 +29,9 @@ def is_leader(pod: Pod) -> bool:
     return (_said(pod, _WORKER_INDEX) or _said(pod, _COMPLETION_INDEX)) == "0"
 
 
-def has_exclusive_topology(pod: Pod) -> bool:
-    """Its controller then makes the followers only once their leader is bound."""
-    return any(key in pod.metadata.annotations for key in _EXCLUSIVE_KEYS)
+def exclusive_level(pod: Pod) -> str:
+    """If it has one, its controller makes the followers once their leader is bound, and pins them to its domain."""
+    return next((level for key in _EXCLUSIVE_KEYS if (level := pod.metadata.annotations.get(key))), "")
 
 
 def _said(pod: Pod, key: str) -> str:

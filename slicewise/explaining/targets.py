@@ -1,5 +1,6 @@
 """From what somebody has typed, such as `deploy/web`, to pods."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -59,7 +60,9 @@ async def find_pods(api: Api, namespace: str, target: Target) -> Found:
     parents = await _parents(api, namespace)
     family = {target} | {child for child, owners in parents.items() if target in owners}
     family |= {child for child, owners in parents.items() if family & owners}
-    own: list[Pod] = [pod for pod in pods if family & set(map(Target.of_owner, owners_of(pod)))]
+    leaders = {Target("pod", pod.metadata.name) for pod in _owned_by(family, pods)}
+    family |= {child for child, owners in parents.items() if leaders & owners}  # A LeaderWorkerSet's workers.
+    own = _owned_by(family, pods)
     refusals = await _refusals(api, namespace, family)
     if own or refusals:
         return Found(own, refusals)
@@ -70,6 +73,10 @@ async def find_pods(api: Api, namespace: str, target: Target) -> Found:
         return Found([], [])
     cure = nearest_names(target.name, names, otherwise="give another namespace with -n")
     raise InputError(f"namespace {namespace} has no pod of {target}; {cure}")
+
+
+def _owned_by(family: set[Target], pods: Sequence[Pod]) -> list[Pod]:
+    return [pod for pod in pods if family & set(map(Target.of_owner, owners_of(pod)))]
 
 
 async def _one_pod(api: Api, namespace: str, name: str) -> Pod:

@@ -211,10 +211,16 @@ def test_secrets_and_webhooks_are_reached_only_by_name():
     rules = [rule for own in roles.values() for rule in own]
     assert sorted((*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule) == [
         ("events", "create"),
+        ("jobs", "get"),
+        ("jobsets", "get"),
+        ("leaderworkersets", "get"),
         ("leases", "create"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
+        ("poddisruptionbudgets", "list"),
+        ("podgroups", "get"),
         ("pods/binding", "events", "create"),
+        ("pods/eviction", "create"),
         ("resourcequotas", "list", "watch"),
         ("resourcequotas/status", "patch"),
     ]

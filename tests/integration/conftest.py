@@ -8,6 +8,7 @@ import pytest
 
 from lab.client import HttpError
 from lab.controlplane import ControlPlane
+from lab.processes import run
 from lab.release import Release
 from lab.tools import kubernetes_tools
 from tests.cluster import Space
@@ -15,12 +16,16 @@ from tests.forks import ForkingProcesses
 from tests.integration.gangs import Gangs
 from tests.integration.rig import Rig
 
+POD_GROUP_FLAGS = {"feature_gates": "GenericWorkload=true", "runtime_config": "scheduling.k8s.io/v1beta1=true"}
+
 
 @pytest.fixture(scope="package")
 def plane():
     tools = kubernetes_tools()
     with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, ForkingProcesses(Path(folder)) as processes:
         started = ControlPlane(Path(folder), tools, processes)
+        if int(run([tools / "kube-apiserver", "--version"]).split(".")[1]) >= 37:
+            started.more_api_flags = POD_GROUP_FLAGS
         started.start()
         yield started
 

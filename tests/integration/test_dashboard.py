@@ -9,7 +9,7 @@ import pytest
 import urllib3
 from playwright.sync_api import expect, sync_playwright
 
-from tests.builders import card, share, unique
+from tests.builders import card, gang_of, share, unique
 from tests.cluster import eventually
 from tests.needs import program
 from tests.proxy import FaultyProxy, Trouble
@@ -133,3 +133,13 @@ def test_old_data_is_marked_with_its_age_and_the_last_reasons_stay(rig, space, p
             expect(page.locator("#detail")).to_contain_text("needs 30000 MiB")
         finally:
             process.send_signal(signal.SIGCONT)
+
+
+def test_the_gangs_view_says_why_a_gang_waits_and_leads_to_its_pod(rig, space, gangs, page, serve):
+    rig.add_node()
+    gangs.submit(*gang_of("train", 2))
+    page.goto(f"{serve()[0]}#view=gangs")
+    row = page.locator("#view tr").filter(has_text=f"{space.name}/train")
+    expect(row).to_contain_text("waits: 1 of 2 fit; none started", **SOON)
+    row.get_by_role("link").click()
+    expect(page.locator("#detail")).to_contain_text("Missing: room for 1 more pod.")

@@ -63,9 +63,21 @@ def test_kai_s_job_is_a_gang_only_if_it_says_so(rig, gangs):
     gangs.running("loose", 2)
 
 
-def test_kubernetes_own_pod_group(rig, space, gangs):
-    if space.refusal(lambda: space.api.get("/apis/scheduling.k8s.io/v1beta1/podgroups")):
+@pytest.fixture(params=[False, True], ids=["kube-scheduler ignores them", "kube-scheduler knows them too"])
+def pod_groups(request, plane, release):
+    def restart_kube_scheduler(*flags):
+        if request.param:
+            plane.processes.stop("our-kube-scheduler")
+            release.start_kube_scheduler(*flags)
+
+    if not plane.more_api_flags:
         pytest.skip("Kubernetes has pod groups from 1.37 on")
+    restart_kube_scheduler("--feature-gates=GenericWorkload=true")
+    yield
+    restart_kube_scheduler()
+
+
+def test_kubernetes_own_pod_group(rig, space, gangs, pod_groups):
     rig.start_nodes("3xT4")
     for name, policy in {"a": {"gang": {"minCount": 2}}, "b": {"gang": {"minCount": 2}}, "c": {"basic": {}}}.items():
         post(space, "scheduling.k8s.io/v1beta1", "PodGroup", name, {"schedulingPolicy": policy})

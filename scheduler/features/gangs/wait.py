@@ -41,7 +41,7 @@ class Wait:
             line.discard(pod.metadata.uid)  # It may have waited as a spare member.
         if not standing.chosen:
             self._set_stalled(is_stalled=False)
-        if standing.why_not_yet:
+        if standing.why_not_yet and waiting:
             self._teller.set_reason(standing.why_not_yet, now_s=now_s)
         if not members:
             self._candidate = None

@@ -246,3 +246,21 @@ def test_a_leader_starts_alone_only_if_its_workers_are_made_after_it(minimum, an
     leader = of_the_set(0, nodeName="n1")
     assert Scene([], [leader, of_the_set(1)], minimum).standing.why_not_yet == "has 2 of 3 pods"
     assert len(Scene([], [leader, of_the_set(1), of_the_set(2)], minimum).standing.chosen) == 2
+
+
+def test_the_leaders_of_an_exclusive_jobset_each_take_a_roomy_rack_of_their_own():
+    def leader(job):
+        def term(operator):
+            selector = {"matchExpressions": [{"key": "job-key", "operator": operator, "values": [job]}]}
+            return {
+                "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": RACK, "labelSelector": selector}]
+            }
+
+        labels = {"job-key": job, "batch.kubernetes.io/job-completion-index": "0"}
+        annotations = {"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}
+        affinity = {"podAffinity": term("In"), "podAntiAffinity": term("NotIn")}
+        return member("g", job, 8, labels=labels, annotations=annotations, affinity=affinity)
+
+    nodes = [host("x-1-a", 1), host("x-2-a", 2), host("x-2-b", 2), host("x-3-a", 3), host("x-4-a", 5)]
+    assert Scene(nodes, [leader("0")]).nodes() == ["x-4-a"]
+    assert [name[:3] for name in Scene(nodes, [leader("0"), leader("1")]).nodes()] == ["x-4", "x-2"]
