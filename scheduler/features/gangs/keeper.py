@@ -10,6 +10,7 @@ from placement.gangs.crew import Crew
 from placement.gangs.domains import Domains
 from placement.gangs.fitting import Fit
 from placement.gangs.standing import Standing
+from placement.ledger.records import State
 from placement.state.gangs import GangKey, Started
 from placement.steps import Steps
 from protocol.booking import Booking
@@ -59,7 +60,7 @@ class Keeper:
         self._is_standing_old = True
         self._known: dict[str, str] = {}
         """By UID, the names of its unbound members."""
-        self._ordinary: set[str] = set()
+        self._spare: set[str] = set()
         self._start: Start | None = None
         self._undoing: _Undoing | None = None
         self._pause_s = 0.0
@@ -71,16 +72,13 @@ class Keeper:
     def screen(self, pod: Pod, fitter: Fitter, offered: list[str], survey: NodeSet) -> Ruling:
         uid, start = pod.metadata.uid, self._start
         if self.roster.note_survey(uid, survey):
-            self.note_change(is_of_standing=uid not in self._ordinary)
+            self.note_change(is_of_standing=uid not in self._spare)
         if start and uid in start.nominations:
             return self._screen_starting(start, pod, fitter, offered)
-        gang = self.roster.gang
-        if start is None and self._is_standing_old and (self._standing.is_whole or len(gang.bound) >= gang.size > 0):
-            self._review()  # It is likely a spare member, and need not be refused first.
-        if uid not in self._ordinary:
+        if not self._is_spare(uid):
             return Ruling(offered, self.teller.refuse(uid))
         self.teller.forget(uid)
-        settled = [member.node for uid, member in gang.bound.items() if self._ledger.booking(uid)]
+        settled = [member.node for uid, member in self.roster.gang.bound.items() if self._ledger.booking(uid)]
         if (within := self._standing.wishes.within) and settled and not fitter.demand.empty:
             return Ruling(Domains(self._ledger).beside(settled, offered, within))
         return Ruling(offered)
@@ -97,7 +95,7 @@ class Keeper:
         return Ruling(offered, self.teller.refuse(uid, "is starting, but the room of this pod is no longer free"))
 
     def makes_room_for(self, uid: str, survey: NodeSet) -> bool:
-        if uid in self._ordinary:
+        if self._is_spare(uid):
             return False
         if self.roster.note_survey(uid, survey):
             self.note_change(is_of_standing=True)
@@ -105,9 +103,11 @@ class Keeper:
 
     async def hold_bind(self, uid: str, node_name: str, hung_up: asyncio.Future[object]) -> str:
         start = self._start
-        if uid in self._ordinary:
+        if self._is_spare(uid):
             return ""
         if start is None or uid not in start.nominations:
+            if self._ledger.state(uid) is State.RESERVED:
+                self._ledger.cancel(uid)
             return str(self.teller.refuse(uid, "is not starting"))
         answer = start.park(uid, node_name)
         self.note_change()
@@ -119,6 +119,14 @@ class Keeper:
                 start.send_back(uid, "kube-scheduler stopped waiting for the bind")
         return answer.result() and f"gang {self.key.name} is not started: {answer.result()}"
 
+    def _is_spare(self, uid: str) -> bool:
+        """Where that is likely, it does not wait for the next round to find out."""
+        gang = self.roster.gang
+        is_likely = self._standing.is_whole or len(gang.bound) >= gang.size > 0
+        if is_likely and self._is_standing_old and self._start is None:
+            self._review()
+        return uid in self._spare
+
     # The watch's news
 
     def member_seen(self, pod: Pod) -> None:
@@ -128,20 +136,20 @@ class Keeper:
             self.changed_s = self._ledger.clock()
         if self._start and uid in self._start.nominations:
             self._start.member_seen(uid, self.roster.gang.unbound[uid])
-        self.note_change(is_of_standing=uid not in self._ordinary)
+        self.note_change(is_of_standing=uid not in self._spare)
 
     def member_bound(self, uid: str) -> None:
         if self._start and uid in self._start.nominations:
             self._start.member_bound(uid)
         if uid in self._known:
-            self.note_change(is_of_standing=uid not in self._ordinary)
+            self.note_change(is_of_standing=uid not in self._spare)
             self._forget(uid)
 
     def member_lost(self, uid: str) -> None:
         if self._start and uid in self._start.nominations:
             self._start.member_lost(uid, self._known.get(uid, uid))
         self._forget(uid)
-        self._ordinary.clear()
+        self._spare.clear()
         self.changed_s = self._ledger.clock()
         self.note_change(is_of_standing=True)
 
@@ -162,7 +170,7 @@ class Keeper:
 
     def _forget(self, uid: str) -> None:
         self._known.pop(uid, None)
-        self._ordinary.discard(uid)
+        self._spare.discard(uid)
         self.to_wake.discard(uid)
         self.roster.forget(uid)
         self.teller.forget(uid)
@@ -288,7 +296,7 @@ class Keeper:
         self._is_standing_old = False
         standing = self._standing = self.roster.standing()
         waiting = {member.pod.metadata.uid for member in self.roster.waiting()}
-        self._ordinary = waiting if standing.is_whole else set()
+        self._spare = waiting if standing.is_whole else set()
         if standing.is_whole:
             self._undoing = None
             self.vacancies.release_all()
@@ -314,7 +322,7 @@ class Keeper:
         return (Metadata(self._known[uid], self.key.namespace, uid) for uid in uids if uid in self._known)
 
     def _waiting_pods(self) -> Iterable[Pod]:
-        return (member.pod for uid, member in self.roster.gang.unbound.items() if uid not in self._ordinary)
+        return (member.pod for uid, member in self.roster.gang.unbound.items() if uid not in self._spare)
 
     # For the clerk
 

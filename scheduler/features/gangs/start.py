@@ -58,6 +58,7 @@ class Start:
         self._awaited = [victim for each in nominations.values() for victim in each.awaited]
         self._has_victims = bool(self._awaited)
         self._parked: dict[str, _Parked] = {}
+        self._has_let_go_without_devices = False
         self._have_parked: set[str] = set()
         self._shown: set[str] = set()
         self._misses: Counter[str] = Counter()
@@ -69,7 +70,8 @@ class Start:
 
     @property
     def may_have_bound(self) -> bool:
-        return bool(self.bound) or self.is_binding
+        """The ledger does not know of a bind without devices."""
+        return bool(self.bound) or self.is_binding or (self._has_let_go_without_devices and not self.is_overdue)
 
     @property
     def is_binding(self) -> bool:
@@ -231,6 +233,7 @@ class Start:
     def _let_go(self) -> None:
         self.resume_binding()
         self._note_progress()
+        self._has_let_go_without_devices = not all(parked.has_devices for parked in self._parked.values())
         for uid in list(self._parked):
             self.send_back(uid, "", keeps_room=True)
 
