@@ -62,5 +62,5 @@ class Gangs:
         """It says so, none of it is bound, and it holds nothing."""
         message = self.told(because)
         assert self.nodes(prefix) == {}
-        assert [name for name, raw in self.pods(prefix).items() if NOMINATION in raw["metadata"]["annotations"]] == []
+        assert not any(NOMINATION in raw["metadata"].get("annotations", {}) for raw in self.pods(prefix).values())
         return message

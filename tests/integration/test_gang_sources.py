@@ -48,7 +48,7 @@ def test_pods_wait_for_their_pod_groups_whose_crds_come_after_us(rig, space, gan
 
 def test_sizes_that_disagree_make_the_gang_wait(rig, space, gangs):
     rig.start_nodes("3xT4")
-    gangs.submit(member("g", 0, 2), member("g", 1, 2), member("g", 2, 3))
+    gangs.submit(member("g", 2, 3), member("g", 0, 2), member("g", 1, 2))
     gangs.waits("g", "its sizes disagree: pod g-0 says 2, pod g-2 says 3")
     space.api.patch(f"{space.pods}/g-2", {"metadata": {"annotations": {"slicewise.io/gang-size": "2"}}})
     gangs.running("g", 3)
