@@ -52,7 +52,7 @@ def kubeconfig(tmp_path):
         ("scheduler --kubeconfig {config} --cert_file {config} --key_file {config}", "as a PEM certificate"),
         ("device-plugin", "give --node-name or set NODE_NAME"),
         (f"{PLUGIN} --mode sliced", "use one of hami-core"),
-        (f"{PLUGIN} --emulate 2xV100", "unknown model 'V100'; use one of T4, A30, A100-40GB"),
+        (f"{PLUGIN} --emulate 2xV100", "unknown model 'V100'; use one of T4, L4, A30, A100-40GB"),
         (f"{PLUGIN} --emulate 0xT4", "from 1 to 128 cards"),
         (f"{PLUGIN} --emulate T4", "neither a layout file nor COUNTxMODEL"),
         (f"{PLUGIN} --emulate {'x' * 5000}", "neither a layout file nor COUNTxMODEL"),

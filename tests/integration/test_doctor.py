@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -149,10 +150,11 @@ def test_explain_top_and_simulate_on_a_live_cluster(rig, space, plane, tmp_path)
     with subprocess.Popen(watch, stdout=its_end, env={**os.environ, "PYTHONUTF8": "1"}) as top:
         try:
             shown = b""
-            for bar in ("▒" * 12 + "·" * 4, "▒" * 5 + "·" * 11):
+            for bar in ("▒" * 8 + "·" * 2, "▒" * 3 + "·" * 7):
                 while bar.encode() not in shown:
+                    assert select.select([terminal], [], [], 30)[0], shown.decode()
                     shown += os.read(terminal, 4096)
-                if bar.count("▒") == 12:
+                if bar.count("▒") == 8:
                     space.delete("holder")
         finally:
             top.kill()

@@ -22,18 +22,11 @@ def test_fifty_pods_at_once_for_one_node_all_bind_at_the_first_try(rig, space):
     assert sorted(booked_mib(rig.metrics, node).values()) == [6000] * 6 + [7000] * 2
 
 
-def test_a_gang_that_is_released_at_once_binds_at_the_first_try(rig, space):
+def test_pods_that_are_released_at_once_bind_at_the_first_try(rig, space):
     rig.start_nodes("4xA30")
     names = [f"p{number}" for number in range(4)]
     for name in names:
-        rig.submit(
-            pod(
-                container(gpu=1),
-                name=name,
-                labels={"scheduling.x-k8s.io/pod-group": "g"},
-                schedulingGates=[{"name": "g"}],
-            )
-        )
+        rig.submit(pod(container(gpu=1), name=name, schedulingGates=[{"name": "g"}]))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda name: space.api.patch(f"{space.pods}/{name}", {"spec": {"schedulingGates": None}}), names))
     assert len({space.running(name)["metadata"]["annotations"][ALLOCATED] for name in names}) == 4
