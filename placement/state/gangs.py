@@ -46,7 +46,6 @@ class Started(NamedTuple):
     node: str
     role: str
     rank: Rank
-    priority: int
     owner: OwnerReference | None
     start: GangStart | None
     host: Host
@@ -57,7 +56,7 @@ class Started(NamedTuple):
         nomination = read_nomination(pod)
         start = nomination.gang if nomination else None
         where, scheduler_name = (pod.metadata.name, pod.spec.node_name), sys.intern(pod.spec.scheduler_name)
-        return cls(*where, membership.role, rank_of(pod), pod.spec.priority, owner_of(pod), start, host, scheduler_name)
+        return cls(*where, membership.role, rank_of(pod), owner_of(pod), start, host, scheduler_name)
 
 
 @dataclass

@@ -45,7 +45,8 @@ class Clerk:
     def serve(self, keeper: Keeper) -> None:
         file, gang = self._files.setdefault(keeper.key, _File()), keeper.roster.gang
         file.written_versions = {uid: each for uid, each in file.written_versions.items() if uid in gang.unbound}
-        for source in sources_of(keeper.roster.waiting()):
+        waiting = keeper.roster.waiting()
+        for source in sources_of(waiting):
             if self._is_old(keeper, source, file):
                 self._offer(keeper, source, f"read its {source}", partial(self._read_source, keeper, source, file))
         if self._lacks_succeeded(keeper, file):
@@ -53,7 +54,7 @@ class Clerk:
             self._offer(keeper, None, "list the pods that have succeeded", partial(self._list_succeeded, namespace))
         for uid, name in keeper.vacancies.unasked.items():
             self._offer(keeper, uid, f"read pod {name}", partial(self._ask_after, keeper, uid, name))
-        for member in keeper.roster.waiting():
+        for member in waiting:
             uid = member.pod.metadata.uid
             is_unwritten = file.written_versions.get(uid) != member.pod.metadata.resource_version
             if uid in keeper.to_wake or (is_unwritten and keeper.wanted_nomination(uid) != member.nomination):

@@ -78,10 +78,11 @@ class Keeper:
         if not self._is_spare(uid):
             return Ruling(offered, self.teller.refuse(uid))
         self.teller.forget(uid)
+        within = self._standing.wishes.within
+        if not within or fitter.demand.empty:
+            return Ruling(offered)
         settled = [member.node for uid, member in self.roster.gang.bound.items() if self._ledger.booking(uid)]
-        if (within := self._standing.wishes.within) and settled and not fitter.demand.empty:
-            return Ruling(Domains(self._ledger).beside(settled, offered, within))
-        return Ruling(offered)
+        return Ruling(Domains(self._ledger).beside(settled, offered, within) if settled else offered)
 
     def _screen_starting(self, start: Start, pod: Pod, fitter: Fitter, offered: list[str]) -> Ruling:
         uid = pod.metadata.uid
