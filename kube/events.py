@@ -28,6 +28,7 @@ class _Event(NamedTuple):
     reason: str
     message: str
     is_warning: bool
+    kind: str = "Pod"
 
 
 class _Backlog:
@@ -86,7 +87,7 @@ class EventWriter:
         self._last_emitted_at = 0.0
         self._news = asyncio.Event()
 
-    def emit(self, pod: Metadata, reason: str, message: str, *, warning: bool = False) -> None:
+    def emit(self, pod: Metadata, reason: str, message: str, *, warning: bool = False, kind: str = "Pod") -> None:
         digest = hash((pod.uid, reason, message))
         now = self._clock()
         emitted_at = self._warned_at if warning else self._told_at
@@ -98,7 +99,7 @@ class EventWriter:
 
         identity = Metadata(pod.name, pod.namespace, pod.uid)  # The backlog must not keep annotations alive.
         backlog = self._warnings if warning else self._others
-        backlog.add(_Event(identity, reason, message[:_LONGEST_MESSAGE], warning))
+        backlog.add(_Event(identity, reason, message[:_LONGEST_MESSAGE], warning, kind))
         self._news.set()
 
     async def run(self) -> None:
@@ -130,7 +131,7 @@ class EventWriter:
             "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{time.time_ns():x}"},
             "involvedObject": {
                 "apiVersion": "v1",
-                "kind": "Pod",
+                "kind": event.kind,
                 "namespace": pod.namespace,
                 "name": pod.name,
                 "uid": pod.uid,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import field
 
@@ -71,21 +72,27 @@ async def evict(api: Api, victim: Victim, *, dry_run: bool = False) -> None:
             raise
 
 
-async def first_protected(api: Api, victims: Sequence[Victim]) -> Victim | None:
+class Protected(NamedTuple):
+    victim: Victim
+    budget: str = ""
+    """Empty if something else has refused the eviction."""
+
+
+async def first_protected(api: Api, victims: Sequence[Victim]) -> Protected | None:
     """The first that could not be evicted after those before it. Raises ApiError."""
     taken: Counter[str] = Counter()
     for victim in victims:
         if (pod := await api.find(pod_path(victim.namespace, victim.name), Pod)) is None:
             continue
         path = namespaced_path(victim.namespace, "poddisruptionbudgets", group="/apis/policy/v1")
-        if pod.started and _exceeded((await api.get(path, _Budgets)).items, pod, taken):
-            return victim
+        if pod.started and (budget := _exceeded((await api.get(path, _Budgets)).items, pod, taken)):
+            return Protected(victim, f"{victim.namespace}/{budget.metadata.name}")
         try:
             await evict(api, victim, dry_run=True)
         except ApiError as error:
             if not _protects(error):
                 raise
-            return victim
+            return Protected(victim)
     return None
 
 

@@ -85,7 +85,7 @@ class Release:
         objects = [made for made in yaml.load_all(self.manifest, yaml.CSafeLoader) if made]
         self._deployment: Any = next(made for made in objects if made["kind"] == "Deployment")
         config_maps = (made for made in objects if made["kind"] == "ConfigMap")
-        self._files = {name: text for config_map in config_maps for name, text in config_map["data"].items()}
+        self._files = {name: text for config_map in config_maps for name, text in config_map.get("data", {}).items()}
         without_pods = (made for made in objects if made["kind"] not in ("Deployment", "DaemonSet"))
         self.applied = yaml.safe_dump_all(without_pods)
         self._plane.kubectl("apply", "--filename", "-", stdin=self.applied)

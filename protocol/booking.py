@@ -14,6 +14,7 @@ from protocol.devices import Amount
 from protocol.errors import InputError
 from protocol.family import Families
 from protocol.objects import Pod
+from protocol.queues.tickets import PLAIN, Ticket, read_ticket
 from protocol.quota import Account, account_of
 from protocol.requests import Assignment, Counts, Demand
 
@@ -52,10 +53,17 @@ class Booking(Struct, frozen=True, gc=False):
     partitions: tuple[Partition, ...] = ()
     priority: int = 0
     is_leaving: bool = False
+    ticket: Ticket = PLAIN
 
 
 def plan_booking(
-    pod: Pod, node: str, demand: Demand, assignment: Assignment, families: Families, account: Account | None = None
+    pod: Pod,
+    node: str,
+    demand: Demand,
+    assignment: Assignment,
+    families: Families,
+    account: Account | None = None,
+    ticket: Ticket | None = None,
 ) -> Booking:
     containers = [(claim.role, grants) for claim, grants in zip(demand.claims, assignment, strict=True)]
     return Booking(
@@ -67,6 +75,7 @@ def plan_booking(
         usage=usage_of(demand, assignment, families),
         partitions=plan_partitions(assignment, State.STAGED),
         priority=pod.spec.priority,
+        ticket=ticket or read_ticket(pod),
     )
 
 
@@ -108,4 +117,5 @@ def read_booking(
         partitions=partitions,
         priority=pod.spec.priority,
         is_leaving=pod.metadata.deletion_timestamp is not None,
+        ticket=read_ticket(pod),
     )

@@ -30,13 +30,14 @@ BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"
 RETRY = "slicewise.io/retry"
 QUOTA_SCOPE = "slicewise.io/quota-scope"
+QUEUE_RECORD = "slicewise.io/queue-record"
 NOMINATION = "slicewise.io/nomination"
 RESIZE_STATUS = "slicewise.io/resize-status"
 ADOPTED = "slicewise.io/adopted"
 POD_USE = "slicewise.io/device-use"
 
 SYSTEM_POD_ANNOTATIONS = frozenset(
-    {ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE, NOMINATION, RESIZE_STATUS}
+    {ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE, QUEUE_RECORD, NOMINATION, RESIZE_STATUS}
 )
 
 

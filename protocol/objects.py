@@ -1,6 +1,6 @@
 """The fields of Kubernetes objects that we read. Decoding skips all others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any
 
@@ -37,6 +37,10 @@ class Object(Record):
     metadata: Metadata = field(default_factory=Metadata)
 
 
+class ConfigMap(Object):
+    data: dict[str, str] = field(default_factory=dict)
+
+
 class Resources(Record):
     limits: dict[str, Quantity] = field(default_factory=dict)
     requests: dict[str, Quantity] = field(default_factory=dict)
@@ -59,6 +63,10 @@ class _RestartRule(Record):
     action: str = ""
 
 
+class _Port(Record):
+    host_port: int = 0
+
+
 class Container(Record):
     name: str = ""
     image: str = ""
@@ -68,6 +76,7 @@ class Container(Record):
     security_context: SecurityContext | None = None
     lifecycle: Lifecycle | None = None
     restart_policy_rules: list[_RestartRule] | None = None
+    ports: list[_Port] | None = None
 
     def quantity(self, resource: str) -> Quantity | None:
         return self.resources.limits.get(resource, self.resources.requests.get(resource))
@@ -139,6 +148,11 @@ class SchedulingGate(Record):
     name: str = ""
 
 
+class _Volume(Record):
+    persistent_volume_claim: Record | None = None
+    ephemeral: Record | None = None
+
+
 class PodSpec(Record):
     node_name: str = ""
     overhead: dict[str, Quantity] | None = None
@@ -160,6 +174,8 @@ class PodSpec(Record):
     """Kubernetes 1.35's name for the group."""
     termination_grace_period_seconds: int | None = None
     scheduling_gates: list[SchedulingGate] | None = None
+    volumes: list[_Volume] | None = None
+    resource_claims: list[Record] | None = None
 
 
 class Termination(Record):
@@ -177,12 +193,18 @@ class ContainerStatus(Record):
     container_id: str = field(default="", name="containerID")
 
 
+class PodCondition(Record):
+    reason: str = ""
+
+
 class PodStatus(Record):
     phase: str = ""
     init_container_statuses: list[ContainerStatus] = field(default_factory=list)
     container_statuses: list[ContainerStatus] = field(default_factory=list)
     nominated_node_name: str = ""
     """Where kube-scheduler has evicted pods for it."""
+    start_time: str | None = None
+    conditions: Sequence[PodCondition] = ()
 
 
 class Role(Enum):
@@ -210,6 +232,10 @@ class Pod(Object):
         return self.status.phase == "Running"
 
     @property
+    def was_found_unschedulable(self) -> bool:
+        return any(condition.reason == "Unschedulable" for condition in self.status.conditions)
+
+    @property
     def initialized(self) -> bool:
         """Whether every plain init container has succeeded, and no rule of the pod can make it run again."""
         rules = (rule for container, _ in self.containers() for rule in container.restart_policy_rules or ())
@@ -226,6 +252,18 @@ class Pod(Object):
         kinds = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
         return any(kind and kind.preferred for kind in kinds) or any(
             spread.when_unsatisfiable == "ScheduleAnyway" for spread in self.spec.topology_spread_constraints or ()
+        )
+
+    @property
+    def has_rules_we_cannot_check(self) -> bool:
+        """Only kube-scheduler then knows which nodes may take it."""
+        spec, affinity = self.spec, self.spec.affinity or Affinity()
+        return (
+            bool(spec.resource_claims)
+            or any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
+            or any(port.host_port for container, _ in self.containers() for port in container.ports or ())
+            or any(kind and kind.required for kind in (affinity.pod_affinity, affinity.pod_anti_affinity))
+            or any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints or ())
         )
 
     def requests_key(self) -> bytes:

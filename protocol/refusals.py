@@ -33,6 +33,9 @@ class Reason(Enum):
     RINGS = ("LinkPolicyUnsatisfied", "needs {needed} rings over its cards, the best free set has {available}")
     QUOTA = ("ResourceQuotaNotFit", "asks for {needed}, and {available} is left")
     GANG = ("GangWaiting", "")
+    QUEUE_LIMIT = ("QueueLimitReached", "")
+    QUEUE_GUARANTEE = ("QueueGuaranteeExceeded", "")
+    CARD_RESERVED = ("CardReserved", "")
 
     def __init__(self, label: str, template: str) -> None:
         self.label = label

@@ -79,6 +79,10 @@ class Timings:
     """A start that has bound some members is undone if the rest are not bound within this time."""
     vacancy_s: float = 30.0
     """How long the room of a gang's lost member is kept for its replacement."""
+    retell_s: float = 3.0
+    """Between looks at each waiting job's place."""
+    queue_state_s: float = 15.0
+    """Between writes of the queues' history."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
 
@@ -108,6 +112,9 @@ class SchedulerSettings:
     """Node labels, the widest first."""
     gang_mend_timeout_s: float = 0.0
     """0 lets the survivors of a gang wait for ever."""
+    queues: str = ""
+    """NAMESPACE/NAME of the ConfigMap."""
+    advertise_shares: bool = False
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _annotations_read: AnnotationsRead = field(default_factory=AnnotationsRead, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)

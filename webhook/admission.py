@@ -15,6 +15,7 @@ from protocol.gangs.wishes import read_wishes
 from protocol.memo import Memo
 from protocol.objects import Container, Pod
 from protocol.policy import Policy, policy_warnings, read_policy
+from protocol.queues.tickets import Verdict
 from protocol.requests import Demand
 from protocol.spelling import meant_resource
 from webhook import patch
@@ -41,6 +42,7 @@ class WebhookSettings:
     """Whether the partitions that the pod asks for by profile are to come from a plugin that advertises them."""
     take_over_schedulers: frozenset[str] = frozenset()
     gangs: bool = True
+    queue_verdict: Callable[[Pod], Verdict] = lambda pod: Verdict()
     _demands: Memo[Demand] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _completed: Memo[Completed] = field(default_factory=Memo, init=False, repr=False, compare=False)
 
@@ -166,6 +168,10 @@ def _check_schedulable(pod: Pod, demand: Demand, settings: WebhookSettings, admi
     read_policy(pod.metadata.annotations, Policy())
     if refusal := settings.quota_refusal(pod, demand):
         raise DeniedError(f"exceeding resource quota: {refusal}")
+    verdict = settings.queue_verdict(pod)
+    if verdict.refusal:
+        raise DeniedError(verdict.refusal)
+    admission.warnings += [verdict.warning] if verdict.warning else []
     admission.warnings += policy_warnings(pod.metadata.annotations)
     if node_name := pod.spec.node_name:
         admission.operations += [patch.remove("/spec/nodeName"), *patch.require_node(pod, node_name)]

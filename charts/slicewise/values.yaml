@@ -75,6 +75,11 @@ scheduler:
     enabled: true # start the pods of a gang all together or not at all
     levels: [] # the node labels of blocks and racks, the widest first
     mendTimeout: 0s # evict a gang's survivors once a replacement has had no room for this long; 0s is never
+  queues: # guarantees, limits and reservations; give at most one of these
+    config: {} # what queues.yaml holds, such as {reserveAfter: 10m}; Helm sorts its pools by name
+    text: "" # the same as text, for --set-file
+    existingConfigMap: "" # one of your own in the release's namespace, with the key queues.yaml
+  advertiseShares: false # put gpumem and gpucores in each node's allocatable, for Kueue's topology mode
   takeOverSchedulers: [] # pods that name one of these, such as volcano or kai-scheduler, come to us
   foreignNodes: true # place pods of whole cards on nodes that run NVIDIA's own plugin
   resizeNamespaces: [] # whose pods may resize their shares; ["*"] is all

@@ -1,9 +1,11 @@
 """What equal pods share: their demand and policy, and what follows from those alone."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from placement.fit.bars import Bars
 from placement.fit.distance import distance_of
 from placement.fit.fit_pass import FitPass
 from placement.fit.vendor_rules import families_with_own
@@ -30,6 +32,7 @@ class Fitter:
         self.needs_idle_cards = CardRule.MUTEX in policy.card
         self.families_that_pick_tenants = families_with_own("may_share", families)
         self.families_that_rank = families_with_own("rank", families)
+        self.bars: Bars | None = None
         self.needs: dict[Request, Any] = {}
         """For the room table to keep what it works out."""
         self._offers: dict[tuple[Kind, Request], Sequence[Offer] | Refusal] = {}
@@ -50,6 +53,15 @@ class Fitter:
             claim.request.count > 1 or claim.request.follows or claim.associated for claim in self.demand.claims
         )
         return self.uses_topology and has_devices_to_keep_close
+
+    def behind(self, bars: Bars | None) -> "Fitter":
+        """The same demand, kept off those cards. The two share what they have worked out."""
+        if bars is self.bars:
+            return self
+        twin = copy.copy(self)
+        twin.bars = bars
+        vars(twin).pop("_shared_pass", None)
+        return twin
 
     def distance(self, node: NodeState, assignment: Assignment) -> int:
         return distance_of(self.demand, assignment, node, self.policy)

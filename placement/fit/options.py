@@ -43,6 +43,7 @@ class DeviceSurvey:
 
     def _find_options(self) -> list[Option]:
         node, running, family = self._node, self._running, self._request.family
+        bars = self._fitter.bars
         options: list[Option] = []
         kind = None
         plain_share = None
@@ -58,7 +59,7 @@ class DeviceSurvey:
 
             # The usual case needs only the amounts compared. `_fitting_offers` would say the same, more slowly.
             if plain_share and not device.fault and not used.mask:
-                if fits_share(kind.capacity, used, plain_share):
+                if fits_share(kind.capacity, used, plain_share) and not (bars and bars.against(node.name, device)):
                     options.append(Option(device, used, plain_share))
                 else:
                     self._misses.append((device, used))
@@ -120,7 +121,8 @@ class DeviceSurvey:
             return naming_withheld(nearest(shortfalls), device)
         if not self._may_join_tenants(device):
             return Refusal(Reason.CARD_TENANTS)
-        return fitting
+        bars = self._fitter.bars
+        return (bars and bars.against(self._node.name, device)) or fitting
 
     def _may_join_tenants(self, device: Device) -> bool:
         fitter, request = self._fitter, self._request

@@ -34,7 +34,11 @@ class Crew:
 
     def on_any_nodes(self) -> "Crew":
         """Whatever kube-scheduler has offered."""
-        return Crew([Member(member.pod, member.fitter) for member in self.members], self.standing, self.levels)
+        return self.of([Member(member.pod, member.fitter) for member in self.members])
+
+    def of(self, members: Sequence[Member]) -> "Crew":
+        """The same pods, on other terms."""
+        return Crew(members, self.standing, self.levels)
 
     @cached_property
     def least_usage(self) -> Mapping[str, int]:

@@ -1,6 +1,6 @@
 """Fitting a whole crew: in which rack, on which model, and at whose cost."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,11 +11,14 @@ from placement.gangs.hosts import find_hosts
 from placement.gangs.neighbours import Neighbours
 from placement.gangs.room import Room
 from placement.ledger.draft import Draft
+from placement.state.occupants import Occupant
 from placement.steps import Steps
 from placement.victims.job import Member
 from protocol.gangs.ranks import Rank, exclusive_level, rank_of
 from protocol.gangs.wishes import HOST
 from protocol.refusals import Refusal
+
+MayGo = Callable[[Occupant], bool]
 
 _MOST_TRIED_DOMAINS = 32
 _MOST_SEARCHED_FOR_VICTIMS = 8
@@ -66,11 +69,11 @@ class GangFit:
     def on_free_room(self) -> Steps[Fit | None]:
         return self._on(self._base)
 
-    def with_victims(self, make_way: MakeWay, priority: int) -> Steps[Fit | None]:
+    def with_victims(self, make_way: MakeWay, may_go: MayGo) -> Steps[Fit | None]:
         """The way with the fewest victims among those tried, less any that the others make needless."""
         best: Draft | None = None
-        for names in (yield from self._most_promising(self._allowed_nodes(), self._crew.wishes.within, priority)):
-            draft = yield from self._in_segments(self._base, names, make_way, priority)
+        for names in (yield from self._most_promising(self._allowed_nodes(), self._crew.wishes.within, may_go)):
+            draft = yield from self._in_segments(self._base, names, make_way, may_go)
             if draft and (best is None or len(draft.removed) < len(best.removed)):
                 best = draft
         fit = (yield from self._with_hosts(best)) if best else None
@@ -159,8 +162,8 @@ class GangFit:
             yield
         return demands
 
-    def _most_promising(self, names: list[str], level: str, priority: int) -> Steps[list[list[str]]]:
-        """The domains with the most devices that are idle, or held by pods of lower priority."""
+    def _most_promising(self, names: list[str], level: str, may_go: MayGo) -> Steps[list[list[str]]]:
+        """The domains with the most devices that are idle, or held by pods that may go."""
         if not level:
             return [names]
         books, scores = self._base.books, {}
@@ -168,7 +171,7 @@ class GangFit:
             kept = {
                 card
                 for pod in books.occupants_on(name)
-                if pod.priority >= priority and pod.booking
+                if pod.booking and not may_go(pod)
                 for card in pod.booking.loads
             }
             scores[name] = len(books.nodes[name].inventory.devices) - len(kept) if name in books.nodes else 0
@@ -179,7 +182,7 @@ class GangFit:
     # Placing
 
     def _in_segments(
-        self, base: Draft, names: list[str], make_way: MakeWay | None = None, priority: int = 0
+        self, base: Draft, names: list[str], make_way: MakeWay | None = None, may_go: MayGo = lambda pod: False
     ) -> Steps[Draft | None]:
         wishes = self._crew.wishes
         if not wishes.segment:
@@ -192,7 +195,7 @@ class GangFit:
             parts = self._fullest_first(self._domains_of(allowed, wishes.segment_within), demands, used)
             filled = yield from self._first_filled(draft, members, parts[:_MOST_TRIED_DOMAINS], None)
             if filled is None and make_way:
-                parts = yield from self._most_promising(allowed, wishes.segment_within, priority)
+                parts = yield from self._most_promising(allowed, wishes.segment_within, may_go)
                 filled = yield from self._first_filled(draft, members, parts, make_way)
             if filled is None:
                 return None

@@ -1,5 +1,7 @@
 """A look at the counts alone, which is enough for most gangs that wait."""
 
+from collections.abc import Collection
+
 from placement.fit.fitter import Fitter
 from placement.gangs.crew import Crew
 from placement.gangs.room import copies_by_column
@@ -14,6 +16,11 @@ class Glance:
         self._books = books
         self._changed_nodes = changed_nodes
         self._known: dict[Fitter, tuple[int, bool]] = {}
+
+    def note_changed(self, nodes: Collection[str]) -> None:
+        """They include those that it knows of."""
+        if len(nodes) > len(self._changed_nodes):
+            self._changed_nodes, self._known = set(nodes), {}
 
     def may_fit(self, crew: Crew) -> bool:
         if any(self._look(fitter)[0] < count for fitter, count in crew.counts_by_fitter.items()):

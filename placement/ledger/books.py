@@ -5,7 +5,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 
-from placement.ledger.records import Entry, Hold, Plan, State, hold_key
+from placement.ledger.records import Entry, Hold, Plan, State, hold_key, uid_of_key
 from placement.search.builds import Builds
 from placement.search.finder import Finder
 from placement.search.table import RoomTable
@@ -14,10 +14,12 @@ from placement.state.gangs import GangBook
 from placement.state.hosts import HostBook, host_minus, host_plus
 from placement.state.node import Inventory, NodeState
 from placement.state.occupants import Occupant, OccupantBook
+from placement.state.queues import QueueBook
 from placement.state.quota import QuotaBook
 from protocol.booking import Booking
 from protocol.devices import Kind
 from protocol.objects import Metadata, Node, NodeStatus
+from protocol.queues.config import QueueConfig
 from protocol.requests import NO_HOST, Host
 from protocol.resources import host_of
 
@@ -37,6 +39,9 @@ class Books:
         self.occupants = OccupantBook()
         """Filled only where something may evict."""
         self.gangs = GangBook()
+        self.queues = QueueBook()
+        self.nodes_changed = 0
+        """How often a node's devices, labels or taints have changed."""
         self.lowest_priority = 0
         """No bound pod has a lower one, with or without devices."""
         self._on_room = on_room
@@ -78,7 +83,10 @@ class Books:
         has_changed = inventory != node.inventory
         if has_changed:
             self._count_kinds(before=node.inventory, now=inventory)
+            self.queues.count_cards(before=node.inventory, now=inventory)
+            self.nodes_changed += 1
             node.inventory = inventory
+            self._charge_queues(node, node.bookings)
             self._table.set_node(node)
             self._builds.put(node)
             self._hosts_changed([name])
@@ -108,6 +116,7 @@ class Books:
             # Nodes of one pool have nearly the same labels, and often a hundred.
             shared = {sys.intern(key): sys.intern(value) for key, value in labels.items()}
             self._rules[name] = Node(Metadata(name, labels=shared), node.spec, NodeStatus())
+            self.nodes_changed += 1
 
     def drop_rules(self, name: str) -> None:
         self._rules.pop(name, None)
@@ -142,6 +151,19 @@ class Books:
 
     def charge_host(self, uid: str, name: str, host: Host) -> None:
         self._hosts_changed(self._hosts.put(uid, name, host))
+
+    # Queues
+
+    def set_queues(self, config: QueueConfig | None) -> None:
+        self.queues.configure(config)
+        for node in self._nodes.values():
+            self._charge_queues(node, node.bookings)
+
+    def _charge_queues(self, node: NodeState, keys: Iterable[str]) -> None:
+        for key in keys if self.queues.config else ():
+            uid = uid_of_key(key)
+            grown = self.booking(uid) if uid != key else None  # Only a pod that grows has both a booking and a hold.
+            self.queues.add(key, self.queues.charge_of(node.bookings[key], node, beside=grown))
 
     # Bookings
 
@@ -199,6 +221,7 @@ class Books:
         self._remove(uid, entry.booking)
         self._count_hold(uid)
         self._on_room(entry.booking.node)
+        self.queues.tell_of_room(entry.booking)
         return entry.booking
 
     # Holds
@@ -235,6 +258,7 @@ class Books:
         if hold is None:
             return None
         self._on_room(hold.node)
+        self.queues.tell_of_room(hold.booking)
         return hold.booking
 
     @contextmanager
@@ -285,6 +309,8 @@ class Books:
         if booking.problem:
             self._builds.put(node)
         self.quotas.add(booking)
+        if self.queues.config:
+            self._charge_queues(node, (key,))
         self._table.update(node, booking.loads)
 
     def _remove(self, key: str, booking: Booking) -> None:
@@ -293,6 +319,7 @@ class Books:
         if booking.problem:
             self._builds.put(node)
         self.quotas.add(booking, -1)
+        self.queues.remove(key)
         self._table.update(node, booking.loads)
         self._drop_if_unused(node)
 

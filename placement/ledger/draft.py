@@ -6,24 +6,25 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
 from msgspec import structs
 
 from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
+from placement.ledger.allowed_nodes import AllowedNodes, why_ruled_out
 from placement.ledger.books import Books
+from placement.ledger.plans import booking_of, capped_charge
 from placement.ledger.records import Plan, State, hold_key
-from placement.search.constraints import rule_obstacles
 from placement.search.finder import Finder
 from placement.search.ranking import Search
 from placement.search.recheck import why_no_room, why_unsound
-from placement.search.table import Mask, RoomTable
+from placement.search.table import RoomTable
 from placement.state.hosts import host_minus, host_plus, host_shortfall, host_total
 from placement.state.node import NodeState
 from placement.state.occupants import Occupant
+from placement.state.queues import Charge
 from placement.state.quota import Allowance, counted_by_quotas, over_quota
 from placement.steps import Steps, run_to_end
-from protocol.booking import Booking, plan_booking
+from protocol.booking import Booking
 from protocol.devices import Amount
 from protocol.objects import Pod
 from protocol.quota import Account
@@ -59,7 +60,8 @@ class Draft:
         self._host_freed: dict[str, Host] = {}  # By node. Negative where more has been placed than removed.
         self._uncounted: dict[str, Booking] = {}  # The ledger's bookings and holds that no longer count here.
         self._own_finder: Finder | None = None
-        self._allowed: list[_AllowedNodes] = []
+        self._allowed: list[AllowedNodes] = []
+        self._charges: dict[str, Charge] = {}  # Of the places, by UID, while there are queues.
 
     @property
     def nodes(self) -> Mapping[str, NodeState]:
@@ -74,7 +76,7 @@ class Draft:
         twin = copy.copy(self)
         twin.removed, twin.places = dict(self.removed), dict(self.places)
         twin._copies, twin._host_freed = dict(self._copies), dict(self._host_freed)
-        twin._uncounted = dict(self._uncounted)
+        twin._uncounted, twin._charges = dict(self._uncounted), dict(self._charges)
         twin._own_finder, twin._allowed = None, []
         return twin
 
@@ -102,12 +104,10 @@ class Draft:
             return refusal
         yield from self._finder().preparing(fitter)
         for found in self._search(pod, fitter, nodes):
-            if found:
-                break
+            if found and not self._over_queue_limit(Plan(pod, fitter, *found)):
+                return self._adopt(pod, fitter, *found)
             yield
-        else:
-            return (yield from self._nearest_miss(pod, fitter, nodes))
-        return self._adopt(pod, fitter, *found)
+        return (yield from self._nearest_miss(pod, fitter, nodes))
 
     def place_on(self, pod: Pod, fitter: Fitter, name: str) -> Plan | Refusal:
         """`place` on one node, with no search."""
@@ -115,15 +115,16 @@ class Draft:
         return outcome if isinstance(outcome, Refusal) else self._adopt(pod, fitter, name, outcome)
 
     def _adopt(self, pod: Pod, fitter: Fitter, name: str, assignment: Assignment) -> Plan:
-        booking = plan_booking(pod, name, fitter.demand, assignment, fitter.families, fitter.account)
+        plan = Plan(pod, fitter, name, assignment)
+        booking = booking_of(plan, self.books.queues)
         # No slice is to be made yet, and the loads' masks keep their places.
         self._add(pod.metadata.uid, Place(structs.replace(booking, partitions=()), fitter.demand.host, pod))
-        return Plan(pod, fitter, name, assignment)
+        return plan
 
     def try_on(self, pod: Pod, fitter: Fitter, name: str, *, without: Collection[str] = ()) -> Assignment | Refusal:
         """How a pod with no place or hold would fit that node, were those pods gone too. Changes nothing."""
         node = self._node(name)
-        if refusal := _why_ruled_out(self.books, pod, name) or self.host_refusal(
+        if refusal := why_ruled_out(self.books, pod, name) or self.host_refusal(
             fitter.demand.host, name, without=without
         ):
             return refusal
@@ -131,7 +132,10 @@ class Draft:
         for uid in without:
             leaving |= self.books.counted_for(uid)
         fit_pass = FitPass(fitter, self._allowances(fitter.account, without=leaving))
-        return fit_pass.place(node.without(leaving) if leaving else node)
+        outcome = fit_pass.place(node.without(leaving) if leaving else node)
+        if isinstance(outcome, Refusal):
+            return outcome
+        return self._over_queue_limit(Plan(pod, fitter, name, outcome), without=leaving) or outcome
 
     def grow(self, uid: str, loads: Mapping[str, Amount], usage: Mapping[str, int]) -> Refusal | None:
         """Give a bound pod more of the devices that it has, in place of any earlier growth. `usage` is for quotas."""
@@ -140,12 +144,12 @@ class Draft:
         if running is None or self.books.state(uid) is not State.BOUND or uid in self.removed:
             return Refusal(Reason.NODE_RULED_OUT, detail="only a pod that is bound there can grow")
         self.set_hold_aside(uid)
-        growth = Booking(running.node, running.pod, loads, (), running.account, usage)
+        growth = Booking(running.node, running.pod, loads, (), running.account, usage, ticket=running.ticket)
         node = self._node(running.node)
         if not loads.keys() <= node.inventory.rows.keys() & running.loads.keys():
             return Refusal(Reason.CARD_ID, detail="the node no longer lists its card")
         refusal = why_no_room(node, growth) or _takes_all_cores_beside_others(node, running, growth)
-        refusal = refusal or over_quota(self._allowances(growth.account), usage)
+        refusal = refusal or over_quota(self._allowances(growth.account), usage) or self._passes_a_limit(uid, growth)
         if refusal is None:
             self._add(uid, Place(growth))
         return refusal
@@ -153,7 +157,7 @@ class Draft:
     def put(self, pod: Pod, booking: Booking, host: Host, *, waits_for_leftovers: bool = False) -> Refusal | None:
         """Give the pod exactly these devices, which were chosen earlier."""
         name = booking.node
-        if refusal := self._make_way_for(pod) or _why_ruled_out(self.books, pod, name):
+        if refusal := self._make_way_for(pod) or why_ruled_out(self.books, pod, name):
             return refusal
         node = self._node(name)
         refusal = (
@@ -161,6 +165,7 @@ class Draft:
             or why_no_room(node, booking, waits_for_leftovers=waits_for_leftovers)
             or self.host_refusal(host, name)
             or over_quota(self._allowances(booking.account), counted_by_quotas(booking))
+            or self._passes_a_limit(pod.metadata.uid, booking)
         )
         if refusal is None:
             self._add(pod.metadata.uid, Place(booking, host, pod))
@@ -219,13 +224,13 @@ class Draft:
                 self._show_in_table(name, node.inventory.rows)
         return self._own_finder or self.books.finder
 
-    def _allowed_for(self, pod: Pod, nodes: Container[str], finder: Finder) -> "_AllowedNodes":
+    def _allowed_for(self, pod: Pod, nodes: Container[str], finder: Finder) -> AllowedNodes:
         """The members of a gang are alike, so a node that one cannot take is not asked about again."""
         for known in self._allowed:
             if known.is_for(pod, nodes, finder):
                 return known
         self._allowed = [known for known in self._allowed if known.finder is finder]
-        self._allowed.append(_AllowedNodes(self.books, pod, nodes, finder))
+        self._allowed.append(AllowedNodes(self.books, pod, nodes, finder))
         return self._allowed[-1]
 
     def _nearest_miss(self, pod: Pod, fitter: Fitter, nodes: Container[str]) -> Steps[Refusal]:
@@ -259,11 +264,14 @@ class Draft:
         self._free(name, keys=bookings, host=host)
 
     def _take_back(self, uid: str) -> None:
+        self._charges.pop(uid, None)
         if place := self.places.pop(uid, None):
             self._free(place.booking.node, keys=[hold_key(uid)], host=place.host)
 
     def _add(self, uid: str, place: Place) -> None:
         self.places[uid] = place
+        if self.books.queues.config:
+            self._charges[uid] = self._charge_of(uid, place.booking)
         node = self._new_copy(place.booking.node)
         node.add(hold_key(uid), place.booking)
         self._host_freed[node.name] = host_minus(self._host_freed.get(node.name, NO_HOST), place.host)
@@ -295,48 +303,31 @@ class Draft:
     def _free_host(self, name: str) -> Host:
         return host_plus(self.books.free_host(name), self._host_freed.get(name, NO_HOST))
 
+    @property
+    def charges(self) -> Collection[Charge]:
+        """What its places count against their queues."""
+        return self._charges.values()
+
+    def _charge_of(self, uid: str, booking: Booking) -> Charge:
+        return self.books.queues.charge_of(booking, self._node(booking.node), beside=self.books.booking(uid))
+
+    def _passes_a_limit(self, uid: str, booking: Booking) -> Refusal | None:
+        queues = self.books.queues
+        if queues.config is None:
+            return None
+        return queues.refusal(self._charge_of(uid, booking), without=self._uncounted, adding=self.charges)
+
+    def _over_queue_limit(self, plan: Plan, *, without: Collection[str] = ()) -> Refusal | None:
+        queues = self.books.queues
+        charge = capped_charge(queues, plan, self._node(plan.node)) if queues.config else None
+        return queues.refusal(charge, without={*self._uncounted, *without}, adding=self.charges) if charge else None
+
     def _allowances(self, account: Account, *, without: Mapping[str, Booking] | None = None) -> list[Allowance]:
         if not self.books.quotas.has_any(account.namespace):
             return []
         gone = list((self._uncounted | dict(without or {})).values())
         added = [place.booking for place in self.places.values()]
         return self.books.quotas.allowances(account, without=gone, adding=added)
-
-
-class _AllowedNodes:
-    """The nodes that a pod may take. It remembers, by column, those that it has turned down."""
-
-    def __init__(self, books: Books, pod: Pod, nodes: Container[str], finder: Finder) -> None:
-        self.finder = finder
-        self.ruled_out: Mask = np.zeros(len(finder.table.names), dtype=np.bool_)
-        self._books = books  # Not the draft: a cycle would keep its copy of the table alive.
-        self._pod = pod
-        self._nodes = nodes
-
-    def __contains__(self, name: object) -> bool:
-        assert isinstance(name, str)
-        is_allowed = name in self._nodes and name in self._books.nodes
-        if is_allowed and not _why_ruled_out(self._books, self._pod, name):
-            return True
-        self.ruled_out[self.finder.table.columns[name]] = True
-        return False
-
-    def is_for(self, pod: Pod, nodes: Container[str], finder: Finder) -> bool:
-        ours, theirs = self._pod.spec, pod.spec
-        has_same_columns = finder is self.finder and len(self.ruled_out) == len(finder.table.names)
-        return (
-            has_same_columns
-            and nodes is self._nodes
-            and ours.node_selector == theirs.node_selector
-            and ours.tolerations == theirs.tolerations
-            and ours.affinity == theirs.affinity
-        )
-
-
-def _why_ruled_out(books: Books, pod: Pod, name: str) -> Refusal | None:
-    rules = books.rules_of(name)
-    obstacle = rules and next(rule_obstacles(pod, pod.spec.node_selector, rules), None)
-    return Refusal(Reason.NODE_RULED_OUT, detail=obstacle.cause) if obstacle else None
 
 
 def _takes_all_cores_beside_others(node: NodeState, running: Booking, growth: Booking) -> Refusal | None:

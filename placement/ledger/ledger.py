@@ -11,6 +11,7 @@ from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
 from placement.ledger.books import Books
 from placement.ledger.draft import Draft
+from placement.ledger.plans import booking_of, capped_charge
 from placement.ledger.records import Entry, Hold, Plan, State
 from placement.search.finder import Standing
 from placement.search.ranking import Search
@@ -22,7 +23,7 @@ from placement.state.node import NodeState
 from placement.state.occupants import Occupant
 from placement.state.quota import QuotaBook, counted_by_quotas, over_quota
 from placement.steps import Steps, run_to_end
-from protocol.booking import Booking, plan_booking
+from protocol.booking import Booking
 from protocol.objects import Pod
 from protocol.refusals import Refusal
 from protocol.requests import NO_HOST, Assignment
@@ -132,6 +133,14 @@ class Ledger(Books):
             return outcome
         return self._held_host_shortfall(fitter, name, without) or outcome
 
+    def over_queue_limit(self, plan: Plan, *, without: Collection[str] = ()) -> Refusal | None:
+        """Were those pods and their holds gone."""
+        if self.queues.config is None:
+            return None
+        charge = capped_charge(self.queues, plan, self._nodes.get(plan.node))
+        gone = (key for uid in without for key in self.counted_for(uid))
+        return self.queues.refusal(charge, without=gone) if charge else None
+
     def has_room_elsewhere(self, plan: Plan) -> bool:
         """Whether a node that is no last choice would take the pod, by its devices, CPU, taints and selectors.
 
@@ -174,7 +183,8 @@ class Ledger(Books):
         outcome = self.place(fitter, name, without=[uid])
         if isinstance(outcome, Refusal):
             return outcome
-        return self._adopt(State.BINDING, Plan(pod, fitter, name, outcome))
+        plan = Plan(pod, fitter, name, outcome)
+        return self.over_queue_limit(plan, without=[uid]) or self._adopt(State.BINDING, plan)
 
     def renew(self, pod: Pod) -> bool:
         """Let a reservation last as long again, for this version of the pod. False if it no longer holds."""
@@ -237,8 +247,11 @@ class Ledger(Books):
         return self._plan_on_best_node(pod, fitter, [hold.node])
 
     def _plan_on_best_node(self, pod: Pod, fitter: Fitter, names: Container[str] | None) -> Plan | None:
-        for name, assignment in self.fits(fitter, names):
-            return Plan(pod, fitter, name, assignment)
+        """What a pod of several containers counts against its queue depends on the cards that they share."""
+        for name, assignment in islice(self.fits(fitter, names), TRIES_AT_ONCE):
+            plan = Plan(pod, fitter, name, assignment)
+            if not self.over_queue_limit(plan):
+                return plan
         return None
 
     def _plan_at_once(self, pod: Pod, fitter: Fitter, names: Container[str] | None) -> Plan | None:
@@ -246,7 +259,8 @@ class Ledger(Books):
         budget = Budget(backtracks=TRIES_AT_ONCE)
         for found in self._search(FitPass(fitter, self.quotas.allowances(fitter.account), budget), names):
             if found and not budget.is_spent:
-                return Plan(pod, fitter, *found)
+                plan = Plan(pod, fitter, *found)
+                return None if self.over_queue_limit(plan) else plan
             if budget.tries >= TRIES_AT_ONCE:
                 break
         return None
@@ -259,10 +273,9 @@ class Ledger(Books):
         return self.finder.search(fit_pass, possible, allowed, last=self.last_choices())
 
     def _adopt(self, state: State, plan: Plan) -> Plan:
-        uid, fitter = plan.pod.metadata.uid, plan.fitter
-        booking = plan_booking(plan.pod, plan.node, fitter.demand, plan.assignment, fitter.families, fitter.account)
-        self._put(uid, Entry(state, booking, plan))
-        self.charge_host(uid, plan.node, fitter.demand.host)
+        uid = plan.pod.metadata.uid
+        self._put(uid, Entry(state, booking_of(plan, self.queues), plan))
+        self.charge_host(uid, plan.node, plan.fitter.demand.host)
         return plan
 
     def _still_holds(self, uid: str, booking: Booking) -> bool:

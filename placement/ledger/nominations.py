@@ -13,6 +13,7 @@ from protocol.codecs.nomination import Nomination, read_nomination
 from protocol.errors import InputError
 from protocol.family import Families
 from protocol.objects import Pod
+from protocol.queues.tickets import read_ticket
 from protocol.quota import account_of
 
 
@@ -59,6 +60,7 @@ class Nominations:
             account=account_of(pod),
             usage=self._usage_of(pod) if nomination.usage is None else nomination.usage,
             priority=pod.spec.priority,
+            ticket=read_ticket(pod),
         )
         return Hold(booking, nomination.reason, ask.host, awaited=nomination.awaited)
 

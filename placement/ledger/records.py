@@ -53,3 +53,7 @@ class Hold(Struct, frozen=True):
 def hold_key(uid: str) -> str:
     """Under which a node lists the pod's hold among its bookings."""
     return f"{uid}/hold"
+
+
+def uid_of_key(key: str) -> str:
+    return key.removesuffix("/hold")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from placement.fit.bars import Bars
 from placement.fit.fitter import Fitter
 from placement.search.layouts import Layouts
 from placement.search.needs import MOST_ROOM, Need, need_of
@@ -141,6 +142,8 @@ class RoomTable:
     def possible(self, fitter: Fitter, *, check_hosts: bool) -> Mask:
         """The nodes that may fit. Necessary, not sufficient: the exact fit has the last word."""
         possible = self._has_devices_for(fitter)
+        if fitter.bars and self.kinds:
+            possible &= ~self._barred(fitter.bars)
         if check_hosts:
             width, host = len(self.names), fitter.demand.host
             possible &= self.host_cpu[:width] >= host.cpu_milli
@@ -168,6 +171,16 @@ class RoomTable:
             has_room = self.has_room(self.need(fitter, request))[:, columns]
             distances += self._layouts.least_distances(self._layout_ids[columns], has_room, request, fitter.policy)
         return distances
+
+    def _barred(self, bars: Bars) -> Mask:
+        """The nodes of which every card is barred. The exact fit sees to the others."""
+        width = len(self.names)
+        barred = np.zeros(width, dtype=np.bool_)
+        if bars.kinds:
+            by_kind = np.array([kind in bars.kinds for kind in self.kinds])
+            barred = by_kind[self.card_kind_ids[:width]] & ~self.is_mixed[:width]
+        barred[[self.columns[name] for name in bars.whole_nodes if name in self.columns]] = True
+        return barred
 
     def _by_cell(self, by_kind: NDArray[np.int32], only_value: int | None) -> NDArray[np.int32] | int:
         if only_value is not None:

@@ -146,7 +146,7 @@ def _key_of(fitter: Fitter) -> Hashable:
     claims = fitter.demand.claims
     # A refusal names the container only if there are several.
     nameless = (claims[0]._replace(container=""),) if len(claims) == 1 else claims
-    return nameless, fitter.demand.counts, fitter.policy
+    return nameless, fitter.demand.counts, fitter.policy, fitter.bars
 
 
 def _outcome(fit_pass: FitPass, node: NodeState) -> Outcome:

@@ -5,11 +5,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from protocol import keys
 from protocol.booking import Booking
 from protocol.codecs.nomination import Victim
 from protocol.objects import Pod
 
 _DEFAULT_GRACE_S = 30
+_DIGITS_OF_SECONDS = 10
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -28,6 +30,8 @@ class Occupant(Struct, frozen=True, gc=False):
     """When a pod that is leaving must have stopped, in seconds since 1970."""
     surcharge: float = 0.0
     """Added to its priority while victims are compared."""
+    started_s: float = 0.0
+    """In seconds since 1970. 0 if it is not known."""
 
     @property
     def memory_mib(self) -> int:
@@ -57,7 +61,18 @@ def occupant_of(pod: Pod, booking: Booking | None) -> Occupant | None:
         grace_s=_DEFAULT_GRACE_S if grace_s is None else grace_s,
         is_leaving=deleted is not None,
         gone_by_s=seconds_since_1970(deleted),
+        started_s=_started_s(pod),
     )
+
+
+def _started_s(pod: Pod) -> float:
+    """Until the kubelet has said when, it is the time of its Binding."""
+    if started_s := seconds_since_1970(pod.status.start_time):
+        return started_s
+    bound_s = pod.metadata.annotations.get(keys.BIND_TIME, "")
+    if bound_s.isascii() and bound_s.isdigit() and len(bound_s) <= _DIGITS_OF_SECONDS:
+        return float(bound_s)
+    return seconds_since_1970(pod.metadata.creation_timestamp) or 0.0
 
 
 def seconds_since_1970(timestamp: str | None) -> float | None:

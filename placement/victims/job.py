@@ -1,13 +1,15 @@
 """What waits for room, and is given all of it or none: one pod, or a gang."""
 
-from collections.abc import Collection, Container, Hashable, Iterator
+from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from placement.fit.fitter import Fitter
 from placement.ledger.draft import Draft
+from placement.state.gangs import GangKey
 from placement.state.occupants import seconds_since_1970
 from placement.steps import Steps
+from protocol.gangs.wishes import Wishes
 from protocol.objects import Pod
 from protocol.refusals import Refusal
 
@@ -28,6 +30,9 @@ class Job(Struct, frozen=True):
     """The API server's time, so that a new leader finds the same order."""
     mends: bool = False
     """Whether it replaces what a running gang has lost. It then goes before new work of its priority."""
+    is_ready: bool = True
+    """A gang is not, while it lacks members."""
+    wishes: Wishes = Wishes()
 
     @classmethod
     def of_pod(cls, pod: Pod, *members: Member) -> "Job":
@@ -45,8 +50,36 @@ class Job(Struct, frozen=True):
     def urgency(self) -> float:
         return self.priority + 0.5 if self.mends else self.priority
 
+    @property
+    def title(self) -> str:
+        """For people."""
+        kind, _, name = self.key.partition("/")
+        return f"{kind} {name}" if name else f"pod {self.members[0].pod.full_name}"
+
+    def beyond_the_offered_nodes(self, all_nodes: Collection[str]) -> "Job":
+        """kube-scheduler hides the nodes whose CPU is full. For most pods, a draft can check all that it does."""
+        members = (
+            Member(each.pod, each.fitter, (each.nodes or ()) if each.pod.has_rules_we_cannot_check else all_nodes)
+            for each in self.members
+        )
+        return structs.replace(self, members=tuple(members))
+
     def uids(self) -> Iterator[str]:
         return (member.pod.metadata.uid for member in self.members)
+
+
+def gang_job_key(key: GangKey) -> str:
+    return f"gang/{key}"
+
+
+def job_of_gang(key: GangKey, members: Sequence[Member], *, mends: bool, wishes: Wishes | None) -> Job:
+    """It has the priority of its lowest member, and the age of its oldest. It has no `wishes` until it is ready."""
+    priority = min(member.pod.spec.priority for member in members)
+    created_s = seconds_since_1970(min(member.pod.metadata.creation_timestamp or "" for member in members)) or 0.0
+    is_ready = wishes is not None
+    return Job(
+        gang_job_key(key), tuple(members), key.namespace, priority, created_s, mends, is_ready, wishes or Wishes()
+    )
 
 
 def place_all(draft: Draft, job: Job, nodes: Container[str] | None = None) -> Steps[bool]:

@@ -11,6 +11,7 @@ from protocol.objects import Pod
 from protocol.text import decode_json
 
 PREEMPTING = "Preempting"
+RECLAIMING = "Reclaiming"
 GANG_STARTING = "GangStarting"
 
 

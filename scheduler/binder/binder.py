@@ -18,6 +18,7 @@ from protocol import keys
 from protocol.codecs.lock import Owner
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
+from protocol.queues.tickets import encode_ticket
 from protocol.refusals import Refusal
 from scheduler.binder.attempt import Attempt, BindError
 from scheduler.binder.binding import PlanDescription, describe_plan
@@ -47,8 +48,13 @@ class Binder:
         *,
         on_node: Callable[[Node], None] = lambda node: None,
         sharing: SharedLocks | None = None,
+        fitter_on: Callable[[Pod, Fitter, str], Fitter] = lambda pod, fitter, node_name: fitter,
     ) -> None:
-        """`on_node` is given each node as it is when its lock has been taken, which the watch may not show yet."""
+        """`on_node` is given each node as it is when its lock has been taken, which the watch may not show yet.
+
+        `fitter_on` keeps a pod that has no plan yet off the cards that it may not have.
+        """
+        self._fitter_on = fitter_on
         self._on_node = on_node
         self._sharing = sharing
         self._settings = settings
@@ -211,14 +217,20 @@ class Binder:
     def _keep_room(self, pod: Pod, fitter: Fitter, node_name: str) -> Plan:
         if self._is_charged(pod.metadata.uid):
             raise BindError(f"pod {pod.full_name} is already bound")
-        plan = self._ledger.start_binding(pod, fitter, node_name)
+        known = self._ledger.plan(pod.metadata.uid)
+        if known is None:
+            fitter = self._fitter_on(pod, fitter, node_name)
+        plan = self._ledger.start_binding(pod, known.fitter if known else fitter, node_name)
         if isinstance(plan, Refusal):
             raise BindError(f"the pod no longer fits node {node_name}: {plan}")
         return plan
 
     def _describe(self, plan: Plan) -> PlanDescription:
         under_quota = bool(self._ledger.quotas.allowances(plan.fitter.account))
-        return describe_plan(plan, self._ledger.nodes[plan.node], under_quota=under_quota)
+        description = describe_plan(plan, self._ledger.nodes[plan.node], under_quota=under_quota)
+        if self._ledger.queues.config:
+            description.annotations[keys.QUEUE_RECORD] = encode_ticket(self._ledger.queues.ticket_for(plan.pod))
+        return description
 
     def _needs_label(self, node_name: str, lock_keys: list[str]) -> bool:
         if keys.NODE_LOCK not in lock_keys:  # No other lock names its pod, so the label is the only trace.

@@ -1,17 +1,17 @@
 """Filter, prioritize and preempt. Long ones run in steps, and the step that reserves reads the ledger as it is then."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger
-from placement.ledger.records import State
+from placement.ledger.records import Plan, State
 from placement.search.hints import hint_for, with_hint
 from placement.search.survey import Survey
 from placement.steps import Steps, run_to_end
 from protocol.errors import InputError
 from protocol.objects import Pod
-from protocol.refusals import Refusal
+from protocol.refusals import Reason, Refusal
 from scheduler import wire
 from scheduler.extender.scores import host_priorities
 from scheduler.extender.trial import trial_steps
@@ -22,6 +22,8 @@ from scheduler.line.waiting import WaitingLine
 from scheduler.settings import SchedulerSettings
 
 Offered = wire.NodeNames | list[str]
+
+_PAST_A_LIMIT = str(Refusal(Reason.QUEUE_LIMIT, detail="on the cards that are free, it would pass its queue's limit"))
 
 
 class Extender:
@@ -34,7 +36,7 @@ class Extender:
         self._journal = journal
 
     async def let_the_line_go_first(self, pod: Pod) -> None:
-        """Before `place`. It waits only if room has just come free, and a job of higher priority is in the line."""
+        """Before `place`. It waits only if room has just come free, and a job that may rank ahead is in the line."""
         if self._line.has_news_for_others(pod.spec.priority):
             await self._line.catch_up(at_most_s=self._settings.timings.catch_up_s)
 
@@ -83,30 +85,35 @@ class Extender:
         yield from self._ledger.finder.preparing(fitter)
 
         # 2. Most pods fit one of the first nodes that are tried.
-        if refusal := self._why_held_back(pod, fitter):
-            return (yield from self._refuse_everywhere(pod, fitter, _listed(names), refusal))
+        allowed = self._allowed_fitters(pod, fitter)
+        if not isinstance(allowed, Refusal) and len(allowed) > 1:
+            allowed = yield from self._first_with_room(pod, fitter, allowed, _listed(names))
+        if isinstance(allowed, Refusal):
+            return (yield from self._refuse_everywhere(pod, fitter, _listed(names), allowed))
         wants_all = self._wants_all_nodes(pod)
-        if not wants_all and (plan := self._ledger.reserve(pod, fitter, names, at_once=True)):
+        if not wants_all and (plan := self._ledger.reserve(pod, allowed[0], names, at_once=True)):
             return self._accept(pod, [plan.node])
 
         # 3. For the others, look at each node. Other calls go on meanwhile.
         yield
-        survey = self._ledger.survey(fitter, _listed(names), uid=uid)
+        survey = self._ledger.survey(allowed[0], _listed(names), uid=uid)
         yield
         yield from survey.update(until_one_fits=not wants_all)
 
         # 4. Choose and reserve, in one step. Room that is only held by turn gives way to a newcomer that ranks ahead.
-        if refusal := self._why_held_back(pod, fitter):
+        if isinstance(refusal := self._allowed_fitters(pod, fitter), Refusal):
             return (yield from self._refuse_everywhere(pod, fitter, _listed(names), refusal))
-        fitting = self._choose(pod, fitter, survey, wants_all=wants_all)
+        fitting = self._choose(pod, allowed[0], survey, wants_all=wants_all)
         if not fitting and is_new and end_turns_behind(self._line.job_of(pod, fitter), self._line, self._ledger):
-            fitting = self._choose(pod, fitter, survey, wants_all=wants_all)
+            fitting = self._choose(pod, allowed[0], survey, wants_all=wants_all)
         if fitting:
             return self._accept(pod, fitting)
         if is_new or uid in self._line.uids():  # Else it was deleted meanwhile.
             self._join_the_line(pod, fitter, _listed(names))
         yield
         messages = yield from survey.findings.messages()
+        if self._line.has_queues:
+            messages |= dict.fromkeys(survey.findings.not_refused(), _PAST_A_LIMIT)
         self._tell_of_its_hold(uid, messages)
         if hint := hint_for(fitter, self._ledger.kinds, self._ledger.nodes):
             messages = with_hint(messages, hint)
@@ -136,7 +143,7 @@ class Extender:
             leaving = {uid, *(victim.uid for victim in victims.pods or ())}
             if any(gang.bound.keys() - leaving for gang in self._ledger.gangs.broken_without(leaving)):
                 continue
-            if not isinstance(self._ledger.place(fitter, name, without=leaving), Refusal):
+            if self._may_preempt(pod, fitter, name, leaving):
                 kept[name] = victims
 
         hold = self._ledger.hold_of(uid)
@@ -146,6 +153,20 @@ class Extender:
         if proposals and not kept and is_ours:
             self._wait_for_any_of(pod, fitter, proposals)
         return wire.PreemptResult(kept)
+
+    def _may_preempt(self, pod: Pod, fitter: Fitter, name: str, leaving: Collection[str]) -> bool:
+        ledger, arbiter = self._ledger, self._line.arbiter
+        if arbiter and arbiter.is_on:
+            if not all(
+                ledger.queues.may_preempt(pod, victim) for victim in filter(None, map(ledger.occupant, leaving))
+            ):
+                return False
+            bid = arbiter.bid_of(self._line.job_of(pod, fitter))
+            fitter = arbiter.terms.without_limits(bid, now_s=arbiter.wall_clock()).members[0].fitter
+        outcome = ledger.place(fitter, name, without=leaving)
+        if isinstance(outcome, Refusal):
+            return False
+        return not ledger.over_queue_limit(Plan(pod, fitter, name, outcome), without=leaving)
 
     def trying(self, args: wire.FilterArgs) -> Steps[wire.FilterResult]:
         """Needs no ledger, so any replica can answer."""
@@ -180,10 +201,30 @@ class Extender:
         named = ruling.nodes if pod.spec.priority > self._ledger.lowest_priority else ruling.nodes[:1]
         return wire.FilterResult(failed_and_unresolvable_nodes=dict.fromkeys(named, str(ruling.refusal)))
 
-    def _why_held_back(self, pod: Pod, fitter: Fitter) -> Refusal | None:
+    def _allowed_fitters(self, pod: Pod, fitter: Fitter) -> list[Fitter] | Refusal:
         """By the features. Ask it in the step that reserves: another call may have placed the pod since the last."""
         self._ledger.cancel(self._uid_of_unbound(pod))
-        return self._line.refusal(self._line.job_of(pod, fitter)) if self._line.checks else None
+        return self._line.fitters_for(pod, fitter)
+
+    def _first_with_room(
+        self, pod: Pod, fitter: Fitter, allowed: list[Fitter], names: list[str]
+    ) -> Steps[list[Fitter] | Refusal]:
+        """Such as the one that keeps to the pod's guarantee."""
+        has_room = self._ledger.hold_of(pod.metadata.uid) is None and (
+            yield from self._ledger.fits_any(allowed[0], set(names))
+        )
+        allowed_now = self._allowed_fitters(pod, fitter)
+        if isinstance(allowed_now, Refusal):
+            return allowed_now
+        return allowed_now[:1] if has_room else allowed_now[-1:]
+
+    def fitter_on(self, pod: Pod, fitter: Fitter, name: str) -> Fitter:
+        """For the bind of a pod whose node kube-scheduler has chosen. The ledger has the last word on limits."""
+        allowed = self._line.fitters_for(pod, fitter) if self._line.has_queues else [fitter]
+        if isinstance(allowed, Refusal):
+            return fitter
+        outcomes = ((each, self._ledger.place(each, name, without=[pod.metadata.uid])) for each in allowed[:-1])
+        return next((each for each, outcome in outcomes if not isinstance(outcome, Refusal)), allowed[-1])
 
     def _wants_all_nodes(self, pod: Pod) -> bool:
         """kube-scheduler weighs soft preferences, so it needs a choice, unless others were evicted for one node."""

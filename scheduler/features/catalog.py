@@ -1,9 +1,11 @@
 """Every feature, a line each. Remedies are tried in this order, so the gentlest comes first."""
 
+from scheduler.features.advertising.feature import advertising
 from scheduler.features.failed_cards.draining import drain_failed_cards
 from scheduler.features.gangs.feature import gangs
 from scheduler.features.outages.notices import outages
 from scheduler.features.preemption.feature import preemption
+from scheduler.features.queues.feature import queues
 from scheduler.features.resize.resizer import resize
 from scheduler.line.features import Feature, Parts
 
@@ -12,7 +14,9 @@ def all_features(parts: Parts) -> list[Feature]:
     return [
         outages(parts),
         drain_failed_cards(parts),
+        advertising(parts),
         resize(parts),
         gangs(parts),
+        queues(parts),
         preemption(parts),
     ]

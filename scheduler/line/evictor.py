@@ -13,7 +13,7 @@ from kube._backoff import Backoff, is_lasting
 from kube._errands import Errands
 from kube.api import Api, ApiError
 from kube.events import EventWriter
-from kube.eviction import evict, first_protected
+from kube.eviction import Protected, evict, first_protected
 from kube.waiting import wait_for_change
 from placement.ledger.draft import Draft
 from placement.ledger.feed import Listener
@@ -21,7 +21,7 @@ from placement.ledger.ledger import Change, Ledger
 from placement.ledger.nominations import Nominations, Nominee
 from placement.ledger.records import Hold
 from placement.victims.job import Job
-from protocol.codecs.nomination import GANG_STARTING, Nomination, Victim
+from protocol.codecs.nomination import GANG_STARTING, Nomination
 from protocol.objects import Metadata, Pod
 from scheduler.line.features import Remedy
 from scheduler.line.records import erase_nomination, write_nomination
@@ -74,7 +74,7 @@ class Evictor(Listener):
         else:
             self._progress.pop(pod.metadata.uid, None)
 
-    async def first_protected(self, api: Api, draft: Draft) -> Victim | None:
+    async def first_protected(self, api: Api, draft: Draft) -> Protected | None:
         """The first of the draft's victims that a disruption budget keeps from going with the rest. Raises ApiError."""
         doomed = self._ledger.doomed()
         victims = [pod.as_victim() for pod in draft.removed.values() if not pod.is_leaving and pod.uid not in doomed]
@@ -205,7 +205,7 @@ class Evictor(Listener):
                 continue
             if not self._still_waits(nominee):
                 break
-            if not remedy.rule.may_evict(Job.of_pod(pod), occupant):
+            if not remedy.may_still_evict(pod, occupant):
                 return f"{victim.full_name} may not be evicted for it"
             try:
                 await evict(api, victim)
@@ -216,7 +216,7 @@ class Evictor(Listener):
             progress.evicted.add(victim.uid)
             progress.blocked_since_s = None
             progress.backoff.reset()
-            message = f"evicted to make room for pod {pod.full_name}, of priority {pod.spec.priority}"
+            message = f"evicted to make room for pod {pod.full_name}, {remedy.words.right(pod)}"
             metadata = Metadata(victim.name, victim.namespace, victim.uid)
             self._events.emit(metadata, remedy.words.evicted, message, warning=True)
         return ""

@@ -1,22 +1,24 @@
 """The ways in which a feature takes part in scheduling. It supplies those that it needs."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry
 
 from kube.api import Api
 from kube.events import EventWriter
+from kube.watch import Pace, Watcher
 from placement.fit.fitter import Fitter
 from placement.gangs.glance import Glance
 from placement.ledger.draft import Draft
 from placement.ledger.feed import Listener
 from placement.ledger.ledger import Ledger
+from placement.queues.arbiter import Arbiter, Choices
+from placement.state.occupants import Occupant
 from placement.steps import Steps
 from placement.victims.job import Job
-from placement.victims.search import VictimRule
 from protocol.objects import Pod
 from protocol.refusals import Refusal
 from scheduler.settings import SchedulerSettings
@@ -42,6 +44,23 @@ class Words(NamedTuple):
     """The reason of a victim's event."""
     victims: str
     """Who they are, such as "pods of lower priority"."""
+    right: Callable[[Pod], str] = lambda pod: f"of priority {pod.spec.priority}"
+    """Why the pod may have their room. It follows the pod's name."""
+
+
+class Proposer(Protocol):
+    def may_evict(self, job: Job, victim: Occupant) -> bool: ...
+
+    def propose(self, job: Job, draft: Draft, *, spared: Collection[str]) -> Steps[Draft | None]:
+        """A draft in which the job, or some of its members, are placed. Disruption budgets protect the `spared`."""
+
+
+class Attempt(NamedTuple):
+    job: Job
+    """As it is to be placed: kept off some cards, or let onto more nodes."""
+    proposer: Proposer
+    is_beyond_offered_nodes: bool = False
+    """So it need not wait for kube-scheduler to name some."""
 
 
 class Remedy(Protocol):
@@ -50,12 +69,11 @@ class Remedy(Protocol):
     @property
     def words(self) -> Words: ...
 
-    @property
-    def rule(self) -> VictimRule:
-        """The evictor asks it again about each victim, just before it evicts."""
+    def attempts(self, job: Job) -> Iterable[Attempt]:
+        """The best first. None if the job has no right to it."""
 
-    def propose(self, job: Job, draft: Draft, *, spared: Collection[str]) -> Steps[Draft | None]:
-        """A draft in which the job is placed. Disruption budgets protect the pods that are `spared`."""
+    def may_still_evict(self, pod: Pod, victim: Occupant) -> bool:
+        """The evictor asks it about each victim, just before it evicts."""
 
 
 class Round(NamedTuple):
@@ -70,12 +88,13 @@ class Round(NamedTuple):
 class Group(Protocol):
     """A job of several pods, which finds and takes its room in its own way. The line says when."""
 
-    def take_free_room(self, this_round: Round) -> Steps[None]: ...
+    def take_free_room(self, this_round: Round, choices: Choices) -> Steps[bool]:
+        """Whether it has."""
 
-    def fits(self) -> Steps[bool]:
-        """With no victim."""
+    def fits(self, job: Job) -> Steps[bool]:
+        """With no victim. `job` is one of its choices."""
 
-    def propose(self, remedy: Remedy, *, spared: Collection[str]) -> Steps[Draft | None]: ...
+    def propose(self, attempt: Attempt, *, spared: Collection[str]) -> Steps[Draft | None]: ...
 
     def take_proposed_room(self, remedy: Remedy) -> bool:
         """False if the last proposal is out of date."""
@@ -108,6 +127,20 @@ class Line(Protocol):
 
     def join_as_group(self, job: Job, group: Group, *, cause: str) -> None: ...
 
+    def join_unasked(self, job: Job) -> None:
+        """For a pod that kube-scheduler has not brought to us, or not since it was woken."""
+
+    def uids(self) -> Collection[str]: ...
+
+    def is_asleep_by_key(self, key: str) -> bool:
+        """In the line, and not woken."""
+
+    def try_remedies_again(self, key: str) -> None: ...
+
+    def queues_changed(self) -> None: ...
+
+    def fitters_for(self, pod: Pod, fitter: Fitter) -> list[Fitter] | Refusal: ...
+
     def offer_room_again(self) -> None: ...
 
     def discard(self, uid: str) -> None: ...
@@ -125,6 +158,8 @@ class Parts(NamedTuple):
     """Seconds since 1970. The ledger has the monotonic clock."""
     line: Line
     registry: CollectorRegistry
+    arbiter: Arbiter | None = None
+    """Only where queues may be defined."""
 
 
 @dataclass(frozen=True)
@@ -137,3 +172,5 @@ class Feature:
     duties: Sequence[Callable[[Api], Coroutine[None, None, None]]] = ()
     """Run while this replica leads."""
     escorts: Sequence[Escort] = ()
+    watches: Sequence[Callable[[Api, Pace], Watcher[Any]]] = ()
+    """Run on every replica. Nothing is placed before they have listed."""

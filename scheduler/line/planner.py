@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from enum import Enum
 from functools import partial
 
@@ -15,9 +15,12 @@ from kube.events import EventWriter
 from kube.waiting import wait_for_change
 from placement.ledger.draft import Draft
 from placement.ledger.ledger import Change, Ledger
+from placement.steps import Steps
 from placement.victims.job import Job, place_all
+from protocol.queues.tickets import read_ticket
+from protocol.refusals import Refusal
 from scheduler.line.evictor import Evictor
-from scheduler.line.features import Remedy
+from scheduler.line.features import Group, Remedy
 from scheduler.line.pacing import paced
 from scheduler.line.waiting import Waiter, WaitingLine
 from scheduler.settings import Timings
@@ -28,6 +31,7 @@ MAX_ROUNDS = 3
 """Of evictions for one job. Whatever keeps it from using its room, it must not cost others theirs for ever."""
 
 _MOST_PROPOSALS = 64
+_NAMED_BUDGETS = 3
 
 
 class _Outcome(Enum):
@@ -102,12 +106,9 @@ class Planner:
 
     async def _try(self, api: Api, waiter: Waiter, remedy: Remedy) -> _Outcome:
         """Raises ApiError."""
-        job, group, spared = waiter.job, waiter.group, set[str]()
+        job, group, spared, budgets = waiter.job, waiter.group, set[str](), set[str]()
         for _ in range(_MOST_PROPOSALS):
-            if group:
-                draft = await paced(group.propose(remedy, spared=spared))
-            else:
-                draft = await paced(remedy.propose(job, self._ledger.draft(), spared=spared))
+            draft = await paced(self._proposal(job, group, remedy, spared))
             if draft is None:
                 break
             if not draft.removed:
@@ -116,11 +117,11 @@ class Planner:
                 self._report(job, remedy, f"room was made for it {MAX_ROUNDS} times in vain; create the pod again")
                 return _Outcome.SETTLED
             if protected := await self._evictor.first_protected(api, draft):
-                spared.add(protected.uid)
+                spared.add(protected.victim.uid)
+                budgets.add(protected.budget)
                 continue
             # Time has passed: the room must still be needed, and still be there once they have gone.
-            fits = await paced(group.fits() if group else place_all(self._ledger.draft(), job))
-            if fits or not self._needs_room(waiter):
+            if await paced(self._fits(job, group)) or not self._needs_room(waiter):
                 return _Outcome.SETTLED
             if not all(self._ledger.occupant(uid) for uid in draft.removed):
                 continue  # One has gone meanwhile, so fewer may do.
@@ -129,8 +130,28 @@ class Planner:
                 return _Outcome.SETTLED
         if not spared:
             return _Outcome.HOPELESS
-        self._report(job, remedy, f"{remedy.words.victims} hold the room, but their disruption budgets protect them")
+        message = f"{remedy.words.victims} hold the room, but their disruption budgets protect them"
+        named = ", ".join(sorted(budgets - {""})[:_NAMED_BUDGETS])
+        self._report(job, remedy, f"{message}: {named}" if named else message)
         return _Outcome.PROTECTED
+
+    def _proposal(self, job: Job, group: Group | None, remedy: Remedy, spared: Collection[str]) -> Steps[Draft | None]:
+        for attempt in remedy.attempts(job):
+            if group:
+                draft = yield from group.propose(attempt, spared=spared)
+            else:
+                draft = yield from attempt.proposer.propose(attempt.job, self._ledger.draft(), spared=spared)
+            if draft:
+                return draft
+        return None
+
+    def _fits(self, job: Job, group: Group | None) -> Steps[bool]:
+        choices = self._line.choices(job)
+        if isinstance(choices, Refusal):
+            return False
+        if group:
+            return (yield from group.fits(choices[-1]))
+        return (yield from place_all(self._ledger.draft(), choices[-1]))
 
     async def _carry_out(self, api: Api, job: Job, draft: Draft, remedy: Remedy) -> bool:
         """False if the draft is out of date."""
@@ -153,4 +174,6 @@ def _case_of(job: Job) -> Hashable:
     rules = json.encode(
         [(spec.node_selector, spec.tolerations, spec.affinity, spec.preemption_policy) for spec in specs]
     )
-    return job.shape, job.queue, job.priority, rules, *(id(member.nodes) for member in job.members)
+    first = job.members[0].pod
+    terms = job.queue, job.priority, read_ticket(first), first.has_rules_we_cannot_check
+    return job.shape, terms, rules, *(id(member.nodes) for member in job.members)

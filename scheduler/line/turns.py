@@ -14,7 +14,8 @@ from kube.api import Api, ApiError
 from kube.fence import touch
 from kube.waiting import wait_for_change
 from placement.gangs.glance import Glance
-from placement.ledger.ledger import Ledger
+from placement.ledger.ledger import Change, Ledger
+from placement.queues.arbiter import Arbiter, Choices, Offer
 from placement.steps import Steps
 from placement.victims.job import Job, Member, place_all
 from protocol.objects import Pod
@@ -51,12 +52,15 @@ class Turns:
     def hand_out(self, news: News) -> Steps[None]:
         hopeless: set[Hashable] = set()
         this_round = Round(Glance(self._ledger, news.nodes), news.namespaces, hopeless)
+        if self._line.arbiter and self._line.has_queues:
+            yield from self._hand_out_by_queue(self._line.arbiter, news, this_round)
+            return
         for waiter in self._line.asleep():
             yield
             job = waiter.job
             if waiter.group:
-                if self._line.is_asleep(waiter) and not self._line.refusal(job):
-                    yield from waiter.group.take_free_room(this_round)
+                if self._line.is_asleep(waiter):
+                    yield from waiter.group.take_free_room(this_round, self._line.choices(job))
                 continue
             has_hold = any(self._ledger.hold_of(uid) for uid in job.uids())
             if not self._line.is_asleep(waiter) or (not has_hold and job.shape in hopeless):
@@ -69,6 +73,48 @@ class Turns:
                     break
             else:
                 yield from self._give_a_turn(waiter, nodes)
+
+    def _hand_out_by_queue(self, arbiter: Arbiter, news: News, this_round: Round) -> Steps[None]:
+        ledger, line = self._ledger, self._line
+        nodes = ledger.nodes if news.namespaces else news.nodes
+        for uid in list(ledger.all_holds()):  # Their room is theirs already, and may have come free.
+            waiter = line.waiter(uid)
+            is_free = waiter and not waiter.is_woken and (yield from self._has_its_room(waiter.job, nodes))
+            if waiter and is_free and line.is_asleep(waiter):
+                self._wake(waiter)
+        yield from arbiter.serve(nodes, partial(self._offer, this_round))
+
+    def _has_its_room(self, job: Job, nodes: Collection[str]) -> Steps[bool]:
+        choices = self._line.choices(job)
+        return not isinstance(choices, Refusal) and (yield from self._has_devices(choices[-1].members[0], nodes))
+
+    def _offer(self, this_round: Round, job: Job, choices: Choices, nodes: Collection[str]) -> Steps[Offer]:
+        waiter = self._line.waiter(job.key)
+        if waiter is None or waiter.is_woken or waiter.job is not job or self._line.refusal(job):
+            return Offer.PASSED
+        if waiter.group:
+            this_round.glance.note_changed(nodes)
+            return Offer.TAKEN if (yield from waiter.group.take_free_room(this_round, choices)) else Offer.PASSED
+        if self._ledger.hold_of(job.key):
+            return Offer.PASSED
+        if isinstance(choices, Refusal):
+            return Offer.NO_ROOM
+        if not (yield from self._has_devices(choices[-1].members[0], nodes)):
+            return Offer.NO_ROOM
+        is_ours = self._may_hold_room_for(job)
+        for choice in choices if is_ours else ():
+            draft = self._ledger.draft()
+            is_placed = yield from place_all(draft, choice, None if waiter.has_missed_a_turn else nodes)
+            if not self._line.is_asleep(waiter) or not self._may_hold_room_for(job):
+                return Offer.PASSED
+            if is_placed and isinstance(self._ledger.commit(draft, reason=TURN, lasts_s=self._timings.turn_s), Change):
+                self._wake(waiter)
+                return Offer.TAKEN
+        if is_ours and not waiter.has_missed_a_turn:
+            return Offer.NO_ROOM  # For its CPU or its rules. It stays asleep, so that the remedies see to it.
+        if self._line.is_asleep(waiter):
+            self._wake(waiter)
+        return Offer.PASSED
 
     def _has_devices(self, member: Member, nodes: Collection[str]) -> Steps[bool]:
         """That is enough to wake it. The rest is for kube-scheduler to judge."""
@@ -144,9 +190,9 @@ def end_turn(ledger: Ledger, uid: str) -> bool:
 
 def end_turns_behind(job: Job, line: WaitingLine, ledger: Ledger) -> bool:
     """For a job that is new to the line, and would have been served before them. Whether there were any."""
-    place, has_ended_any = line.order.key(job), False
+    place, has_ended_any = line.key(job), False
     for uid in list(ledger.all_holds()):
         waiter = line.waiter(uid)
-        if waiter and line.order.key(waiter.job) > place and end_turn(ledger, uid):
+        if waiter and line.key(waiter.job) > place and end_turn(ledger, uid):
             waiter.is_woken, has_ended_any = False, True
     return has_ended_any

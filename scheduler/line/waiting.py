@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from kube.waiting import wait_for_change
 from placement.fit.fitter import Fitter
+from placement.queues.arbiter import Arbiter, Choices
 from placement.victims.job import Job, Member
 from protocol.objects import Pod
 from protocol.refusals import Refusal
@@ -50,6 +51,8 @@ class News:
 class WaitingLine:
     def __init__(self) -> None:
         self.order: Order = ByPriorityThenAge()
+        self.arbiter: Arbiter | None = None
+        """While it is on, it decides the order, and on which cards each job may start."""
         self.checks: Sequence[Check] = ()
         self.escorts: Sequence[Escort] = ()
         self.refused = asyncio.Event()
@@ -84,7 +87,27 @@ class WaitingLine:
                 return refusal
         return None
 
-    def join(self, job: Job) -> Waiter:
+    @property
+    def has_queues(self) -> bool:
+        return self.arbiter is not None and self.arbiter.is_on
+
+    def choices(self, job: Job) -> Choices:
+        """The ways in which it may start, the best first; or why it may not. The last allows all that the others do."""
+        if self.checks and (refusal := self.refusal(job)):
+            return refusal
+        return self.arbiter.choices(job) if self.arbiter and self.arbiter.is_on else [job]
+
+    def fitters_for(self, pod: Pod, fitter: Fitter) -> list[Fitter] | Refusal:
+        """`choices`, for one pod."""
+        if not self.checks and not self.has_queues:
+            return [fitter]
+        choices = self.choices(self.job_of(pod, fitter))
+        return choices if isinstance(choices, Refusal) else [job.members[0].fitter for job in choices]
+
+    def key(self, job: Job) -> tuple[float, ...]:
+        return self.arbiter.key(job) if self.arbiter and self.arbiter.is_on else self.order.key(job)
+
+    def join(self, job: Job, group: Group | None = None) -> Waiter:
         """A job that is in the line keeps its place."""
         waiter = self._waiters.get(job.key)
         if waiter:
@@ -92,13 +115,38 @@ class WaitingLine:
             waiter.job, waiter.is_woken, waiter.due_s = job, False, 0.0
         else:
             waiter = self._waiters[job.key] = Waiter(job)
+        waiter.group = group
         self._priorities[job.urgency] += 1
+        if self.arbiter:
+            self.arbiter.put(job, is_alone=group is not None)
         self.refused.set()
         return waiter
 
     def join_as_group(self, job: Job, group: Group, *, cause: str) -> None:
-        waiter = self.join(job)
-        waiter.group, waiter.cause = group, cause
+        self.join(job, group).cause = cause
+
+    def join_unasked(self, job: Job) -> None:
+        waiter = self._waiters.get(job.key)
+        if waiter is None:
+            self.join(job)
+        elif waiter.is_woken:
+            self.join(waiter.job).has_missed_a_turn = True
+
+    def is_asleep_by_key(self, key: str) -> bool:
+        waiter = self._waiters.get(key)
+        return waiter is not None and not waiter.is_woken
+
+    def try_remedies_again(self, key: str) -> None:
+        if waiter := self._waiters.get(key):
+            waiter.due_s = 0.0
+            self.refused.set()
+
+    def queues_changed(self) -> None:
+        for waiter in self._waiters.values():
+            waiter.due_s = 0.0
+            if self.arbiter and self.arbiter.lineup.bid(waiter.job.key) is None:
+                self.arbiter.put(waiter.job, is_alone=waiter.group is not None)
+        self.refused.set()
 
     def jobs_above(self, priority: int) -> list[Job]:
         if max(self._priorities, default=priority) < priority + 1:
@@ -108,11 +156,13 @@ class WaitingLine:
     def discard(self, uid: str) -> None:
         if waiter := self._waiters.pop(uid, None):
             self._count_out(waiter.job)
+            if self.arbiter:
+                self.arbiter.drop(uid)
 
     def asleep(self, *, due_by_s: float = float("inf")) -> list[Waiter]:
         """Those that wait for us, in the order of service. Equal ones stay in the order of their coming."""
         waiters = (waiter for waiter in self._waiters.values() if not waiter.is_woken and waiter.due_s <= due_by_s)
-        return sorted(waiters, key=lambda waiter: self.order.key(waiter.job))
+        return sorted(waiters, key=lambda waiter: self.key(waiter.job))
 
     def is_asleep(self, waiter: Waiter) -> bool:
         """For whoever has waited since it got the waiter."""
@@ -153,8 +203,10 @@ class WaitingLine:
         return news
 
     def has_news_for_others(self, priority: int) -> bool:
-        """Whether a pod of this priority might take room that a job of a higher one has not been offered yet."""
-        return not self._is_served.is_set() and max(self._priorities, default=priority) > priority
+        """Whether a pod of this priority might take room that a job ahead of it has not been offered yet."""
+        if self._is_served.is_set() or not self._waiters:
+            return False
+        return self.has_queues or max(self._priorities) > priority
 
     async def catch_up(self, *, at_most_s: float) -> None:
         self._is_awaited.set()

@@ -21,11 +21,14 @@ from kube.watch import UNFINISHED_PODS, Pace, Watcher
 from placement.ledger.feed import Feed
 from placement.ledger.ledger import Ledger
 from placement.ledger.records import State
+from placement.queues.admitting import judge_at_creation
+from placement.queues.arbiter import Arbiter
 from placement.search.other_plugins import OtherPlugins
 from placement.state.quota import QuotaBook, over_quota
 from protocol import keys
 from protocol.accounting.usage import least_usage
 from protocol.objects import Node, Pod
+from protocol.queues.tickets import Verdict
 from protocol.quota import ResourceQuota, account_of
 from protocol.requests import Demand
 from scheduler.binder.binder import Binder
@@ -77,8 +80,11 @@ class SchedulerService:
         self._duties: list[Callable[[Api], Coroutine[None, None, None]]] = []
         self._trouble = TroubleListener(self.ledger, self._locks, settings.timings)
         self._line_listener = LineListener(settings, self._line)
-        parts = Parts(settings, self.ledger, self._events, wall_clock, self._line, self.journal.registry)
-        self._feed = self._wire(features(parts))
+        if settings.queues:
+            self._line.arbiter = Arbiter(self.ledger, wall_clock=wall_clock, on_room=self._line.offer_room_again)
+        line, registry = self._line, self.journal.registry
+        in_use = features(Parts(settings, self.ledger, self._events, wall_clock, line, registry, line.arbiter))
+        self._feed = self._wire(in_use)
         self.binder = Binder(
             settings,
             api,
@@ -88,6 +94,7 @@ class SchedulerService:
             self.why_not_placing,
             on_node=self._feed.put_node_early,
             sharing=self._sharing,
+            fitter_on=self.extender.fitter_on,
         )
         self._feed.subscribe(self.binder.listener)
         self._quota_status = QuotaStatusWriter(self._feed.quotas)
@@ -98,6 +105,7 @@ class SchedulerService:
             self._rivals.watcher,
             Watcher(api, "/api/v1/nodes", Node, Tee(self._feed.nodes, self.other_plugins.nodes), pace=pace),
             Watcher(api, "/api/v1/resourcequotas", ResourceQuota, self._feed.quotas, pace=pace),
+            *(watch(api, pace) for feature in in_use for watch in feature.watches),
             self._pod_watcher,
         )
 
@@ -191,14 +199,23 @@ class SchedulerService:
 
     def quota_refusal(self, pod: Pod, demand: Demand) -> str:
         """For admission, which cannot know yet what a percentage will come to."""
-        if not self.ledger.quotas.has_any(pod.metadata.namespace):
-            return ""
+        if pod.spec.scheduling_gates or not self.ledger.quotas.has_any(pod.metadata.namespace):
+            return ""  # Whoever has gated it, such as Kueue, lets it go when there is room.
         if self.ledger_age_s > self.settings.timings.stale_after_s:
             return ""  # There may be room by now. The filter holds the pod to its quota.
         # A hold passes, and its victims still count. So it makes a pod wait, but is no cause to turn it away.
         allowances = self.ledger.quotas.allowances(account_of(pod), without=self.ledger.counted_holds())
         usage = {**dict(demand.counts), **least_usage(demand, self.settings.families)}
         return str(over_quota(allowances, usage) or "")
+
+    def queue_verdict(self, pod: Pod) -> Verdict:
+        """For admission. Raises InputError."""
+        arbiter = self._line.arbiter
+        if arbiter is None or not arbiter.is_on:
+            return Verdict()
+        return judge_at_creation(
+            arbiter.bid_of(self._line.job_of(pod, self.settings.fitter_for(pod))), self.ledger.queues
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -47,6 +47,12 @@ _COMMANDS = (
         examples=["train-0 -n ml", "deploy/web", "", "-f job.yaml --json"],
     ),
     _Command(
+        "queue",
+        tool_flags.queue,
+        "show each team's guarantee, use and borrowing, and the waiting jobs in order",
+        examples=["", "--json", "--check queues.yaml"],
+    ),
+    _Command(
         "doctor",
         tool_flags.doctor,
         "check the installation, and name the cure for what is wrong",
@@ -134,7 +140,7 @@ _COMMANDS = (
         examples=[""],
     ),
 )
-_EVERYDAY_COMMANDS = _COMMANDS[:6]
+_EVERYDAY_COMMANDS = _COMMANDS[:7]
 
 
 class _Parser(argparse.ArgumentParser):

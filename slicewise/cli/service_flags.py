@@ -121,6 +121,10 @@ def _placement(group: Flags) -> None:
     option(group, "--gang-levels", read_levels, "", text, shape="LIST")
     text = "evict a gang's survivors once a replacement has had no room for this long; 0s is never"
     option(group, "--gang-mend-timeout", parse_duration_s, "0s", text)
+    text = "the ConfigMap whose key queues.yaml gives teams their guarantees and limits"
+    option(group, "--queues", namespaced_name, None, text, shape="NAMESPACE/NAME")
+    text = "put each node's card memory and cores in its allocatable, for Kueue's topology mode"
+    option(group, "--advertise-shares", parse_bool, "false", text)
     text = "namespaces, or *, whose pods may resize their shares"
     option(group, "--resize-namespaces", flags.namespaces, "", text, shape="LIST")
     option(group, "--node-label-selector", flags.labels, "", "use only these nodes", shape="KEY=VALUE,...")

@@ -10,10 +10,10 @@ import msgspec
 from kube.api import Api, ApiError, namespaced_path
 from protocol.codecs.published_settings import NAME, NAMESPACE, PublishedSettings, decode_settings, encode_settings
 from protocol.errors import InputError
+from protocol.objects import ConfigMap
 from protocol.text import parse_duration_s
 from slicewise.cli.service_flags import shared_flags
 from slicewise.config.files import apply_device_config_text, as_flag
-from slicewise.diagnosis.objects import ConfigMap
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from protocol.errors import InputError
 from protocol.policy import CardRule, NodePolicy
 from protocol.text import parse_bool, parse_count, parse_duration_s
 from slicewise.cli.service_flags import accounting_flags, connection_flags, device_plugin, name_flags, requests_flags
-from slicewise.config.flags import part
+from slicewise.config.flags import namespaced_name, part
 from vendors.common import flags
 from vendors.common.flags import Flags, between, defaults_of, one_of, option, some_of
 
@@ -26,13 +26,18 @@ def simulate(parser: ArgumentParser) -> None:
     option(parser, "--policy", some_of(*NodePolicy), "binpack,least-waste", text, shape="LIST")
     option(parser, "--gpu-scheduler-policy", some_of(*CardRule), "spread", "for binpack and spread", shape="LIST")
     option(parser, "--placements", Path, None, "write pod,node,gpus for each pod placed")
-    option(parser, "--plot", Path, None, "write allocation against demand, as SVG")
+    option(parser, "--plot", Path, None, "write allocation against demand, or with --wait the waits, as SVG")
     option(parser, "--seed", parse_count, None, "shuffle the nodes and the pods", shape="N")
     text = "copy or drop pods until they ask for this much of the GPUs, such as 130%%"
     option(parser, "--demand", part, None, text, shape="PERCENT")
     option(parser, "--departures", parse_bool, "false", "pods come and go at their creation_time and deletion_time")
     text = "who places pods without GPUs: policy, or default for the default scheduler"
     option(parser, "--cpu-pods", one_of("policy", "default"), "policy", text)
+    text = "pods wait for room, and live as long as they did from their start; the default policy is then binpack"
+    option(parser, "--wait", parse_bool, "false", text)
+    option(parser, "--queues", Path, None, "with --wait: a queues.yaml to try", shape="FILE")
+    text = "with --wait: each pod gives its true duration as its deadline, for backfill"
+    option(parser, "--deadlines", parse_bool, "false", text)
     option(parser, "--from-cluster", parse_bool, "false", "start from a live cluster, to which --nodes are added")
     _onlooker(parser)
 
@@ -60,6 +65,7 @@ def explain(parser: ArgumentParser) -> None:
     parser.add_argument("pod", nargs="?", type=_pod_name, metavar="POD", help=text)
     parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
     option(parser, "-f --filename", Path, None, "a manifest that is not applied yet; - is standard input", shape="FILE")
+    _queues(parser)
     option(parser, "--allow-privileged", parse_bool, "false", "as the scheduler has it")
     option(parser, "--allow-privileged-namespaces", flags.namespaces, "", "as the scheduler has it", shape="LIST")
     _namespace(parser)
@@ -67,9 +73,23 @@ def explain(parser: ArgumentParser) -> None:
     _onlooker(parser)
 
 
+def _queues(parser: Flags) -> None:
+    option(parser, "--queues", namespaced_name, None, "their ConfigMap; else the scheduler's", shape="NAMESPACE/NAME")
+
+
+def queue(parser: ArgumentParser) -> None:
+    _queues(parser)
+    option(parser, "--check", Path, None, "only try this queues.yaml, or a ConfigMap that holds one", shape="FILE")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    parser.add_argument("--all", action="store_true", help="list every job that waits, not only the first 20")
+    option(parser, "--scheduler-name", str, "hami-scheduler", "ours", shape="NAME")
+    _onlooker(parser)
+
+
 def doctor(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
     _namespace(parser)
+    _queues(parser)
     text = "in place of the checks, run `slicewise selftest` on this node, in a pod that takes a whole card"
     option(parser, "--try-node", flags.object_name, None, text, shape="NODE")
     option(parser, "--image", str, None, "for that pod; else the image of the node's agent", shape="IMAGE")
@@ -88,6 +108,7 @@ def selftest(parser: ArgumentParser) -> None:
 
 def dashboard(parser: ArgumentParser) -> None:
     option(parser, "--port", between(0, 65535), "8395", "on 127.0.0.1; 0 takes any that is free", shape="N")
+    _queues(parser)
     text = "the one to show if you may not read the whole cluster; else the current context's"
     option(parser, "-n --namespace", flags.object_name, None, text, shape="NAME")
     _onlooker(parser)

@@ -4,10 +4,10 @@ import msgspec
 from msgspec import field
 
 from placement.search.constraints import PodConstraints
-from protocol.objects import OwnerReference, Pod, PodStatus, Record
+from protocol.objects import OwnerReference, Pod, PodCondition, PodStatus
 
 
-class _Condition(Record):
+class _Condition(PodCondition):
     type: str = ""
     status: str = ""
     message: str = ""

@@ -57,7 +57,8 @@ def edited(fitter: Fitter, edit: Callable[[Request], Request]) -> Fitter:
         claim if claim.request.follows else claim._replace(request=edit(claim.request))
         for claim in fitter.demand.claims
     )
-    return Fitter(fitter.demand._replace(claims=claims), fitter.policy, fitter.families, fitter.account)
+    changed = Fitter(fitter.demand._replace(claims=claims), fitter.policy, fitter.families, fitter.account)
+    return changed.behind(fitter.bars)
 
 
 def smaller_requests(cluster: Cluster, fitter: Fitter, node_names: Collection[str]) -> list[Suggestion]:

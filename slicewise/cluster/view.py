@@ -22,6 +22,7 @@ from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota
 from scheduler.settings import SchedulerSettings
 from slicewise.cluster.pods import WholePod
+from slicewise.cluster.queue_source import QueueSource, read_queue_source
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.families import families_for
 from slicewise.config.gc_tuning import keep_pauses_short
@@ -47,6 +48,7 @@ class Cluster:
         self.privileged_namespaces: frozenset[str] = frozenset()
         """Where admission lets GPU pods be privileged. `*` stands for all."""
         self.gang_lookups: dict[GangKey, Lookups] = {}
+        self.queue_source = QueueSource()
         objects = _Objects()
         self.nodes = objects.nodes
         self.pods = objects.pods
@@ -65,6 +67,8 @@ class Cluster:
         nodes = Watcher(api, "/api/v1/nodes", Node, self._feed.nodes, fields=which_nodes, pace=_PACE)
         try:
             await nodes.list_once()
+            if not only_node:
+                await self.read_queues(api)
             return [nodes, *await self._load_pods_and_quotas(api, "/api/v1", only_node)]
         except ApiError as error:
             if error.status != 403:
@@ -87,6 +91,14 @@ class Cluster:
             if error.status != 403:
                 raise
             raise ApiError(f"{forbidden}, or give a namespace of your own with -n", status=403) from None
+
+    async def read_queues(self, api: Api) -> None:
+        """They are not watched. Raises ApiError."""
+        if self.settings.queues:
+            source = await read_queue_source(api, self.settings.queues)
+            if source.in_force.text != self.queue_source.in_force.text:
+                self.ledger.set_queues(source.in_force.config)
+            self.queue_source = source
 
     def waiting_pods(self) -> list[Pod]:
         """Those that wait for a device, or for their gang."""

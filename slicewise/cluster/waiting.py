@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from placement.fit.bars import Bars
 from placement.fit.fitter import Fitter
 from placement.search.constraints import Obstacle, PodConstraints, obstacles
 from placement.search.explain import refusal_messages
@@ -31,14 +32,13 @@ class Explanation(NamedTuple):
     change: str
 
 
-def explain_waiting(cluster: Cluster, pod: Pod, more: PodConstraints) -> Explanation:
+def explain_waiting(cluster: Cluster, pod: Pod, more: PodConstraints, bars: Bars | None = None) -> Explanation:
     """Raises InputError."""
     with cluster.ledger.hold_aside(pod.metadata.uid):
-        return _explain(cluster, pod, more)
+        return _explain(cluster, pod, more, cluster.settings.fitter_for(pod).behind(bars))
 
 
-def _explain(cluster: Cluster, pod: Pod, constraints: PodConstraints) -> Explanation:
-    fitter = cluster.settings.fitter_for(pod)
+def _explain(cluster: Cluster, pod: Pod, constraints: PodConstraints, fitter: Fitter) -> Explanation:
     by_node = _obstacles_by_node(cluster, pod, constraints, fitter.demand.host)
     open_nodes = [name for name, found in by_node.items() if not found]
     if fits_on := next(_fitting(cluster, fitter, open_nodes), ""):

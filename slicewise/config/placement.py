@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from msgspec import Struct
 
+from protocol.errors import InputError
 from protocol.policy import Affinity, CardRule, NodePolicy, Policy
 from scheduler.settings import SchedulerSettings
 from slicewise.config.families import families_for
@@ -29,11 +30,18 @@ class _Flags(Struct, frozen=True):
     gangs: bool
     gang_levels: tuple[str, ...]
     gang_mend_timeout: float
+    queues: str | None
+    advertise_shares: bool
 
 
 def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSettings:
     """`own_namespace` is the scheduler's. Raises InputError."""
     flags = settings_from(args, _Flags)
+    if flags.advertise_shares and (flags.resize_namespaces or flags.release_init_early):
+        raise InputError(
+            "--advertise-shares makes the kubelet count what each pod first asked for, and fail the pods to which "
+            "--resize-namespaces or --release-init-early give room beyond that; use one or the other"
+        )
     is_any_namespace = "*" in flags.hami_namespaces
     return SchedulerSettings(
         families=families_for(args),
@@ -53,4 +61,6 @@ def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSetti
         gangs=flags.gangs,
         gang_levels=flags.gang_levels,
         gang_mend_timeout_s=flags.gang_mend_timeout,
+        queues=flags.queues or "",
+        advertise_shares=flags.advertise_shares,
     )

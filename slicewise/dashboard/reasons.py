@@ -36,7 +36,7 @@ class Reasons:
         for pod in sorted(pods, key=lambda pod: known[pod.metadata.uid].found_at_s):
             alike, now_s = likeness(self._cluster, pod), time.monotonic()
             if alike not in of_this_round and (now_s < deadline or not of_this_round):
-                of_this_round[alike] = _Known(now_s, explainer.existing(pod))
+                of_this_round[alike] = _Known(now_s, explainer.apart_from_its_place(pod))
             known[pod.metadata.uid] = of_this_round.get(alike, known[pod.metadata.uid])
         return {pod.full_name: known[pod.metadata.uid].answer for pod in pods}
 

@@ -3,12 +3,13 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from importlib.resources import files
 
 import msgspec
 from aiohttp import web
 
-from kube.api import Api
+from kube.api import Api, ApiError
 from slicewise.cluster.view import VIEWER_CURE, Cluster
 from slicewise.dashboard.state import MAX_WAITING as MAX_WAITING  # Released under this module.
 from slicewise.dashboard.state import State
@@ -58,6 +59,8 @@ def application(
     async def follow_surroundings() -> None:
         while True:
             surroundings = await Surroundings.read(api, cluster)
+            with suppress(ApiError):
+                await cluster.read_queues(api)
             if not problem():  # Else they may only seem to be gone.
                 routes.state.reasons.surroundings = surroundings
             await asyncio.sleep(_SURROUNDINGS_S)

@@ -2,6 +2,7 @@
 
 import time
 
+from slicewise.cluster.queues import describe_queues
 from slicewise.cluster.report import Json, describe_cluster
 from slicewise.cluster.view import Cluster
 from slicewise.dashboard.changes import Changes
@@ -43,8 +44,17 @@ class State:
             if name in pods:  # Else it is in a gang, and asks for no device.
                 pods[name] = {**pods[name], "cause": _causes(answer)[0]}
         lists = {name: {item["name"]: item for item in report[name]} for name in ("nodes", "namespaces")}
-        self._changes.update({**lists, "pods": pods, "gangs": self._gangs(pods)})
+        self._changes.update({**lists, "pods": pods, "gangs": self._gangs(pods), **self._queues()})
         self._stale_at = time.monotonic() + _FRESH_S
+
+    def _queues(self) -> dict[str, dict[str, Json]]:
+        if not self._cluster.settings.queues:
+            return {}
+        report = describe_queues(self._cluster)
+        jobs = [{**job, "pods": job["pods"][:1]} for job in report["jobs"][:MAX_WAITING]]
+        line = {"problems": report["problems"], "pools": report["pools"], "more": len(report["jobs"]) - len(jobs)}
+        queues = {queue["name"]: {"name": queue["name"], "pools": queue["pools"]} for queue in report["queues"]}
+        return {"queues": queues, "line": {"all": {**line, "jobs": jobs}}}
 
     def _gangs(self, pods: dict[str, Json]) -> dict[str, Json]:
         """Each with one of its pods, to which the page links."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from protocol.errors import InputError
-from slicewise.diagnosis.objects import ConfigMap
+from protocol.objects import ConfigMap
 from vendors.common.userfile import parse_user_text
 
 DEVICE_CONFIG, NODE_CONFIG = "device-config.yaml", "config.json"

@@ -25,10 +25,6 @@ class _List(Record, Generic[Item]):
     items: list[Item] | None = None
 
 
-class ConfigMap(Object):
-    data: dict[str, str] = field(default_factory=dict)
-
-
 class Condition(Record):
     type: str = ""
     status: str = ""

@@ -5,22 +5,27 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec import json
+from msgspec import json, structs
 
 from kube.api import Api, ApiError
 from kube.eviction import Budgets
+from placement.queues.admitting import judge_at_creation
 from placement.search.constraints import PodConstraints
 from placement.search.hints import hint_for
 from placement.search.other_plugins import OtherPlugins
 from placement.state.gangs import GangState
+from placement.victims.job import Job
 from protocol import keys
-from protocol.codecs.nomination import Nomination, read_nomination
+from protocol.codecs.nomination import RECLAIMING, Nomination, read_nomination
 from protocol.errors import InputError
 from protocol.gangs.membership import membership_of
 from protocol.objects import Pod
+from protocol.queues.tickets import Verdict, read_ticket
+from protocol.refusals import Refusal
 from protocol.resources import uncounted_profiles
 from slicewise.cluster.gangs import read_gangs
 from slicewise.cluster.pods import constraints_of
+from slicewise.cluster.queues import QueueLine, line_of
 from slicewise.cluster.view import VIEWER_CURE, Cluster
 from slicewise.cluster.waiting import explain_waiting
 from slicewise.diagnosis.finding import Finding
@@ -51,7 +56,7 @@ class Surroundings(NamedTuple):
             mapped = await mapped_resources(
                 api, cluster.settings.families, scheduler_name=cluster.settings.scheduler_name
             )
-        if cluster.settings.preemption:
+        if cluster.settings.preemption or cluster.settings.queues:
             with suppress(ApiError):
                 budgets = await Budgets.read(api)
         return cls(mapped, budgets)
@@ -69,7 +74,7 @@ def likeness(cluster: Cluster, pod: Pod) -> Hashable:
     except InputError:
         return pod.full_name
     rules = json.encode((spec.node_selector, spec.affinity, spec.tolerations, constraints.spec.scheduling_gates))
-    standing = spec.scheduler_name, spec.priority, spec.preemption_policy
+    standing = spec.scheduler_name, spec.priority, spec.preemption_policy, read_ticket(pod)
     return fitter.demand, fitter.policy, fitter.account, rules, standing, constraints.last_word
 
 
@@ -80,12 +85,32 @@ class Explainer:
         self._surroundings = surroundings
 
     def existing(self, pod: Pod) -> Answer:
+        return self.with_its_place(self.apart_from_its_place(pod), pod)
+
+    def with_its_place(self, answer: Answer, pod: Pod) -> Answer:
+        """Pods that get the same answer still have each their own place in the line."""
+        words = self._line.words_for(pod) if self._line and answer.state in ("waiting", "fits") else ""
+        notes = [f"{words[0].upper()}{words[1:]}."] if words else []
+        return structs.replace(answer, pod=pod.full_name, notes=notes + answer.notes)
+
+    @cached_property
+    def _line(self) -> QueueLine | None:
+        return line_of(self._cluster)
+
+    def _allowed(self, pod: Pod) -> Job | Refusal | None:
+        """By the queues, if there are any. Raises InputError."""
+        if self._line is None:
+            return None
+        choices = self._line.arbiter.choices(self._line.job_of(pod))
+        return choices if isinstance(choices, Refusal) else choices[-1]
+
+    def apart_from_its_place(self, pod: Pod) -> Answer:
         constraints = constraints_of(pod)
         try:
             if pod.spec.node_name:
                 return explain_placed(self._cluster, pod)
             if gang := self._cluster.gang_of(pod):
-                if answer := explain_member(self._cluster, gang, pod):
+                if answer := explain_member(self._cluster, gang, pod, self._allowed(pod)):
                     return answer
                 if gang.state is not GangState.RUNNING:
                     return _by_the_scheduler_s_word(pod, constraints)
@@ -123,7 +148,7 @@ class Explainer:
         return answer
 
     def _nominated(self, pod: Pod, constraints: PodConstraints, nomination: Nomination) -> Answer:
-        preempted, cluster = f"has preempted on {nomination.node}", self._cluster
+        preempted, cluster = f"has {_done_by(nomination)} on {nomination.node}", self._cluster
         left = [victim for victim in nomination.awaited if victim.uid in cluster.pods or cluster.only_namespace]
         if not left:
             answer = self._fit(pod, constraints, waits="waits")
@@ -145,7 +170,12 @@ class Explainer:
             return Answer(
                 pod.full_name, "waiting", f"{waits}: {stopped.problem}.", notes=[f"The cure: {stopped.cure}."]
             )
-        fits_on, causes, change = explain_waiting(self._cluster, pod, constraints)
+        allowed = self._allowed(pod)
+        if isinstance(allowed, Refusal):
+            notes = ["`slicewise queue` shows what the queue holds."]
+            return Answer(pod.full_name, "waiting", f"{waits}:", details=[str(allowed)], notes=notes)
+        bars = allowed.members[0].fitter.bars if allowed else None
+        fits_on, causes, change = explain_waiting(self._cluster, pod, constraints, bars)
         if fits_on:
             return _fitting(pod, constraints, fits_on)
         summary = f"{waits}:" if causes else f"{waits}: the cluster has no nodes."
@@ -168,6 +198,8 @@ class Explainer:
             )
         if cluster.quota_problem:
             notes.append("Quotas were not checked, because they cannot be listed.")
+        if cluster.queue_source.unreadable:
+            notes.append("Queues were not checked, because their ConfigMap cannot be read.")
         if not answer.change:
             notes.append("No single change to it would fit now.")
 
@@ -191,7 +223,17 @@ class Explainer:
             privileged_namespaces=self._cluster.privileged_namespaces,
             is_for_another_plugin=other_plugins.should_serve,
             gangs=self._cluster.settings.gangs,
+            queue_verdict=self._queue_verdict,
         )
+
+    def _queue_verdict(self, pod: Pod) -> Verdict:
+        if self._line is None:
+            return Verdict()
+        return judge_at_creation(self._line.arbiter.bid_of(self._line.job_of(pod)), self._cluster.ledger.queues)
+
+
+def _done_by(nomination: Nomination) -> str:
+    return "reclaimed room" if nomination.reason == RECLAIMING else "preempted"
 
 
 def _staying(pods: Iterable[Pod]) -> list[Pod]:

@@ -7,9 +7,9 @@ from placement.gangs.fitting import GangFit
 from placement.gangs.standing import Standing
 from placement.state.gangs import Gang
 from placement.steps import run_to_end
-from placement.victims.job import Member
+from placement.victims.job import Job, Member
 from protocol.objects import Pod
-from protocol.refusals import Reason
+from protocol.refusals import Reason, Refusal
 from slicewise.cluster.gangs import standing_in
 from slicewise.cluster.pods import constraints_of
 from slicewise.cluster.view import Cluster
@@ -19,7 +19,7 @@ from slicewise.terminal import counted
 _MOST_NAMED = 5
 
 
-def explain_member(cluster: Cluster, gang: Gang, pod: Pod) -> Answer | None:
+def explain_member(cluster: Cluster, gang: Gang, pod: Pod, by_its_queue: Job | Refusal | None) -> Answer | None:
     """None if the pod is placed by itself, or if only the scheduler can tell. Raises InputError."""
     standing = standing_in(cluster, gang)
     if standing is None or standing.is_whole:
@@ -31,8 +31,11 @@ def explain_member(cluster: Cluster, gang: Gang, pod: Pod) -> Answer | None:
         answer.summary += f"{standing.why_not_yet}."
     elif cluster.only_namespace:
         return None
+    elif isinstance(by_its_queue, Refusal):
+        answer.summary += "waits for its queue."
+        answer.details.append(str(by_its_queue))
     else:
-        _tell_of_fit(cluster, standing, answer)
+        _tell_of_fit(cluster, standing, answer, by_its_queue)
     return answer
 
 
@@ -47,8 +50,10 @@ def _tell_of_start(cluster: Cluster, gang: Gang, answer: Answer) -> None:
         answer.notes.append(f"It waits for {_some(answer.in_the_way)} to stop.")
 
 
-def _tell_of_fit(cluster: Cluster, standing: Standing, answer: Answer) -> None:
+def _tell_of_fit(cluster: Cluster, standing: Standing, answer: Answer, allowed: Job | None) -> None:
     members = [Member(pod, cluster.settings.fitter_for(pod)) for pod in standing.chosen]
+    if allowed and len(allowed.members) == len(members):
+        members = list(allowed.members)
     crew = Crew(members, standing, cluster.settings.gang_levels)
     if fit := run_to_end(GangFit(crew, cluster.ledger.draft()).on_free_room()):
         nodes = sorted({place.booking.node for place in fit.draft.places.values()} | set(fit.hosts.values()))

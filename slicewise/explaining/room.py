@@ -73,7 +73,8 @@ class Room:
         if priority <= ledger.lowest_priority:
             return []
         nodes = (name for name in self._large_enough() if any(o.priority < priority for o in ledger.occupants_on(name)))
-        remedy = Preemption(LowerPriority(time.time, self._cluster.settings.timings.bearable_wait_s))
+        bearable_wait_s = self._cluster.settings.timings.bearable_wait_s
+        remedy = Preemption(LowerPriority(time.time, bearable_wait_s, queues=ledger.queues))
         draft = run_to_end(remedy.propose(self._job_on(nodes), ledger.draft(), spared=spared))
         return list(draft.removed.values()) if draft else []
 

@@ -9,17 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from placement.fit.fitter import Fitter
-from placement.ledger.ledger import Ledger
-from placement.state.node import Inventory
-from protocol.booking import Booking
-from protocol.devices import Amount, Device, Kind
 from protocol.objects import Metadata, Pod, Role
 from protocol.policy import Policy
 from protocol.quota import Account
-from protocol.requests import Claim, Demand, Host, Request, Selector
+from protocol.requests import Claim, Demand, Host
+from slicewise.simulator.setting import ledger_of, request_of
 from slicewise.simulator.traces import WHOLE_CARD, TraceNode, TracePod
 from vendors.catalog import all_families
-from vendors.nvidia.sharing import FAMILY, SHARED_MODE
 
 _PROGRESS_STEP = 256
 
@@ -82,7 +78,7 @@ class _SimulatedCluster:
         self._nodes = {node.name: node for node in nodes}
         self._policy = policy
         self._families = all_families()
-        self._ledger = _ledger_of(nodes)
+        self._ledger = ledger_of(nodes)
         self._hosts = None if places_cpu_pods else _Hosts(nodes)
         self._fitters: dict[object, Fitter] = {}
         self._departures: list[_Departure] = []
@@ -134,7 +130,7 @@ class _SimulatedCluster:
         """Pods that ask for the same share one."""
         key = pod.host, pod.cards, pod.milli, pod.models, pod.request
         if key not in self._fitters:
-            claims = (Claim("main", Role.APP, _request_of(pod)),) if pod.cards else ()
+            claims = (Claim("main", Role.APP, request_of(pod)),) if pod.cards else ()
             self._fitters[key] = Fitter(Demand(claims, (), pod.host), self._policy, self._families, Account())
         return self._fitters[key]
 
@@ -172,28 +168,3 @@ def replay(
     advance(len(pods) % _PROGRESS_STEP)
     outcome.seconds = time.perf_counter() - started
     return outcome
-
-
-def _request_of(pod: TracePod) -> Request:
-    if pod.request:
-        return pod.request
-    selector = Selector(models=tuple(map(_whole_word, pod.models)))
-    return Request(FAMILY, pod.cards, pod.milli, 0, pod.milli, selector)
-
-
-def _ledger_of(nodes: Sequence[TraceNode]) -> Ledger:
-    ledger = Ledger(clock=lambda: 0.0)
-    for node in nodes:
-        capacity = Amount(WHOLE_CARD, node.card_mib or WHOLE_CARD, WHOLE_CARD)  # A card takes any number of pods.
-        kind = Kind(FAMILY, f"{FAMILY} {_whole_word(node.model)}", SHARED_MODE, capacity)
-        devices = tuple(Device(str(index), kind, index) for index in range(node.cards))
-        ledger.set_inventory(node.name, Inventory(devices, host=node.host))
-        loads = {str(index): Amount(1, *held) for index, held in enumerate(node.held) if any(held)}
-        if loads:
-            ledger.charge(f"held on {node.name}", Booking(node.name, "", loads, (), Account(), {}))
-    return ledger
-
-
-def _whole_word(model: str) -> str:
-    """Selectors match parts of names, and a trace means whole ones."""
-    return f"|{model}|"

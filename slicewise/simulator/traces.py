@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from protocol.codecs.register import MAX_DEVICES
+from protocol.gangs.membership import LARGEST_GANG
 from protocol.requests import Host, Request
 from slicewise.simulator._spreadsheet import Row, read_rows
 
@@ -57,6 +58,29 @@ class TracePod(NamedTuple):
         return self.cards * self.milli
 
 
+class TraceJob(NamedTuple):
+    """A row of a run in which pods wait."""
+
+    pod: TracePod
+    queue: str = ""
+    gang_size: int = 0
+    """0 for a single pod."""
+    deadline_s: int = 0
+    priority: int = 0
+
+    @property
+    def pod_names(self) -> list[str]:
+        return [f"{self.pod.name}-{rank}" for rank in range(self.gang_size)] or [self.pod.name]
+
+    @property
+    def asked_milli(self) -> int:
+        return self.pod.asked_milli * (self.gang_size or 1)
+
+    @property
+    def life_s(self) -> float | None:
+        return None if self.pod.leaves is None else max(self.pod.leaves - (self.pod.arrives or 0), 0)
+
+
 def read_nodes(path: Path) -> list[TraceNode]:
     """Raises InputError."""
     nodes: dict[str, TraceNode] = {}
@@ -72,6 +96,24 @@ def read_nodes(path: Path) -> list[TraceNode]:
 def read_pods(path: Path) -> list[TracePod]:
     """Raises InputError."""
     return [_pod(row) for row in read_rows(path, _POD_COLUMNS, max_bytes=MAX_FILE_BYTES)]
+
+
+def read_jobs(path: Path) -> list[TraceJob]:
+    """Raises InputError."""
+    return [_job(row) for row in read_rows(path, _POD_COLUMNS, max_bytes=MAX_FILE_BYTES)]
+
+
+def _job(row: Row) -> TraceJob:
+    job = TraceJob(
+        _pod(row),
+        queue=row.cells.get("queue", ""),
+        gang_size=row.number("gang_size", LARGEST_GANG) if row.has("gang_size") else 0,
+        deadline_s=math.ceil(row.seconds("deadline", _LATEST_TIME)) if row.has("deadline") else 0,
+        priority=row.number("priority") if row.has("priority") else 0,
+    )
+    if job.pod.leaves is not None and job.pod.leaves < (job.pod.arrives or 0):
+        raise row.error("deletion_time", "is before creation_time")
+    return job
 
 
 def _pod(row: Row) -> TracePod:

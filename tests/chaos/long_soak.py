@@ -47,6 +47,7 @@ def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
     workload.gangs.is_on = False  # The first release has none.
     met = upgrade.roll(soak, pods_per_step=3 * NODES)
     workload.gangs.is_on = True
+    soak.define_queues()
     soak.churn(6 * NODES, [KILL] * 4)
     calm(f"the upgrade and the scheduler's kills; pods ran under {dict(met)}")
     assert len(met) == 4

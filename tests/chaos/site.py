@@ -37,7 +37,8 @@ class Site:
         # The nodes of each process. Two kubelets are apart, so that they can hang while the others work.
         self.plugins = {f"plugins-{each}": self.nodes[each::PLUGIN_PROCESSES] for each in range(PLUGIN_PROCESSES)}
         self.kubelets = {"kubelets": self.nodes[1:-1], "frail-kubelets": [self.nodes[0], self.nodes[-1]]}
-        self.release = ReleaseFromSource(plane, {"scheduler": {"preemption": True, "resizeNamespaces": ["*"]}})
+        scheduler = {"preemption": True, "resizeNamespaces": ["*"], "queues": {"existingConfigMap": "queues"}}
+        self.release = ReleaseFromSource(plane, {"scheduler": scheduler})
         # The proxy tells the processes apart by these.
         self.tokens = {name: plane.token_for(NAMESPACE, f"{NAME}-device-plugin") for name in self.plugins}
         self.tokens["scheduler"] = self.release.scheduler_token

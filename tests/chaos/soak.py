@@ -1,10 +1,11 @@
 """Pods come and go while faults strike. Now and then all is left alone, and must come right."""
 
+import json
 import shutil
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lab.controlplane import ControlPlane
@@ -13,7 +14,7 @@ from lab.tools import kubernetes_tools
 from tests.chaos.checker.checker import Checker
 from tests.chaos.checker.disturbances import Disturbances
 from tests.chaos.faults import WRITE_FAULTS, Faults
-from tests.chaos.site import Site, ThriftyProcesses
+from tests.chaos.site import CARD_MIB, MAIN, SIDE, Site, ThriftyProcesses
 from tests.chaos.timeline import Timeline
 from tests.chaos.workload import FLOOD, Workload
 from tests.cluster import eventually
@@ -21,6 +22,8 @@ from tests.proxy import FaultyProxy
 
 LONGEST_STALL_S = 120
 SETTLE_S = 90
+PODS_PER_EDIT = 50
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 
 
 @contextmanager
@@ -46,9 +49,33 @@ class Soak:
     def __init__(self, site, timeline, *, seed, lengths, urgent_rate):
         self.site, self.timeline = site, timeline
         self.disturbances = Disturbances()
-        self.checker = Checker(site.api, self.disturbances, timeline)
+        self.checker = Checker(site.api, self.disturbances, timeline, card_mib=CARD_MIB)
+        self._queues_text = ""
         self.workload = Workload(site, self.checker, seed=seed, urgent_rate=urgent_rate)
         self.faults = Faults(site, self.workload, self.disturbances, timeline, seed=seed, lengths=lengths)
+
+    def define_queues(self):
+        """The side namespace makes a tenth of the pods, and often meets its limit."""
+        cards = self.site.cards
+        settings = {MAIN: {"guarantee": 0.5 * cards}, SIDE: {"guarantee": 0.075 * cards, "limit": 0.1 * cards}}
+        queues = {name: {**own, "namespaces": [name]} for name, own in settings.items()}
+        self._queues_text = json.dumps({"queues": queues, "minRuntime": "0s", "reserveAfter": "5s", "halfLife": "1m"})
+        self.site.api.post(CONFIG_MAPS, {"metadata": {"name": "queues"}, "data": {"queues.yaml": self._queues_text}})
+        eventually(lambda: self.site.api.get(f"{CONFIG_MAPS}/queues-state")["data"]["queues.yaml"])
+        self.checker.queues.define(settings)
+
+    def remove_queues(self):
+        if self._queues_text:
+            self.site.api.delete(f"{CONFIG_MAPS}/queues")
+            self.checker.queues.define({})
+            self._queues_text = ""
+
+    def _spoil_or_mend_queues(self, number):
+        """A scheduler that starts meanwhile must find the last valid ones."""
+        if self._queues_text and number % PODS_PER_EDIT == 0:
+            text = self._queues_text if number % (2 * PODS_PER_EDIT) else "queues: ["
+            with suppress(LabError):
+                self.site.api.patch(f"{CONFIG_MAPS}/queues", {"data": {"queues.yaml": text}})
 
     def churn(self, pods, kinds=(), *, tide=FLOOD):
         """A fault of each kind strikes, at even steps."""
@@ -58,6 +85,7 @@ class Soak:
         for number in range(pods):
             if number in due:
                 self.faults.strike(due[number])
+            self._spoil_or_mend_queues(number)
             self._make_way(tide)
             self._create(self.workload.next_pod())
             self.workload.maybe_resize_one()
@@ -108,7 +136,7 @@ class Soak:
             f"{len(checker.assignments.ran)} of {self.workload.created} pods ran on {len(self.site.nodes)} nodes, "
             f"and {len(checker.assignments.resized)} were resized\n"
             f"{len(checker.evictions.evicted)} were evicted, for pods then {dict(checker.evictions.outcomes())}\n"
-            f"gangs: {dict(checker.gangs.counts)}\n"
+            f"gangs: {dict(checker.gangs.counts)}; queues: {dict(checker.queues.counts)}\n"
             f"the longest wait beside room, with no fault to excuse it: {waited_s} s, of {whose}\n"
             f"faults: {dict(sorted(self.faults.counts.items()))}\n"
             f"failed at the kubelet: {dict(Counter(cause[:60] for cause in causes))}"
@@ -121,6 +149,7 @@ class Soak:
         assert len(checker.assignments.ran) > 0.6 * pods
         assert min(len(checker.evictions.evicted), len(checker.assignments.resized)) > pods / 150
         assert checker.gangs.counts["started whole"] > pods / 100
+        assert min(checker.queues.counts["reclaimed"], checker.queues.counts["writes with a reservation"]) > 0
         assert len(checker.assignments.places_by_uuid) > 4 * len(self.site.sliced)
         assert "Traceback" not in self.site.processes.log("scheduler")
         assert [message for message in checker.assignments.failures.values() if "Unexpected <class" in message] == []

@@ -38,6 +38,7 @@ def space(soak):
     """For planting faults in an empty cluster, of which nothing has been reported yet."""
     site = soak.site
     soak.clear()
+    soak.remove_queues()
     soak.checker.violations = set()
     soak.disturbances.forget()
     return MainSpace(site.plane, site.plane.client_for(site.release.scheduler_token))
@@ -50,6 +51,7 @@ def assert_found(soak, violations):
 
 @pytest.mark.timeout(900)
 def test_nothing_is_over_committed_misplaced_leaked_or_left_waiting(soak):
+    soak.define_queues()
     soak.churn(280, soak.faults.kinds)
     problems = soak.calm()
     print(f"\nseed {SEED}: {soak.summary()}")
@@ -128,6 +130,19 @@ def test_the_checker_finds_gangs_that_are_left_partly_bound(soak, space, monkeyp
     assert "gang half is partly bound" in soak.checker.unsettled()
 
 
+def test_the_checker_finds_a_queue_that_passes_its_limit(soak, space, monkeypatch):
+    monkeypatch.setattr("tests.chaos.checker.queues.LAG_S", 0)
+    soak.checker.queues.define({MAIN: {"guarantee": 1, "limit": 1}})
+    node = soak.site.nodes[6]
+    for name, card in zip("hi", space.cards(node), strict=False):
+        assert not soak.checker.queues.borrows(MAIN)
+        space.bind_by_hand(share(1000, cores=60, name=name), node, f"{card['id']},NVIDIA,1000,60:;")
+        space.running(name)
+    assert_found(soak, {f"queue {MAIN} passed its limit with i"})
+    assert soak.checker.queues.borrows(MAIN)
+    soak.checker.queues.define({})
+
+
 def test_the_checker_finds_evictions_that_helped_nobody(soak, space, monkeypatch):
     monkeypatch.setattr(soak.checker.evictions, "lag_s", 0)
     node = soak.site.nodes[4]
@@ -162,7 +177,7 @@ def test_the_checker_finds_evictions_that_helped_nobody(soak, space, monkeypatch
             "aside was evicted in vain: it was not in the way of first",
             "late was evicted in vain: second no longer waited",
             "pods were evicted in vain for third: its room was given up",
-            "unnamed was evicted for no pod of higher priority",
+            "unnamed was evicted for no pod that has the right",
         },
     )
     assert soak.checker.unsettled() >= {"pods were evicted in vain for first: it still waits"}

@@ -34,6 +34,7 @@ def plane():
 def release(plane):
     gangs = {"gangs": {"levels": ["example.com/block", "example.com/rack"]}, "takeOverSchedulers": ["taken-over"]}
     scheduler = {"overwriteEnv": True, "preemption": True, "resizeNamespaces": ["*"], **gangs}
+    scheduler["queues"] = {"existingConfigMap": "queues"}  # It exists only during the tests of queues.
     installed = Release(plane, {"scheduler": scheduler})
     installed.start_scheduler()
     installed.start_kube_scheduler()

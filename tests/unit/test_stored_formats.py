@@ -16,7 +16,8 @@ from protocol.codecs.register import decode_register, encode_text_register
 from protocol.codecs.reports import Disagreements, decode_disagreements
 from protocol.codecs.resize import read_status
 from protocol.devices import Amount
-from protocol.objects import Metadata, Node, Pod
+from protocol.objects import Metadata, Node, Pod, PodSpec
+from protocol.queues.tickets import encode_ticket, read_ticket
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
 from tests.builders import REGISTER, ROOT
@@ -75,6 +76,9 @@ def test_the_records_of_version_1_open(tmp_path):
 def test_the_later_annotations_of_version_1_open():
     metadata = Metadata(annotations=STORED["later"])
     assert used_memory(Pod(metadata)) == {"GPU-a": 1200}
+    ticket = read_ticket(Pod(metadata, PodSpec(node_name="gpus")))
+    assert (ticket.queue, ticket.is_protected, ticket.is_issued) == ("research/vision", True, True)
+    assert encode_ticket(ticket) == STORED["later"][keys.QUEUE_RECORD]
     migration = read_migration(Node(metadata))
     assert (migration.daemon_set, migration.labels_before) == ("gpu-operator/plugin", {"slicewise.io/plugin": None})
     assert encode_migration(migration) == STORED["later"][MIGRATION]

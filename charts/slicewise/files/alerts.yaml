@@ -26,6 +26,16 @@ groups:
         for: 1m
         labels: { severity: warning }
         annotations: { summary: "A pod of {{ $labels.namespace }} has waited over 30 minutes for a GPU. Run `slicewise explain` on it." }
+      - alert: SlicewiseQueuesAreInvalid
+        expr: min(slicewise_queues_valid) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "The ConfigMap of queues is invalid, so its last change has no effect. `slicewise doctor` names the line." }
+      - alert: SlicewiseGuaranteesExceedPool
+        expr: max by (pool) (slicewise_pool_guaranteed_cards) > max by (pool) (slicewise_pool_cards)
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Pool {{ $labels.pool }} has fewer cards in service than are guaranteed, so each guarantee is scaled down." }
       - alert: SlicewiseLedgerIsStale
         expr: slicewise_ledger_age_seconds > 30
         for: 1m

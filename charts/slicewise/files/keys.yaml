@@ -46,6 +46,8 @@ fallbacks:
     preemption: false
     drainFailedCards: false
     gangs: { enabled: true, levels: [], mendTimeout: 0s }
+    queues: { config: {}, text: "", existingConfigMap: "" }
+    advertiseShares: false
     takeOverSchedulers: []
     foreignNodes: true
     resizeNamespaces: []

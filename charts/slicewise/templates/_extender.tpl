@@ -31,6 +31,12 @@
 - {{ printf "--gang-levels=%s" (join "," $scheduler.gangs.levels) | quote }}
 - {{ printf "--gang-mend-timeout=%s" ($scheduler.gangs.mendTimeout | default "0s") | quote }}
 - {{ printf "--take-over-schedulers=%s" (join "," $scheduler.takeOverSchedulers) | quote }}
+{{- with include "slicewise.queuesName" . }}
+- {{ printf "--queues=%s/%s" $.Release.Namespace . | quote }}
+{{- end }}
+{{- if $scheduler.advertiseShares }}
+- --advertise-shares
+{{- end }}
 - --foreign-nodes={{ $scheduler.foreignNodes }}
 - {{ printf "--resize-namespaces=%s" (join "," $scheduler.resizeNamespaces) | quote }}
 - --device-affinity={{ $scheduler.deviceAffinity }}
@@ -54,5 +60,12 @@
 - --device-config-file=/device-config/device-config.yaml
 {{- range $scheduler.extender.extraArgs }}
 - {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* That of their ConfigMap, or nothing if there are no queues. */}}
+{{- define "slicewise.queuesName" -}}
+{{- with .Values.scheduler.queues }}
+{{- .existingConfigMap | default (empty (or .config .text) | ternary "" (include "slicewise.name" (list $ "queues"))) }}
 {{- end }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- $scheduler := list . "scheduler" }}
 {{- $plugin := list . "device-plugin" }}
 {{- $webhook := include "slicewise.name" (list . "webhook") }}
+{{- $queues := include "slicewise.queuesName" . }}
 {{- define "slicewise.binding" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -34,7 +35,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
-  {{- if or .Values.scheduler.preemption .Values.scheduler.drainFailedCards .Values.scheduler.gangs.enabled }}
+  {{- if or .Values.scheduler.preemption .Values.scheduler.drainFailedCards .Values.scheduler.gangs.enabled $queues }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -44,6 +45,11 @@ rules:
   {{- end }}
   {{- if .Values.scheduler.gangs.enabled }}
   {{- include "slicewise.gangSourceRules" . | nindent 2 }}
+  {{- end }}
+  {{- if .Values.scheduler.advertiseShares }}
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   {{- end }}
   - apiGroups: [""]
     resources: [resourcequotas]
@@ -72,6 +78,16 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  {{- if $queues }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ quote $queues }}]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ print $queues "-state" | quote }}]
+    verbs: [list, watch, patch]
+  {{- end }}
 {{- include "slicewise.binding" (dict "kind" "Role" "name" "scheduler" "account" $scheduler) }}
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "scheduler" "account" $scheduler) }}
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "kube-scheduler" "account" $scheduler "role" "system:kube-scheduler") }}

@@ -2,7 +2,7 @@
 {{- if not .Values.cleanup }}
 {{- $viewer := list . "viewer" }}
 {{- $settings := list . "settings" }}
-# What `slicewise top`, `explain` and `dashboard` read. It is bound to nobody.
+# What `slicewise top`, `explain`, `queue` and `dashboard` read. It is bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -24,6 +24,12 @@ rules:
     resources: [deviceclasses]
     verbs: [list]
   {{- include "slicewise.gangSourceRules" . | nindent 2 }}
+  {{- with include "slicewise.queuesName" . }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ quote . }}, {{ print . "-state" | quote }}]
+    verbs: [get]
+  {{- end }}
 {{- /* Another release, or a scheduler that ran without the chart, may have written one. */}}
 {{- if and .Values.publishSettings (not (include "slicewise.isTaken" (list . "v1" "ConfigMap" "kube-public/slicewise"))) }}
 ---

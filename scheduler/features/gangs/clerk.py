@@ -48,7 +48,8 @@ class Clerk:
         waiting = keeper.roster.waiting()
         for source in sources_of(waiting):
             if self._is_old(keeper, source, file):
-                self._offer(keeper, source, f"read its {source}", partial(self._read_source, keeper, source, file))
+                read = partial(self._read_source, keeper, source, file)
+                self._offer(keeper, (keeper.key.name, source), f"read its {source}", read)
         if self._lacks_succeeded(keeper, file):
             namespace = keeper.key.namespace
             self._offer(keeper, None, "list the pods that have succeeded", partial(self._list_succeeded, namespace))

@@ -16,6 +16,7 @@ from placement.steps import Steps
 from protocol.booking import Booking
 from protocol.codecs.nomination import Nomination
 from protocol.objects import Metadata, Pod
+from protocol.refusals import Refusal
 from scheduler.features.gangs.holding import hold_room
 from scheduler.features.gangs.roster import Roster
 from scheduler.features.gangs.start import Start
@@ -89,6 +90,9 @@ class Keeper:
         if awaited := start.awaited():
             who = ", ".join(victim.full_name for victim in awaited[:_NAMED_VICTIMS])
             return Ruling(offered, self.teller.refuse(uid, f"has room held for it, until its victims have gone: {who}"))
+        fitters = self._line.fitters_for(pod, fitter)
+        if not isinstance(fitters, Refusal) and not self.roster.gang.bound:
+            fitter = fitters[-1]  # Else it might take other cards of its node than were held for it.
         if not start.is_overdue and (node := start.place(pod, fitter, offered)):
             self.teller.forget(uid)
             return Ruling([node], is_placed=True)

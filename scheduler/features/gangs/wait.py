@@ -5,8 +5,9 @@ import math
 from placement.gangs.crew import Crew
 from placement.gangs.standing import Standing
 from placement.steps import Steps
+from placement.victims.job import gang_job_key, job_of_gang
 from protocol.refusals import Reason
-from scheduler.features.gangs.candidate import Candidate, Starter, job_key, job_of
+from scheduler.features.gangs.candidate import Candidate, Starter
 from scheduler.features.gangs.roster import Roster
 from scheduler.features.gangs.telling import Teller
 from scheduler.features.gangs.vacancies import Vacancies
@@ -17,7 +18,7 @@ _SOON = 5  # Times `retry_s`.
 
 class Wait:
     def __init__(self, parts: Parts, roster: Roster, vacancies: Vacancies, teller: Teller, starter: Starter) -> None:
-        self.job_key = job_key(roster.key)
+        self.job_key = gang_job_key(roster.key)
         self.stalled_since_s: float | None = None
         self._parts = parts
         self._timings = parts.settings.timings
@@ -47,8 +48,9 @@ class Wait:
             self._candidate = None
             line.discard(self.job_key)
             return
-        job = job_of(roster.key, members, mends=bool(standing.started and roster.gang.bound))
         crew = Crew(members if standing.chosen else (), standing, self._parts.settings.gang_levels)
+        mends = bool(standing.started and roster.gang.bound)
+        job = job_of_gang(roster.key, members, mends=mends, wishes=crew.wishes if crew.members else None)
         is_surveyed = all(map(roster.is_surveyed, members))
         self._candidate = Candidate(
             job, crew, self._parts.ledger, self._vacancies, self._starter, is_surveyed=is_surveyed

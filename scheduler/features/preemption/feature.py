@@ -1,17 +1,20 @@
 """Making room for a pod by evicting pods of lower priority."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from placement.ledger.draft import Draft
+from placement.queues.arbiter import Arbiter
 from placement.state.occupants import Occupant
+from placement.state.queues import QueueBook
 from placement.steps import Steps
 from placement.victims.job import Job
 from placement.victims.on_node import Pods, Price
 from placement.victims.search import make_room
 from protocol.codecs.nomination import PREEMPTING
-from scheduler.line.features import Feature, Parts, Words
+from protocol.objects import Pod
+from scheduler.line.features import Attempt, Feature, Parts, Words
 
 _SLOW = 0.5  # A victim that is slow to stop ranks between its own priority and the next.
 
@@ -19,7 +22,8 @@ _SLOW = 0.5  # A victim that is slow to stop ranks between its own priority and 
 def preemption(parts: Parts) -> Feature:
     if not parts.settings.preemption:
         return Feature()
-    return Feature(remedies=[Preemption(LowerPriority(parts.wall_clock, parts.settings.timings.bearable_wait_s))])
+    rule = LowerPriority(parts.wall_clock, parts.settings.timings.bearable_wait_s, queues=parts.ledger.queues)
+    return Feature(remedies=[Preemption(rule, parts.arbiter)])
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,12 @@ class LowerPriority:
     wall_clock: Callable[[], float]
     bearable_wait_s: float
     longest_wait_s: float = math.inf
+    queues: QueueBook | None = None
 
     def may_evict(self, job: Job, victim: Occupant) -> bool:
-        return victim.priority < job.priority and self.wait_s(victim) <= self.longest_wait_s
+        if victim.priority >= job.priority or self.wait_s(victim) > self.longest_wait_s:
+            return False
+        return self.queues is None or self.queues.may_preempt(job.members[0].pod, victim)
 
     def cost(self, victims: Pods) -> Price:
         gravest = max(map(self._gravity, victims), default=-math.inf)
@@ -50,8 +57,25 @@ class LowerPriority:
 class Preemption:
     words = Words(started=PREEMPTING, failed="PreemptionFailed", evicted="Preempted", victims="pods of lower priority")
 
-    def __init__(self, rule: LowerPriority) -> None:
+    def __init__(self, rule: LowerPriority, arbiter: Arbiter | None = None) -> None:
         self.rule = rule
+        self._arbiter = arbiter
+
+    def attempts(self, job: Job) -> Iterator[Attempt]:
+        """A queue at its limit makes room under it by preempting."""
+        if any(member.pod.spec.preemption_policy == "Never" for member in job.members):
+            return
+        arbiter = self._arbiter
+        if arbiter and arbiter.is_on:
+            job = arbiter.terms.without_limits(arbiter.bid_of(job), now_s=arbiter.wall_clock())
+        yield Attempt(job, self)
+
+    def may_evict(self, job: Job, victim: Occupant) -> bool:
+        return self.rule.may_evict(job, victim)
+
+    def may_still_evict(self, pod: Pod, victim: Occupant) -> bool:
+        queues = self.rule.queues
+        return victim.priority < pod.spec.priority and (queues is None or queues.may_preempt(pod, victim))
 
     def propose(self, job: Job, draft: Draft, *, spared: Collection[str]) -> Steps[Draft | None]:
         """Waiting for a pod that is leaving anyway harms nobody. It comes first, unless evicting halves a long wait."""

@@ -21,6 +21,7 @@ from slicewise.diagnosis.nodes.competitors import check_competitors
 from slicewise.diagnosis.nodes.faults import check_faults
 from slicewise.diagnosis.nodes.foreign import check_foreign_nodes
 from slicewise.diagnosis.nodes.health import check_bookings, check_cordons, check_handshakes, check_locks, check_plugins
+from slicewise.diagnosis.queues import check_queues
 from slicewise.diagnosis.release.device_classes import check_device_classes
 from slicewise.diagnosis.release.kube_scheduler import check_extender, check_leader
 from slicewise.diagnosis.release.priorities import check_priorities
@@ -143,6 +144,7 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
         "competitors": [check_competitors(cluster)],
         "foreign-nodes": [check_foreign_nodes(cluster)],
         "bookings": [check_bookings(cluster)],
+        "queues": [check_queues(cluster)],
         "switch": [
             check_switch(api, cluster, scheduler_name=name),
             check_node_config(api, cluster),

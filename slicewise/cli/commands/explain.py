@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from kube.api import Api
 from protocol.errors import InputError
@@ -88,9 +88,10 @@ def _of_pods(cluster: Cluster, explainer: Explainer, pods: Sequence[Pod], *, if_
     paragraphs = []
     answers: list[Answer] = []
     for first, *others in list(groups.values())[:_MOST_EXPLAINED]:
-        answer = explainer.existing(first)
-        answers += [structs.replace(answer, pod=pod.full_name) for pod in (first, *others)]
-        paragraphs.append([*answer.lines(), *_the_same_for(others)])
+        answer = explainer.apart_from_its_place(first)
+        own = [explainer.with_its_place(answer, pod) for pod in (first, *others)]
+        answers += own
+        paragraphs.append([*own[0].lines(), *_the_same_for(others)])
     if left_out := len(pods) - len(answers):
         paragraphs.append([f"{counted(left_out, 'more pod')} left out: the limit is {_MOST_EXPLAINED} answers."])
     return _Outcome(paragraphs or [[if_none]], {"answers": answers, "left_out": left_out})

@@ -199,4 +199,5 @@ def _admission(flags: _Flags, service: SchedulerService) -> WebhookSettings:
         is_for_another_plugin=service.other_plugins.should_serve,
         take_over_schedulers=flags.take_over_schedulers,
         gangs=service.settings.gangs,
+        queue_verdict=service.queue_verdict,
     )

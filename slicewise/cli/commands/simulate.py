@@ -2,9 +2,10 @@
 
 import csv
 import io
+import math
 import random
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,13 +18,17 @@ from rich.table import Table
 
 from protocol.errors import InputError, quoted
 from protocol.policy import CardRule, NodePolicy, Policy
+from slicewise.config.queues import read_queues_file
 from slicewise.config.records import settings_from
+from slicewise.simulator import waits
 from slicewise.simulator.live import nodes_of, pods_of, sized
 from slicewise.simulator.plot import plot
+from slicewise.simulator.plot_waits import plot_waits
 from slicewise.simulator.replay import Outcome, replay
-from slicewise.simulator.traces import WHOLE_CARD, TraceNode, TracePod, read_nodes, read_pods
+from slicewise.simulator.traces import WHOLE_CARD, TraceNode, TracePod, read_jobs, read_nodes, read_pods
+from slicewise.simulator.waiting import replay_waiting
 from slicewise.simulator.workload import crowded, scaled
-from slicewise.terminal import counted
+from slicewise.terminal import counted, say
 
 if TYPE_CHECKING:
     from kube.api import Api
@@ -44,6 +49,9 @@ class _Flags(Struct, frozen=True):
     departures: bool
     placements: Path | None
     plot: Path | None
+    wait: bool = False
+    queues: Path | None = None
+    deadlines: bool = False
 
 
 def run(args: Namespace) -> int:
@@ -51,8 +59,14 @@ def run(args: Namespace) -> int:
     policies = list(dict.fromkeys(flags.policy))
     if not flags.from_cluster and not (flags.nodes and flags.pods):
         raise InputError("give --nodes and --pods, or --from-cluster")
+    if flags.wait and "policy" not in args.given:
+        policies = [NodePolicy.BINPACK]
     if flags.placements and len(policies) > 1:
         raise InputError("--placements holds one run; give one --policy")
+    if flags.wait:
+        return _run_waiting(flags, policies, given=args.given)
+    if flags.queues or flags.deadlines:
+        raise InputError("--queues and --deadlines matter only where pods wait; add --wait")
 
     nodes, pods = _workload(flags, partial(_read_cluster, args))
     outcomes = _replay_all(flags, policies, nodes, pods)
@@ -65,6 +79,35 @@ def run(args: Namespace) -> int:
         _write(flags.placements, _as_csv(outcomes[policies[0]]))
     if flags.plot:
         _write(flags.plot, plot({name: outcome.curve for name, outcome in outcomes.items()}))
+    return 0
+
+
+def _run_waiting(flags: _Flags, policies: Sequence[NodePolicy], *, given: Collection[str]) -> int:
+    for name in ("from_cluster", "demand", "seed", "cpu_pods"):
+        if name in given:
+            raise InputError(f"--wait replays a trace as it is; leave out --{name.replace('_', '-')}")
+    if flags.plot and len(policies) > 1:
+        raise InputError("with --wait, --plot holds one run; give one --policy")
+    assert flags.nodes
+    assert flags.pods
+    config = read_queues_file(flags.queues) if flags.queues else None
+    nodes = [node.in_thousandths() for node in read_nodes(flags.nodes)]
+    jobs = read_jobs(flags.pods)
+    if flags.deadlines:
+        jobs = [job._replace(deadline_s=math.ceil(job.life_s or 0)) for job in jobs]
+
+    cards = sum(node.cards for node in nodes)
+    say(f"{counted(len(nodes), 'node')} with {counted(cards, 'GPU')}, and {counted(len(jobs), 'job')}")
+    errors = Console(stderr=True)
+    for policy in policies:
+        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+            advance = partial(progress.advance, progress.add_task("Replaying jobs", total=len(jobs)))
+            outcome = replay_waiting(nodes, jobs, Policy(policy, flags.gpu_scheduler_policy), config, advance=advance)
+        print("\n".join(["", *waits.report(policy.value, outcome)]))
+        if flags.placements:
+            _write(flags.placements, waits.as_csv(outcome))
+        if flags.plot:
+            _write(flags.plot, plot_waits(waits.by_queue(outcome), waits.by_size(outcome)))
     return 0
 
 

@@ -55,9 +55,11 @@ def place(card: Json) -> str:
 def age(pod: Json, now_s: float) -> str:
     """In whole minutes, so that `--watch` need not print every second."""
     created_s = seconds_since_1970(pod["created"])
-    if created_s is None:
-        return "-"
-    seconds = int(now_s - created_s)
+    return "-" if created_s is None else in_whole_units(now_s - created_s)
+
+
+def in_whole_units(elapsed_s: float) -> str:
+    seconds = int(elapsed_s)
     for unit, length_s in _AGE_UNITS:
         if seconds >= 2 * length_s:
             return f"{seconds // length_s}{unit}"

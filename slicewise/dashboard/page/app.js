@@ -7,6 +7,7 @@ import { followFocus, keepTabStops, moveByArrows } from "./keyboard.js";
 import { namespacesView } from "./namespaces.js";
 import { podList } from "./pods.js";
 import { findProblems, problemsView } from "./problems.js";
+import { queuesView } from "./queues.js";
 import { Store, get } from "./store.js";
 import { counted, dotted, figure, isNic, number, sum } from "./words.js";
 
@@ -20,6 +21,7 @@ const VIEWS = [
   { name: "pods", title: () => "Pods", draw: cardsView }, // Only a narrow window has it, and shows the list alone.
   { name: "problems", title: (store) => `Problems (${number(findProblems(store).length)})`, draw: problemsView },
   { name: "gangs", title: () => "Gangs", draw: gangsView },
+  { name: "queues", title: () => "Queues", draw: queuesView },
   { name: "namespaces", title: () => "Namespaces", draw: namespacesView },
 ];
 

@@ -6,12 +6,13 @@ HAMi's guides have people edit its live ConfigMaps, and `helm get values` knows 
 from collections.abc import AsyncIterator, Iterator
 
 from kube.api import Api, namespaced_path
+from protocol.objects import ConfigMap
 from protocol.text import comma_list, is_true
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import objects
 from slicewise.diagnosis.config_maps import DEVICE_CONFIG, NODE_CONFIG, Section, node_entries, nvidia_section
 from slicewise.diagnosis.finding import Finding
-from slicewise.diagnosis.objects import COMPONENT_LABEL, ConfigMap, Workload, full_name, list_of, our_component
+from slicewise.diagnosis.objects import COMPONENT_LABEL, Workload, full_name, list_of, our_component
 
 _HAMI_S_PLUGIN = f"{COMPONENT_LABEL}=hami-device-plugin"
 _HAMI_S_SCHEDULER = f"{COMPONENT_LABEL}=hami-scheduler"

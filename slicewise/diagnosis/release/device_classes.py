@@ -12,10 +12,10 @@ from msgspec import field
 from kube.api import Api, ApiError
 from protocol.errors import InputError
 from protocol.family import Families
-from protocol.objects import Object, Pod, Record
+from protocol.objects import ConfigMap, Object, Pod, Record
 from protocol.resources import device_count
 from slicewise.diagnosis.finding import Finding
-from slicewise.diagnosis.objects import CONFIG_MAPS, ConfigMap, list_of, our_component
+from slicewise.diagnosis.objects import CONFIG_MAPS, list_of, our_component
 from slicewise.diagnosis.release.scheduler_config import CONFIG_KEY, read_config
 
 _GROUP = "/apis/resource.k8s.io"

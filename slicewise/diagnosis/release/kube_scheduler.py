@@ -7,9 +7,9 @@ from msgspec import field
 
 from kube.api import Api
 from protocol.errors import InputError
-from protocol.objects import Object, Record
+from protocol.objects import ConfigMap, Object, Record
 from slicewise.diagnosis.finding import Finding
-from slicewise.diagnosis.objects import CONFIG_MAPS, LEASES, OURS, PODS, ConfigMap, ReleasePod, list_of, our_component
+from slicewise.diagnosis.objects import CONFIG_MAPS, LEASES, OURS, PODS, ReleasePod, list_of, our_component
 from slicewise.diagnosis.release.scheduler_config import CONFIG_KEY, Extender, Profile, SchedulerConfig, read_config
 
 _LOOKS = 16

@@ -6,12 +6,12 @@ from msgspec import field
 
 from kube.api import Api
 from protocol.codecs.agent_status import AGENT_STATUS, FamilyStatus, decode_agent_status
-from protocol.objects import Object, Record
+from protocol.objects import ConfigMap, Object, Record
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import objects
 from slicewise.diagnosis.config_maps import nvidia_section
 from slicewise.diagnosis.finding import Finding, some_nodes
-from slicewise.diagnosis.objects import OURS, ConfigMap, Workload, full_name, list_of, our_component
+from slicewise.diagnosis.objects import OURS, Workload, full_name, list_of, our_component
 from vendors.nvidia.sharing import FAMILY
 
 _CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"

@@ -12,6 +12,7 @@ from tests.chaos.checker.evictions import Evictions
 from tests.chaos.checker.gangs import Gangs
 from tests.chaos.checker.leftovers import left_on_node, left_on_pod
 from tests.chaos.checker.pods import is_waiting, name_of, node_of
+from tests.chaos.checker.queues import Queues
 from tests.chaos.checker.room import Room
 from tests.chaos.checker.waits import Waits
 
@@ -21,14 +22,15 @@ LOOK_S = 1
 class Checker:
     """Sees every change to every pod, in the order in which the API server made them."""
 
-    def __init__(self, client, disturbances, timeline):
+    def __init__(self, client, disturbances, timeline, *, card_mib):
         self.violations = set()
         self.cards = Cards()
         self._room = Room(self.cards)
         self.assignments = Assignments(self.cards, self._room, disturbances, self._report)
-        self.gangs = Gangs(self._room, disturbances, self._report)
-        self.evictions = Evictions(self._room, self.gangs, disturbances, self._report)
-        self.waits = Waits(self.cards, self._room, self.evictions, self.gangs, disturbances, self._report)
+        self.queues = Queues(self._room, disturbances, self._report, card_mib=card_mib)
+        self.gangs = Gangs(self._room, self.queues, disturbances, self._report)
+        self.evictions = Evictions(self._room, self.gangs, self.queues, disturbances, self._report)
+        self.waits = Waits(self.cards, self._room, self.evictions, self.gangs, self.queues, disturbances, self._report)
         self._client, self._disturbances, self._timeline = client, disturbances, timeline
         self._nodes, self._pods = {}, {}
         self._pods_seen_s = time.monotonic()
@@ -39,6 +41,7 @@ class Checker:
             for job in (
                 (self._follow, "nodes", self._nodes_listed, self._node_changed),
                 (self._follow, "pods", self._pods_listed, self._pod_changed),
+                (self._follow, "namespaces/kube-system/configmaps", self._states_listed, self._state_changed),
                 (self._look_at_waits,),
             )
         ]
@@ -62,7 +65,7 @@ class Checker:
         with self._mutex:
             found = {each for node in self._nodes.values() for each in left_on_node(node, self._room)}
             for pod in self._pods.values():
-                found.update(left_on_pod(pod, self.cards, self._room, self._disturbances))
+                found.update(left_on_pod(pod, self.cards, self._room, self.queues, self._disturbances))
             found.update(self.gangs.left_partial())
             found.update(f"gang {name} waits although it fits" for name in self.gangs.that_fit(self.cards.now))
         return found
@@ -79,6 +82,13 @@ class Checker:
     def _node_changed(self, _, node):
         self._nodes[name_of(node)] = node
         self.cards.see(node)
+
+    def _states_listed(self, config_maps):
+        for config_map in config_maps:
+            self.queues.see_state(config_map)
+
+    def _state_changed(self, _, config_map):
+        self.queues.see_state(config_map)
 
     def _pods_listed(self, pods):
         """The order of the changes that we have missed is unknown, so only their sum is judged."""
@@ -98,6 +108,7 @@ class Checker:
             self._pods.pop(name_of(pod), None)
             self._room.drop(name_of(pod))
             self.gangs.drop(pod)
+            self.queues.drop(name_of(pod))
             self.evictions.drop(name_of(pod))
         else:
             self.gangs.see(pod)
@@ -109,6 +120,7 @@ class Checker:
         self._pods[name_of(pod)] = pod
         if node_of(pod):
             self.assignments.judge(pod, growth, unseen_s=unseen_s)
+            self.queues.judge(pod, growth, unseen_s=unseen_s)
 
     def _look_at_waits(self):
         while not self._stopping.wait(LOOK_S):

@@ -1,4 +1,4 @@
-"""Each eviction is for a pod of higher priority that waits, and that pod gets its room."""
+"""Each eviction is for a pod that waits and has the right, and that pod gets its room."""
 
 import json
 import time
@@ -21,6 +21,8 @@ class _Hold:
     """Those whose faults can spoil it."""
     start: str | None
     """Of its gang."""
+    borrowers: set
+    """The namespaces that it may take from, if it reclaims."""
     began_s: float = field(default_factory=time.monotonic)
     ended_s: float | None = None
     outcome: str = ""
@@ -28,12 +30,12 @@ class _Hold:
 
 
 class Evictions:
-    def __init__(self, room, gangs, disturbances, report):
+    def __init__(self, room, gangs, queues, disturbances, report):
         self.lag_s = 5
         """An eviction may land this long after its reason has gone: the proxy delivers some writes 3 s late."""
         self.evicted = set()
         self._room, self._disturbances, self._report = room, disturbances, report
-        self._gangs = gangs
+        self._gangs, self._queues = gangs, queues
         self._holds = []
         self._open = {}
         self._doomed = {}
@@ -68,7 +70,11 @@ class Evictions:
         victims = {each["name"] for each in record["victims"]}
         node, namespaces = record["node"], {each["namespace"] for each in record["victims"]}
         parts = node, cards_of(node), *parts_of(pod), *victims, *namespaces
-        hold = self._open[name_of(pod)] = _Hold(pod, text, node, set(record["loads"]), parts, _start_of(text))
+        others = namespaces - {pod["metadata"]["namespace"]} if record.get("reason") == "Reclaiming" else ()
+        borrowers = set(filter(self._queues.borrows, others))
+        hold = self._open[name_of(pod)] = _Hold(
+            pod, text, node, set(record["loads"]), parts, _start_of(text), borrowers
+        )
         self._holds.append(hold)
         for name in victims:
             self._doomed.setdefault(name, []).append(hold)
@@ -92,16 +98,17 @@ class Evictions:
         name, gang = name_of(pod), gang_of(pod)
         if gang and self._gangs.note_eviction(pod):
             return
-        holds = [hold for hold in self._doomed.get(name, ()) if hold.pod["spec"]["priority"] > pod["spec"]["priority"]]
+        holds = [hold for hold in self._doomed.get(name, ()) if _may_evict(hold, pod)]
         if not holds:
-            self._report(f"{name} was evicted for no pod of higher priority")
+            self._report(f"{name} was evicted for no pod that has the right")
             return
         hold = max(holds, key=lambda each: each.ended_s or time.monotonic())
         hold.evicted.add(name)
         cards = self._gangs.cards_of(gang) if gang else {card_id for card_id, _ in self._room.held_by(name)}
-        if cards and all(
-            cards.isdisjoint(each.cards) for each in self._with_its_gang(hold)
-        ):  # The soak has no quotas, and no lack of CPU.
+        self._queues.counts["reclaimed"] += bool(hold.borrowers)
+        frees_a_limit = not hold.borrowers and self._queues.has_a_limit(pod["metadata"]["namespace"])
+        # The soak has no quotas, and no lack of CPU.
+        if cards and not frees_a_limit and all(cards.isdisjoint(each.cards) for each in self._with_its_gang(hold)):
             self._report(f"{name} was evicted in vain: it was not in the way of {name_of(hold.pod)}")
         if hold.ended_s is None:
             return
@@ -109,6 +116,12 @@ class Evictions:
         could_know = not self._disturbances.any_since(hold.ended_s, CLUSTER)
         if could_know and not gang and time.monotonic() - hold.ended_s > self.lag_s:
             self._report(f"{name} was evicted in vain: {name_of(hold.pod)} no longer waited")
+
+
+def _may_evict(hold, victim):
+    return (
+        victim["metadata"]["namespace"] in hold.borrowers or hold.pod["spec"]["priority"] > victim["spec"]["priority"]
+    )
 
 
 def _start_of(text):

@@ -34,7 +34,8 @@ class _Gang:
 
 
 class Gangs:
-    def __init__(self, room, disturbances, report):
+    def __init__(self, room, queues, disturbances, report):
+        self._queues = queues
         self.patience_s = 35
         """With no fault. A bind may queue for its node for 28 s."""
         self.longest_s = 180
@@ -89,10 +90,11 @@ class Gangs:
 
     def that_fit(self, node_names, *, since_s=float("inf")):
         """Those that wait with all their pods."""
+        node_names = set(node_names) - self._queues.reserved_nodes
         for name, gang in self._gangs.items():
             waiting = list(filter(is_waiting, gang.pods.values()))
             is_quiet = not any(self._disturbances.any_since(since_s, *parts_of(pod)) for pod in waiting)
-            is_all_there = waiting and len(gang.live) >= gang.size
+            is_all_there = waiting and len(gang.live) >= gang.size and not self._queues.hold_back(waiting)
             if is_all_there and is_quiet and self._room.copies(waiting[0], node_names) >= len(waiting):
                 yield name
 

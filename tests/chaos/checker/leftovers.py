@@ -18,7 +18,7 @@ def left_on_node(node, room):
             yield f"a slice that no pod holds is left on {name}"
 
 
-def left_on_pod(pod, cards, room, disturbances):
+def left_on_pod(pod, cards, room, queues, disturbances):
     name, annotations, phase = name_of(pod), annotations_of(pod), pod["status"]["phase"]
     status = json.loads(annotations.get(RESIZE_STATUS, "{}"))
     # A resize whose answer is refused for good is dropped, with an event.
@@ -33,5 +33,6 @@ def left_on_pod(pod, cards, room, disturbances):
         )
     if phase == "Pending" and node_of(pod):
         yield f"{name} is bound but not served"
-    elif phase == "Pending" and not gang_of(pod) and any(room.fits(pod, node_name) for node_name in cards.now):
-        yield f"{name} waits although it fits"
+    elif phase == "Pending" and not gang_of(pod) and not queues.hold_back([pod]):
+        if any(room.fits(pod, node_name) for node_name in cards.now.keys() - queues.reserved_nodes):
+            yield f"{name} waits although it fits"

@@ -1,0 +1,1 @@
+"""Showing the memory and cores of cards in their node's allocatable."""
