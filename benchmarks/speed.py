@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import bursts, dashboard, gangs, pressure, round_trips, upkeep
+from benchmarks import bursts, dashboard, gangs, pressure, queues, round_trips, upkeep
 from benchmarks.bench import RUNS, Bench
 from benchmarks.contender import Entrant
 from lab.controlplane import ControlPlane
@@ -20,7 +20,7 @@ _BARE = Entrant("bare", f"{_IDLE_COMMAND} bare", locks=False)
 _BINPACK = Entrant("binpack", f"{sys.executable} -m slicewise scheduler {_FLAGS}")
 _LEAST_WASTE = Entrant("least-waste", f"{_BINPACK.command} --node-scheduler-policy=least-waste")
 
-_PARTS = ("round-trips", "bursts", "gangs", "pressure", "upkeep", "dashboard")
+_PARTS = ("round-trips", "bursts", "gangs", "queues", "pressure", "upkeep", "dashboard")
 _NODES_OF_BURSTS = 1000
 
 
@@ -34,6 +34,8 @@ def _measure(bench: Bench, parts: Sequence[str], peers: Sequence[Entrant]) -> No
         bursts.compare(bench, [_IDLE, _BINPACK, _LEAST_WASTE, *peers])
     if "gangs" in parts and has_peers:
         gangs.compare(bench, _BINPACK)
+    if "queues" in parts and has_peers:
+        queues.compare(bench, _BINPACK)
     if "pressure" in parts and bench.nodes > _NODES_OF_BURSTS:
         pressure.report(bench.plane, bench.nodes)
     if "dashboard" in parts and has_peers:

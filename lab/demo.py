@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from lab._sleepers import sleep_s
 from lab.assets import asset
 from lab.controlplane import ControlPlane
 from lab.errors import LabError
-from lab.processes import Processes
+from lab.processes import Processes, run
 from lab.release import Release
 from lab.report import Json, print_report, why_not_running
 from lab.tools import kubernetes_tools
@@ -57,6 +58,8 @@ def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
             with console.status("Waiting for the pods"):
                 pods = _settled_pods(plane)
             print_report(console, all_families(), plane.client.get("/api/v1/nodes")["items"], pods)
+            if not manifests:
+                applied &= _show_queues(plane, console)
             if keep:
                 _stay_up(plane, console)
             if not applied:
@@ -69,7 +72,8 @@ def _start(plane: ControlPlane, console: Console) -> None:
     console.print("Starting etcd and the Kubernetes control plane on loopback")
     plane.start()
     console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
-    release = Release(plane, {"scheduler": {"preemption": True, "resizeNamespaces": ["*"]}})
+    scheduler = {"preemption": True, "resizeNamespaces": ["*"], "queues": {"existingConfigMap": "queues"}}
+    release = Release(plane, {"scheduler": scheduler})
     release.start_nodes(dict(_NODES))
 
     def nodes_are_up() -> bool:
@@ -91,10 +95,27 @@ def _has_cards(node: Node) -> bool:
     return bool(inventory.devices) and not inventory.closed
 
 
-def _apply(plane: ControlPlane, manifests: Sequence[Path], console: Console) -> bool:
+def _show_queues(plane: ControlPlane, console: Console) -> bool:
+    teams, borrow, reclaim = sorted((asset("examples") / "queues").iterdir())
+    for heading, manifests in (("Team vision borrows", [teams, borrow]), ("Team speech reclaims", [reclaim])):
+        if not _apply(plane, manifests, console, is_quiet=True):
+            return False
+        with console.status("Waiting for the pods"):
+            _settled_pods(plane)
+        table = run([sys.executable, "-m", "slicewise", "queue", f"--kubeconfig={plane.kubeconfig}"])
+        console.print(Text(f"\n{heading}: slicewise queue", style="bold"))
+        console.print(Text(table.rstrip()), soft_wrap=True)
+    for event in plane.client.get("/api/v1/events?fieldSelector=reason=Reclaimed")["items"]:
+        victim = event["involvedObject"]
+        console.print(Text(f"{victim['namespace']}/{victim['name']} was {event['message']}"), soft_wrap=True)
+    return True
+
+
+def _apply(plane: ControlPlane, manifests: Sequence[Path], console: Console, *, is_quiet: bool = False) -> bool:
     command = [str(plane.tools / "kubectl"), "apply", *(f"--filename={path.absolute()}" for path in manifests)]
     done = subprocess.run(command, env=plane.tool_env, capture_output=True, text=True, errors="replace")
-    console.print(f"Objects applied: {len(done.stdout.splitlines())}")
+    if not is_quiet:
+        console.print(f"Objects applied: {len(done.stdout.splitlines())}")
     if done.stderr:
         console.print(Text(done.stderr.strip(), style="yellow"), soft_wrap=True)
     return done.returncode == 0

@@ -35,6 +35,7 @@ class Reason(Enum):
     GANG = ("GangWaiting", "")
     QUEUE_LIMIT = ("QueueLimitReached", "")
     QUEUE_GUARANTEE = ("QueueGuaranteeExceeded", "")
+    QUEUE_TURN = ("QueueWaiting", "")
     CARD_RESERVED = ("CardReserved", "")
 
     def __init__(self, label: str, template: str) -> None:

@@ -11,8 +11,9 @@ from placement.ledger.books import Books
 from placement.queues.bids import Appraiser, Bid
 from placement.queues.history import History
 from placement.queues.lineup import Lane, Lineup
-from placement.queues.reclaim import Claim
+from placement.queues.reclaim import Claim, Rankings
 from placement.queues.reservations import Reservations
+from placement.queues.rights import Rights
 from placement.queues.terms import Terms
 from placement.queues.walk import Walk
 from placement.state.queues import Team
@@ -21,6 +22,9 @@ from placement.victims.job import Job
 from protocol.queues.config import QueueConfig
 from protocol.queues.reading import MAX_LEVELS
 from protocol.refusals import Refusal
+
+# A move looks at every card, and `/filter` waits for it. So a large cluster has fewer.
+_FEW_NODES, _REST_FOR_EACH_NODE_S = 100, 0.0001
 
 
 class Offer(Enum):
@@ -48,6 +52,8 @@ class Arbiter:
         self._books = books
         self._on_room = on_room
         self._alone: set[str] = set()
+        self._rankings = Rankings()
+        self._move_again_s = 0.0
         self._is_room_anywhere = False
         self._nodes_changed = books.nodes_changed
         self._appraiser = Appraiser(books.queues, books.kinds)
@@ -100,8 +106,9 @@ class Arbiter:
                 return  # The queues have changed since the last.
             own, now_s = self.reservations.all.get(job.key), self.wall_clock()
             ground = own.ground if own and pool in own.pools else None
-            claim = Claim(self._books, bid, pool, ground=ground, now_s=now_s, bearable_wait_s=bearable_wait_s)
-            if claim.is_worth_a_search:
+            rights = Rights(self._books, bid, pool, ground=ground, now_s=now_s, bearable_wait_s=bearable_wait_s)
+            if rights.givers or rights.has_backfill_in_the_way:
+                claim = Claim(self._books, rights, self._appraiser, self._rankings)
                 yield self.terms.in_pool(bid, pool, now_s=now_s), claim
 
     def key(self, job: Job) -> tuple[float, ...]:
@@ -147,7 +154,8 @@ class Arbiter:
         self._follow_nodes()
         nodes = set(self._books.nodes if self._is_room_anywhere else changed_nodes)
         self._is_room_anywhere = False
-        if changed_nodes:
+        if changed_nodes and self.wall_clock() >= self._move_again_s:
+            self._move_again_s = self.wall_clock() + max(len(self._books.nodes) - _FEW_NODES, 0) * _REST_FOR_EACH_NODE_S
             yield from self.reservations.move(self.lineup, now_s=self.wall_clock())
         while self.is_on:
             nodes |= self.reservations.take_changed_nodes()

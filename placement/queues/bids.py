@@ -40,7 +40,11 @@ class Bid(NamedTuple):
     def is_entitled(self, pool: str, *, credit: int = 0) -> bool:
         """Whether it fits the guarantee of its queue, or of one above. `credit` is what it holds already."""
         asked = self.needs.by_pool.get(pool)
-        return asked is not None and any(team.fits_its_guarantee(pool, asked - credit) for team in self.team.upwards)
+        if asked is None:
+            return False
+        if self.team.fits_its_guarantee(pool, asked - credit):
+            return True
+        return bool(self.team.above) and any(team.fits_its_guarantee(pool, asked - credit) for team in self.team.above)
 
 
 class Appraiser:

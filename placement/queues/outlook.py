@@ -63,7 +63,7 @@ class Outlook:
             if booking.is_leaving or booking.ticket.is_backfill:
                 continue
             occupant = self._books.occupants.get(uid_of_key(key))
-            started_s = occupant.started_s if occupant and occupant.started_s else now_s
+            started_s = occupant.started_s if occupant else now_s
             for device_id, load in booking.loads.items():
                 row = node.inventory.rows.get(device_id, depth)
                 if row >= depth:

@@ -1,238 +1,215 @@
-"""Who must give back what was lent, so that one job can start in one pool."""
+"""Finding who must give back what was lent. Nodes are ranked by charges alone, and only the best are searched."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec import structs
 
+from placement.ledger.allowed_nodes import why_ruled_out
 from placement.ledger.books import Books
 from placement.ledger.draft import Draft
-from placement.queues.bids import Bid
-from placement.queues.reservations import Ground
+from placement.queues.bids import Appraiser
+from placement.queues.rights import Rights
 from placement.state.occupants import Occupant
-from placement.state.queues import Charge, Team
 from placement.steps import Steps
+from placement.victims.gangs import with_their_gangs
 from placement.victims.job import Job, Member
 from placement.victims.on_node import Pods, Price
 from placement.victims.search import make_room
 from protocol.queues.cards import CARD
-
-LEAD = 0.9
-"""After a swap between borrowers, the taker's rank must be under this part of the giver's."""
+from protocol.refusals import Refusal
 
 _NODES_COMPARED = 4
-_MOST_NODES_TRIED = 128
-_CLASS = 2.0**35  # More than all priorities span.
-_BACKFILL, _SPARE_MEMBER, _ANY_OTHER = range(3)
+_MOST_NODES_SEARCHED = 64
+_LIFE_FOR_EACH_POD_S = 0.00025  # Of a ranking, which takes about a hundredth of that to make.
+_SHORTEST_LIFE_S = 0.5
+_WHOLE_GANG = 0.25  # As in the search, it ranks after the single pods of its priority.
+
+
+class _Ranking(NamedTuple):
+    nodes: list[str]
+    until_s: float
+
+
+class Rankings:
+    """In a large cluster, claims that come close together share one look at all pods."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, _Ranking] = {}
+
+    def find(self, key: Hashable, *, now_s: float) -> list[str] | None:
+        self._known = {key: each for key, each in self._known.items() if now_s < each.until_s}
+        return self._known[key].nodes if key in self._known else None
+
+    def keep(self, key: Hashable, nodes: list[str], *, now_s: float, pods: int) -> None:
+        if (life_s := pods * _LIFE_FOR_EACH_POD_S) >= _SHORTEST_LIFE_S:
+            self._known[key] = _Ranking(nodes, now_s + life_s)
 
 
 class Claim:
-    """It reads what queues hold when it is first asked, and is not for keeping. Times are in seconds since 1970."""
+    """Of one job, in one pool."""
 
-    def __init__(
-        self, books: Books, bid: Bid, pool: str, *, ground: Ground | None, now_s: float, bearable_wait_s: float
-    ) -> None:
-        """`ground` is the job's own reservation, from which backfill must leave."""
-        assert books.queues.config
+    def __init__(self, books: Books, rights: Rights, appraiser: Appraiser, rankings: Rankings) -> None:
+        self._appraiser = appraiser
         self._books = books
-        self._config = books.queues.config
-        self._charges = books.queues.charges
-        self._bid = bid
-        self._pool = pool
-        self._ground = ground
-        self._now_s = now_s
-        self._bearable_wait_s = bearable_wait_s
-        self._doomed = books.doomed()
-        self._may_give: dict[Team, bool] = {}
-
-    @property
-    def is_worth_a_search(self) -> bool:
-        """By the queues' figures alone."""
-        if self._ground and any(self._is_backfill_in_the_way(pod) for pod in self._on(self._ground.cards)):
-            return True
-        leaves = (team for name, team in self._books.queues.teams.items() if name not in self._config.parents)
-        return self._config.reclaims and any(self._gives(team) for team in leaves if team.borrowed(self._pool))
-
-    def propose(self, job: Job, draft: Draft, *, spared: Collection[str]) -> Steps[Draft | None]:
-        """`job` is the bid's, or some of its members."""
-        for member in job.members:
-            nodes = yield from self._most_promising(member, draft, spared)
-            for first in range(0, max(len(nodes), 1), _NODES_COMPARED):
-                on_these = Member(member.pod, member.fitter, nodes[first : first + _NODES_COMPARED])
-                rule = _Rule(self, draft)
-                found = yield from make_room(draft, structs.replace(job, members=(on_these,)), rule, spared=spared)
-                if found:
-                    draft = found
-                    break
-            else:
-                return None
-        return draft
-
-    # Who may go
+        self._rights = rights
+        self._rankings = rankings
+        self._ranked: dict[int, list[str]] = {}  # By what one member needs.
 
     def may_evict(self, job: Job, victim: Occupant) -> bool:
-        if victim.booking is None:
-            return False
-        if victim.uid in self._doomed or victim.is_leaving:  # Waiting for it harms nobody, unless it hangs.
-            return victim.uid in self._doomed or victim.wait_s(self._now_s) <= self._bearable_wait_s
-        charge = self._charges.get(victim.uid)
-        if charge is None or charge.is_protected or charge.team.queue.is_kueues:
-            return False
-        if self._is_backfill_in_the_way(victim):
-            return True
-        is_young = self._now_s - victim.started_s < self._config.min_runtime_s > 0
-        if is_young and not victim.booking.ticket.is_backfill:
-            return False
-        return self._config.reclaims and self._gives(charge.team)
+        return self._rights.may_evict(victim)
 
-    def _is_backfill_in_the_way(self, victim: Occupant) -> bool:
-        """A gang goes whole, also its members on other nodes."""
-        if self._ground is None or victim.booking is None or not victim.booking.ticket.is_backfill:
-            return False
-        gang = self._books.gangs.of(victim.uid)
-        nodes = [member.node for member in gang.bound.values()] if gang else [victim.node]
-        return any(name in self._ground.cards for name in nodes)
+    def propose(self, job: Job, draft: Draft, *, spared: Collection[str]) -> Steps[Draft | None]:
+        """`job` is the claim's own, or some of its members."""
+        for member in job.members:
+            found = yield from self._on_free_room(member, draft)
+            found = found or (yield from self._with_victims(job, member, draft, spared))
+            if found is None:
+                return None
+            draft = found
+        return draft
 
-    def _gives(self, leaf: Team) -> bool:
-        """Whether the queue might give up anything at all."""
-        if leaf not in self._may_give:
-            asked = self._bid.needs.by_pool[self._pool]
-            self._may_give[leaf] = not leaf.queue.is_kueues and self._may_take(leaf, asked, lost={}, last_lost={})
-        return self._may_give[leaf]
+    def _on_free_room(self, member: Member, draft: Draft) -> Steps[Draft | None]:
+        if not draft.table.possible(member.fitter, check_hosts=False).any():
+            return None
+        draft = draft.fork()
+        outcome = yield from draft.placing(member.pod, member.fitter, member.nodes or ())
+        return None if isinstance(outcome, Refusal) else draft
 
-    def _may_take(self, leaf: Team, asked: int, *, lost: Mapping[Team, int], last_lost: Mapping[Team, int]) -> bool:
-        """Each queue loses `lost` in all, of which `last_lost` with its largest job."""
-        own, pool = self._bid.team.upwards, self._pool
-        givers = [team for team in leaf.upwards if team not in own]
-        takers = [team for team in own if team not in leaf.upwards]
-        if not givers or not takers:
-            return False
-        for team in givers:
-            if self._staying(team) - lost.get(team, 0) + last_lost.get(team, 0) <= team.guarantee.get(pool, 0):
-                return False
-        if any(self._staying(team) + asked <= team.guarantee.get(pool, 0) for team in takers):
-            return True
-        taker, giver = takers[-1], givers[-1]
-        if any(self._staying(team) - lost.get(team, 0) < team.guarantee.get(pool, 0) for team in givers):
-            return False  # It would take that back.
-        takers_rank = taker.rank(pool, asked - self._going[taker])
-        return takers_rank < LEAD * giver.rank(pool, -self._going[giver] - lost.get(giver, 0))
-
-    def _staying(self, team: Team) -> int:
-        return team.held[self._pool] - self._going[team]
-
-    @cached_property
-    def _going(self) -> Counter[Team]:
-        going = Counter({team: team.leaving[self._pool] for team in self._books.queues.teams.values() if team.leaving})
-        for uid in self._doomed:
-            if (charge := self._charges.get(uid)) and not charge.is_leaving:
-                going.update(dict.fromkeys(charge.team.upwards, charge.by_pool.get(self._pool, 0)))
-        return going
-
-    def allows(self, victims: Iterable[Occupant], *, placed: Iterable[Charge] = ()) -> bool:
-        """All of them together. What has been `placed` of the job may have come to more than its least."""
-        by_job: Counter[tuple[Team, object]] = Counter()
-        for victim in victims:
-            charge = self._charges.get(victim.uid)
-            is_going = victim.is_leaving or victim.uid in self._doomed
-            if charge is None or is_going or self._is_backfill_in_the_way(victim):
-                continue
-            of_other_pools = (each for each in charge.by_pool.items() if each[0] != self._pool)
-            if any(amount > charge.team.borrowed(pool) for pool, amount in of_other_pools):
-                return False
-            gang = self._books.gangs.of(victim.uid)
-            by_job[charge.team, gang.key if gang else victim.uid] += charge.by_pool.get(self._pool, 0)
-        lost: dict[Team, int] = {}
-        last_lost: dict[Team, int] = {}
-        for (leaf, _), amount in by_job.items():
-            for team in leaf.upwards:
-                lost[team] = lost.get(team, 0) + amount
-                last_lost[team] = max(last_lost.get(team, 0), amount)
-        asked = max(self._bid.needs.by_pool[self._pool], sum(each.by_pool.get(self._pool, 0) for each in placed))
-        leaves = {leaf for leaf, _ in by_job}
-        return all(self._may_take(leaf, asked, lost=lost, last_lost=last_lost) for leaf in leaves)
-
-    # What that costs
-
-    def gravity(self, victim: Occupant) -> float:
-        """Backfill, then a gang's extra members, then the lowest priority."""
-        gang = self._books.gangs.of(victim.uid)
-        if victim.booking and victim.booking.ticket.is_backfill:
-            kind = _BACKFILL
-        elif gang and not victim.surcharge and gang.can_spare([victim.uid]):
-            kind = _SPARE_MEMBER
-        else:
-            kind = _ANY_OTHER
-        return kind * _CLASS + victim.priority + victim.surcharge
-
-    def lost_work(self, victim: Occupant) -> float:
-        """Of two pods of one size, the younger loses less."""
-        charge = self._charges.get(victim.uid)
-        return sum(charge.by_pool.values()) * (max(self._now_s - victim.started_s, 0) + 1) if charge else 0.0
-
-    # Where to look
-
-    def _on(self, names: Iterable[str]) -> Iterable[Occupant]:
-        return (occupant for name in names for occupant in self._books.occupants.on(name))
-
-    def _most_promising(self, member: Member, draft: Draft, spared: Collection[str]) -> Steps[list[str]]:
-        """By the charges alone, since the exact search of a node takes a thousand times as long."""
-        ranked = []
-        needed = self._bid.needs.by_pool[self._pool] // len(self._bid.job.members)
-        placed: Counter[str] = Counter()
-        for charge in draft.charges:
-            placed[charge.node] += sum(charge.by_pool.values())
-        for name in list(self._books.nodes):
-            pods = [pod for pod in self._books.occupants.on(name) if pod.uid not in draft.removed]
-            evictable = [pod for pod in pods if self.may_evict(self._bid.job, pod) and pod.uid not in spared]
-            if evictable and (member.nodes is None or name in member.nodes):
-                taken = placed[name] + sum(self._size(pod) for pod in pods)
-                free = CARD * len(self._books.nodes[name].inventory.devices) - taken
-                if estimate := self._estimate(evictable, short=needed - free):
-                    ranked.append((estimate, name))
+    def _with_victims(self, job: Job, member: Member, draft: Draft, spared: Collection[str]) -> Steps[Draft | None]:
+        """Where all take whole cards, the charges tell who must go. Other nodes need the exact search."""
+        needed = self._appraiser.needs_of(member.fitter).by_pool.get(self._rights.pool, 0)
+        nodes = [name for name in (yield from self._most_promising(needed)) if name in (member.nodes or ())]
+        searched: set[str] = set()
+        for place, name in enumerate(nodes):
             yield
-        return [name for _, name in sorted(ranked)[:_MOST_NODES_TRIED]]
+            if why_ruled_out(self._books, member.pod, name):
+                continue
+            pods = draft.occupants_on(name)
+            if self._is_by_whole_cards(member, needed, draft, name, pods):
+                victims = self._cheapest(draft, pods, short=needed - self._free_on(name, pods, draft), spared=spared)
+                if victims is None:
+                    continue
+                if found := self._taken(victims, member, draft, name):
+                    return found
+            if name in searched or len(searched) >= _MOST_NODES_SEARCHED:
+                continue
+            some = nodes[place : place + _NODES_COMPARED]
+            searched.update(some)
+            on_these = structs.replace(job, members=(Member(member.pod, member.fitter, some),))
+            if found := (yield from make_room(draft, on_these, _Rule(self._rights, draft), spared=spared)):
+                return found
+        return None
 
-    def _estimate(self, evictable: Pods, *, short: int) -> Price | None:
-        """Charges can add up to more than a card. So a node that seems too small is tried last, and not left out."""
+    def _is_by_whole_cards(self, member: Member, needed: int, draft: Draft, name: str, pods: Pods) -> bool:
+        request = member.fitter.shape.request
+        if request is None or needed != request.count * CARD or draft.host_refusal(member.fitter.demand.host, name):
+            return False
+        return all(self._rights.size_of(pod) == CARD * len(pod.booking.loads) for pod in pods if pod.booking)
+
+    def _cheapest(self, draft: Draft, pods: Pods, *, short: int, spared: Collection[str]) -> Pods | None:
+        """A small victim may leave its queue with too little for a large one to go, which alone would do."""
+        cheapest_first = sorted(filter(self._rights.may_evict, pods), key=self._price)
+        victims = self._in_turn(draft, cheapest_first, short=short, spared=spared)
+        largest_first = sorted(cheapest_first, key=self._rights.size_of, reverse=True)
+        if victims is None and largest_first != cheapest_first:
+            return self._in_turn(draft, largest_first, short=short, spared=spared)
+        return victims
+
+    def _in_turn(self, draft: Draft, pods: Pods, *, short: int, spared: Collection[str]) -> Pods | None:
+        """Less any that the later ones make needless."""
+        rights = self._rights
+        chosen: list[Occupant] = []
+        for pod in pods:
+            if short > 0 and self._may_all_go([*chosen, pod], draft, spared):
+                chosen.append(pod)
+                short -= rights.size_of(pod)
+        if short > 0:
+            return None
+        for pod in chosen[::-1]:
+            if short + rights.size_of(pod) <= 0:
+                chosen.remove(pod)
+                short += rights.size_of(pod)
+        return self._with_their_gangs(chosen, draft)
+
+    def _may_all_go(self, chosen: Pods, draft: Draft, spared: Collection[str]) -> bool:
+        going = self._with_their_gangs(chosen, draft)
+        may_each = all(self._rights.may_evict(pod) and pod.uid not in spared for pod in going)
+        return may_each and self._rights.allow([*draft.removed.values(), *going])
+
+    def _with_their_gangs(self, chosen: Pods, draft: Draft) -> Pods:
+        staying = [pod for pod in chosen if not self._rights.is_going(pod)]
+        awaited = [pod for pod in chosen if self._rights.is_going(pod)]
+        return [*awaited, *with_their_gangs(staying, draft, doomed=self._rights.doomed)]
+
+    def _taken(self, victims: Pods, member: Member, draft: Draft, name: str) -> Draft | None:
+        taken = draft.fork()
+        for victim in victims:
+            taken.remove(victim.uid)
+        if isinstance(taken.place_on(member.pod, member.fitter, name), Refusal):
+            return None
+        return taken if self._rights.allow(taken.removed.values(), placed=taken.charges) else None
+
+    def _free_on(self, name: str, pods: Iterable[Occupant], draft: Draft | None = None) -> int:
+        node = self._books.nodes.get(name)
+        placed = sum(sum(each.by_pool.values()) for each in draft.charges if each.node == name) if draft else 0
+        return CARD * len(node.inventory.devices if node else ()) - placed - sum(map(self._rights.size_of, pods))
+
+    def _most_promising(self, needed: int) -> Steps[list[str]]:
+        rights, books = self._rights, self._books
+        if needed in self._ranked:
+            return self._ranked[needed]
+        key = rights.pool, needed, rights.givers, rights.ground
+        nodes = self._rankings.find(key, now_s=rights.now_s)
+        if nodes is None:
+            ranked = []
+            for name in list(books.nodes):
+                pods = books.occupants.on(name)
+                if evictable := list(filter(rights.may_evict, pods)):
+                    estimate = self._estimate(evictable, short=needed - self._free_on(name, pods))
+                    ranked += [(estimate, name)] if estimate else []
+                yield
+            nodes = [name for _, name in sorted(ranked)]
+            self._rankings.keep(key, nodes, now_s=rights.now_s, pods=len(books.occupants.uids()))
+        self._ranked[needed] = nodes
+        return nodes
+
+    def _estimate(self, evictable: Sequence[Occupant], *, short: int) -> Price | None:
+        """Charges can add up to more than a card. So a node that seems a little too small is tried last."""
+        sizes = list(map(self._rights.size_of, evictable))
+        if sum(sizes) < short:
+            return (math.inf, short - sum(sizes)) if short - sum(sizes) < CARD else None
         gravest, lost_work = -math.inf, 0.0
-        prices = ((self._price(pod), self._size(pod)) for pod in evictable)
-        for (gravity, work), size in sorted(prices):
+        for (gravity, work), size in sorted(zip(map(self._price, evictable), sizes, strict=True)):
             gravest, lost_work, short = max(gravest, gravity), lost_work + work, short - size
             if short <= 0:
-                return gravest, lost_work
-        return (math.inf, short) if short < CARD else None
+                break
+        return gravest, lost_work
 
     def _price(self, victim: Occupant) -> tuple[float, float]:
-        if victim.is_leaving or victim.uid in self._doomed:
-            return -math.inf, 0.0
+        gravity, lost_work = self._rights.gravity(victim), self._rights.lost_work(victim)
         gang = self._books.gangs.of(victim.uid)
         if gang and not gang.can_spare([victim.uid]):
-            return self.gravity(victim) + 0.25, self.lost_work(victim) * len(gang.bound)
-        return self.gravity(victim), self.lost_work(victim)
-
-    def _size(self, occupant: Occupant) -> int:
-        charge = self._charges.get(occupant.uid)
-        return sum(charge.by_pool.values()) if charge else 0
+            return gravity + _WHOLE_GANG, lost_work * len(gang.bound)
+        return gravity, lost_work
 
 
 class _Rule:
     """For the search of one member's room, on top of the victims that the draft has already."""
 
-    def __init__(self, claim: Claim, draft: Draft) -> None:
-        self._claim = claim
+    def __init__(self, rights: Rights, draft: Draft) -> None:
+        self._rights = rights
         self._earlier = list(draft.removed.values())
 
     def may_evict(self, job: Job, victim: Occupant) -> bool:
-        return self._claim.may_evict(job, victim)
+        return self._rights.may_evict(victim)
 
     def cost(self, victims: Pods) -> Price:
-        claim = self._claim
-        if not claim.allows([*self._earlier, *victims]):
+        rights = self._rights
+        if not rights.allow([*self._earlier, *victims]):
             return math.inf, len(victims)
-        return max(map(claim.gravity, victims), default=-math.inf), sum(map(claim.lost_work, victims))
+        return max(map(rights.gravity, victims), default=-math.inf), sum(map(rights.lost_work, victims))
 
     def accepts(self, draft: Draft) -> bool:
-        return self._claim.allows(draft.removed.values(), placed=draft.charges)
+        return self._rights.allow(draft.removed.values(), placed=draft.charges)

@@ -151,6 +151,8 @@ class Reservations:
         return any(self._books.hold_of(uid) for uid in bid.job.uids())
 
     def _may_gain_a_pool(self, bid: Bid) -> bool:
+        if not self.all:
+            return bool(bid.needs.by_pool)
         return bid.job.key not in self.all and not self._taken_from(bid).issuperset(bid.needs.by_pool)
 
     def _taken_from(self, bid: Bid) -> set[str]:

@@ -37,7 +37,8 @@ class Team:
 
     @property
     def upwards(self) -> tuple["Team", ...]:
-        return self, *self.above
+        """Not stored, since that would be a cycle."""
+        return (self, *self.above) if self.above else (self,)
 
     def fits_its_guarantee(self, pool: str, more: int) -> bool:
         return self.held[pool] + more <= self.guarantee.get(pool, 0)

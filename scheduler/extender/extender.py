@@ -23,6 +23,7 @@ from scheduler.settings import SchedulerSettings
 
 Offered = wire.NodeNames | list[str]
 
+_MOST_AWAITED_ROUNDS = 2
 _PAST_A_LIMIT = str(Refusal(Reason.QUEUE_LIMIT, detail="on the cards that are free, it would pass its queue's limit"))
 
 
@@ -37,8 +38,10 @@ class Extender:
 
     async def let_the_line_go_first(self, pod: Pod) -> None:
         """Before `place`. It waits only if room has just come free, and a job that may rank ahead is in the line."""
-        if self._line.has_news_for_others(pod.spec.priority):
-            await self._line.catch_up(at_most_s=self._settings.timings.catch_up_s)
+        rounds = _MOST_AWAITED_ROUNDS if self._line.has_queues else 1  # A pod's end comes as two pieces of news.
+        for _ in range(rounds):
+            if self._line.has_news_for_others(pod.spec.priority):
+                await self._line.catch_up(at_most_s=self._settings.timings.catch_up_s / rounds)
 
     async def hold_bind(self, args: wire.BindArgs, *, hung_up: asyncio.Future[object]) -> str:
         """Before the bind. Returns why it must fail, if it must."""
@@ -90,8 +93,10 @@ class Extender:
             allowed = yield from self._first_with_room(pod, fitter, allowed, _listed(names))
         if isinstance(allowed, Refusal):
             return (yield from self._refuse_everywhere(pod, fitter, _listed(names), allowed))
-        wants_all = self._wants_all_nodes(pod)
+        wants_all, is_out_of_turn = self._wants_all_nodes(pod), self._is_out_of_turn(pod)
         if not wants_all and (plan := self._ledger.reserve(pod, allowed[0], names, at_once=True)):
+            if is_out_of_turn:
+                return (yield from self._leave_to_the_line(pod, fitter, _listed(names), plan.node))
             return self._accept(pod, [plan.node])
 
         # 3. For the others, look at each node. Other calls go on meanwhile.
@@ -103,7 +108,10 @@ class Extender:
         # 4. Choose and reserve, in one step. Room that is only held by turn gives way to a newcomer that ranks ahead.
         if isinstance(refusal := self._allowed_fitters(pod, fitter), Refusal):
             return (yield from self._refuse_everywhere(pod, fitter, _listed(names), refusal))
+        is_out_of_turn = self._is_out_of_turn(pod)
         fitting = self._choose(pod, allowed[0], survey, wants_all=wants_all)
+        if fitting and is_out_of_turn:
+            return (yield from self._leave_to_the_line(pod, fitter, _listed(names), fitting[0]))
         if not fitting and is_new and end_turns_behind(self._line.job_of(pod, fitter), self._line, self._ledger):
             fitting = self._choose(pod, allowed[0], survey, wants_all=wants_all)
         if fitting:
@@ -225,6 +233,19 @@ class Extender:
             return fitter
         outcomes = ((each, self._ledger.place(each, name, without=[pod.metadata.uid])) for each in allowed[:-1])
         return next((each for each, outcome in outcomes if not isinstance(outcome, Refusal)), allowed[-1])
+
+    def _is_out_of_turn(self, pod: Pod) -> bool:
+        """kube-scheduler retries all waiting pods when one ends, and so can get ahead of the queues."""
+        line, uid = self._line, pod.metadata.uid
+        if not line.has_queues or not line.is_asleep_by_key(uid) or self._ledger.hold_of(uid):
+            return False
+        return len(line.uids()) > 1 and line.has_news_for_others(pod.spec.priority)
+
+    def _leave_to_the_line(self, pod: Pod, fitter: Fitter, names: list[str], node: str) -> Steps[wire.FilterResult]:
+        self._ledger.cancel(pod.metadata.uid)
+        self._line.room_on(node)
+        why = Refusal(Reason.QUEUE_TURN, detail="room has just come free, and goes to the waiting jobs in their order")
+        return self._refuse_everywhere(pod, fitter, names, why)
 
     def _wants_all_nodes(self, pod: Pod) -> bool:
         """kube-scheduler weighs soft preferences, so it needs a choice, unless others were evicted for one node."""

@@ -100,6 +100,7 @@ class _Run:
         self.fates: dict[str, Fate] = {}
         self._floor = floor
         self._config = config
+        self._grace_s = config.min_runtime_s + _LATEST_RETRY_S  # After that, a cluster in which nothing ends is at rest.
         self._now_s = 0.0
         self._arbiter = Arbiter(floor.ledger, wall_clock=lambda: self._now_s)
         self._arbiter.configure(config)
@@ -132,7 +133,7 @@ class _Run:
             self._look_again_by(self._now_s + _SOONEST_RETRY_S)
 
     def _next_event_s(self, *, has_more_to_come: bool) -> float:
-        may_change = has_more_to_come or self._ends or self._now_s <= self._last_start_s + self._config.min_runtime_s
+        may_change = has_more_to_come or self._ends or self._now_s <= self._last_start_s + self._grace_s
         return min(self._ends[0].at_s if self._ends else math.inf, self._next_reclaim_s if may_change else math.inf)
 
     def _move_on_to(self, now_s: float) -> None:
@@ -149,7 +150,8 @@ class _Run:
     def _hand_out(self) -> None:
         freed = self._floor.take_freed_nodes()
         if len(self._arbiter.lineup):
-            run_to_end(self._arbiter.grant_reservations())
+            if freed or not self._arbiter.reservations.all:
+                run_to_end(self._arbiter.grant_reservations())
             if freed or self._arbiter.has_room_to_offer:
                 run_to_end(self._arbiter.serve(freed, self._try))
 
@@ -191,7 +193,9 @@ class _Run:
                 self._retries[stop.lane.key] = _Retry(now_s + _SOONEST_RETRY_S, 0.0)
                 walk.go_on()
             else:
-                pause_s = min(2 * self._retries[stop.lane.key].pause_s or _SOONEST_RETRY_S, _LATEST_RETRY_S)
+                bid = stop.entry.bid
+                latest_s = 2 * _SOONEST_RETRY_S if any(map(bid.is_entitled, bid.needs.by_pool)) else _LATEST_RETRY_S
+                pause_s = min(2 * self._retries[stop.lane.key].pause_s or _SOONEST_RETRY_S, latest_s)
                 self._retries[stop.lane.key] = _Retry(now_s + pause_s, pause_s)
                 walk.leave_lane()
         self._hand_out()

@@ -80,8 +80,8 @@ class GangController:
             elif not live[name] and self._count - int(name[1:]) > 50:
                 del self._gangs[name]
 
-    def forget_all(self):
-        self._gangs.clear()
+    def forget_all(self, only_in=None):
+        self._gangs = {name: gang for name, gang in self._gangs.items() if only_in not in (None, gang.namespace)}
 
     def _is_short(self, gang):
         with suppress(LabError):

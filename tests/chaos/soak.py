@@ -13,6 +13,7 @@ from lab.errors import LabError
 from lab.tools import kubernetes_tools
 from tests.chaos.checker.checker import Checker
 from tests.chaos.checker.disturbances import Disturbances
+from tests.chaos.checker.pods import name_of
 from tests.chaos.faults import WRITE_FAULTS, Faults
 from tests.chaos.site import CARD_MIB, MAIN, SIDE, Site, ThriftyProcesses
 from tests.chaos.timeline import Timeline
@@ -57,12 +58,26 @@ class Soak:
     def define_queues(self):
         """The side namespace makes a tenth of the pods, and often meets its limit."""
         cards = self.site.cards
-        settings = {MAIN: {"guarantee": 0.5 * cards}, SIDE: {"guarantee": 0.075 * cards, "limit": 0.1 * cards}}
+        settings = {MAIN: {"guarantee": 0.5 * cards}, SIDE: {"guarantee": 0.075 * cards, "limit": 0.12 * cards}}
         queues = {name: {**own, "namespaces": [name]} for name, own in settings.items()}
         self._queues_text = json.dumps({"queues": queues, "minRuntime": "0s", "reserveAfter": "5s", "halfLife": "1m"})
         self.site.api.post(CONFIG_MAPS, {"metadata": {"name": "queues"}, "data": {"queues.yaml": self._queues_text}})
         eventually(lambda: self.site.api.get(f"{CONFIG_MAPS}/queues-state")["data"]["queues.yaml"])
         self.checker.queues.define(settings)
+
+    def claim_a_guarantee(self):
+        """After a calm. The main namespace has taken all, and the side one must get a whole card out of it."""
+        self.workload.end_all(SIDE)
+        for _ in range(self.site.cards // 4):
+            self._create(self.workload.whole_card_pod("filler", MAIN))
+        wrong = self.settle(within_s=SETTLE_S)
+        owner = self.workload.whole_card_pod("owner", SIDE)
+        self._create(owner)
+        eventually(lambda: self._runs(name_of(owner)), within_s=SETTLE_S)
+        return wrong | self.checker.violations
+
+    def _runs(self, name):
+        return any(name_of(each) == name and each["status"]["phase"] == "Running" for each in self.checker.pods())
 
     def remove_queues(self):
         if self._queues_text:

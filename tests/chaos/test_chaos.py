@@ -53,7 +53,7 @@ def assert_found(soak, violations):
 def test_nothing_is_over_committed_misplaced_leaked_or_left_waiting(soak):
     soak.define_queues()
     soak.churn(280, soak.faults.kinds)
-    problems = soak.calm()
+    problems = soak.calm() or soak.claim_a_guarantee()
     print(f"\nseed {SEED}: {soak.summary()}")
     assert problems == set()
     soak.assert_that_it_did_its_work()

@@ -45,6 +45,12 @@ class Workload:
             else:
                 yield pod(container(gpu=1), name=name, annotations=SHARED)
 
+    def whole_card_pod(self, prefix, namespace):
+        raw = pod(container(gpu=1), name=f"{prefix}-{self.created}", annotations=SHARED)
+        raw["metadata"]["namespace"] = namespace
+        self.created += 1
+        return raw
+
     def try_to_create(self, raw):
         """Raises LabError."""
         try:
@@ -84,9 +90,9 @@ class Workload:
             with suppress(LabError):
                 self._api.patch(_path(choices.choice(running)), {"metadata": {"annotations": {RESIZE: wish}}})
 
-    def end_all(self):
-        self.gangs.forget_all()
-        for namespace in (MAIN, SIDE):
+    def end_all(self, only_in=None):
+        self.gangs.forget_all(only_in)
+        for namespace in [only_in] if only_in else (MAIN, SIDE):
             self._api.delete(f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
 
     def _end(self, chosen):

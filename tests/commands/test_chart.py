@@ -254,3 +254,17 @@ def test_a_bind_gives_up_just_before_kube_scheduler_does():
     values = {"scheduler": {"bindTimeoutSeconds": "120"}}
     assert "httpTimeout: 120s" in render(**values)
     assert parsed_args(objects(**values), "Deployment")["node_lock_retry_timeout"] == 118
+
+
+def test_queues_are_rendered_from_values_or_text_and_only_then_may_they_be_read():
+    config = {"queues": {"a/b": {"guarantee": 0.5, "namespaces": ["a-*"]}}, "minRuntime": "0s"}
+    for given in ({"config": config}, {"text": yaml.safe_dump(config)}):
+        rendered = objects(scheduler={"queues": given, "gangs": {"enabled": False}})
+        assert yaml.safe_load(rendered["ConfigMap", "hami-queues"]["data"]["queues.yaml"]) == config
+        assert "data" not in rendered["ConfigMap", "hami-queues-state"]
+        assert parsed_args(rendered, "Deployment")["queues"] == "default/hami-queues"
+        assert "pods/eviction" in json.dumps(rendered["ClusterRole", "hami-scheduler"])
+        assert "hami-queues-state" in json.dumps(rendered["ClusterRole", "hami-viewer"])
+    assert "queues" not in render()
+    with pytest.raises(LabError, match="give only one of"):
+        render(scheduler={"queues": {"config": config, "existingConfigMap": "mine"}})

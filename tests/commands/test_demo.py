@@ -84,6 +84,9 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     runs = re.findall(r"train-[ab] +4 +4 +node-g, node-h +(\d+) +(\d+) *\n", output)
     (_, first_ended), (second_started, _) = sorted((int(started), int(ended)) for started, ended in runs)
     assert first_ended <= second_started
+    assert re.findall(r"\nvision +l4 +3 +- +(\d) +(\d)", output) == [("6", "3"), ("4", "1")]
+    assert re.findall(r"\nspeech +l4 +3 +- +(\d)", output) == ["0", "2"]
+    assert len(re.findall(r"vision/sweep-\S+ was evicted to make room for pod speech/", output)) == 2
 
 
 def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, tmp_path):

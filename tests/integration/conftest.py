@@ -15,6 +15,7 @@ from tests.cluster import Space
 from tests.forks import ForkingProcesses
 from tests.integration.gangs import Gangs
 from tests.integration.rig import Rig
+from tests.integration.teams import Teams
 
 POD_GROUP_FLAGS = {"feature_gates": "GenericWorkload=true", "runtime_config": "scheduling.k8s.io/v1beta1=true"}
 
@@ -61,6 +62,13 @@ def gangs(rig):
     made = Gangs(rig)
     yield made
     made.delete_jobs()
+
+
+@pytest.fixture
+def teams(rig):
+    made = Teams(rig)
+    yield made
+    made.close()
 
 
 @pytest.fixture

@@ -143,3 +143,18 @@ def test_the_gangs_view_says_why_a_gang_waits_and_leads_to_its_pod(rig, space, g
     expect(row).to_contain_text("waits: 1 of 2 fit; none started", **SOON)
     row.get_by_role("link").click()
     expect(page.locator("#detail")).to_contain_text("Missing: room for 1 more pod.")
+
+
+def test_the_queues_view_shows_who_borrows_and_who_is_next(rig, teams, page, serve):
+    rig.start_nodes("4xT4")
+    teams.define(a={"guarantee": 1, "limit": 3}, b={"guarantee": 2})
+    teams.run(teams.a, *(share(15360, name=f"p{number}") for number in range(3)))
+    teams.submit(teams.a, share(7680, name="next"))
+    page.goto(f"{serve()[0]}#view=queues")
+    expect(page.get_by_role("img", name="1 within its guarantee, 0 of that unused, 2 borrowed, of 4")).to_be_visible(
+        **SOON
+    )
+    row = page.locator("#view tr").filter(has_text=f"{teams.a.name}/next")
+    expect(row).to_contain_text("at its limit", **SOON)
+    row.get_by_role("link").click()
+    expect(page.locator("#detail")).to_contain_text("waits in queue a, at place 1")

@@ -8,14 +8,6 @@ import pytest
 from tests.builders import container, gang_of, pod
 from tests.cluster import eventually, samples
 from tests.forks import run_slicewise
-from tests.integration.teams import Teams
-
-
-@pytest.fixture
-def teams(rig):
-    made = Teams(rig)
-    yield made
-    made.close()
 
 
 def whole(name, cards=1, *, limits=None, **fields):

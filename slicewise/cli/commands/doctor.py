@@ -17,6 +17,7 @@ from slicewise.diagnosis.finding import Finding
 from slicewise.diagnosis.hami.leftovers import check_leftovers
 from slicewise.diagnosis.hami.settings import check_device_config, check_node_config, check_privileged
 from slicewise.diagnosis.hami.switch import check_switch
+from slicewise.diagnosis.kueue import check_kueue
 from slicewise.diagnosis.nodes.competitors import check_competitors
 from slicewise.diagnosis.nodes.faults import check_faults
 from slicewise.diagnosis.nodes.foreign import check_foreign_nodes
@@ -145,6 +146,7 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
         "foreign-nodes": [check_foreign_nodes(cluster)],
         "bookings": [check_bookings(cluster)],
         "queues": [check_queues(cluster)],
+        "kueue": [check_kueue(api, cluster)],
         "switch": [
             check_switch(api, cluster, scheduler_name=name),
             check_node_config(api, cluster),

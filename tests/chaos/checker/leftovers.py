@@ -34,5 +34,6 @@ def left_on_pod(pod, cards, room, queues, disturbances):
     if phase == "Pending" and node_of(pod):
         yield f"{name} is bound but not served"
     elif phase == "Pending" and not gang_of(pod) and not queues.hold_back([pod]):
-        if any(room.fits(pod, node_name) for node_name in cards.now.keys() - queues.reserved_nodes):
+        open_nodes = cards.now.keys() - queues.reserved_nodes
+        if any(room.fits(pod, node_name) for node_name in open_nodes):
             yield f"{name} waits although it fits"

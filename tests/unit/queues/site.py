@@ -157,6 +157,7 @@ class Site:
             news = self.line._news
             self.line.drop_news()
             run_to_end(self.turns.hand_out(news))
+            self.line._is_served.set()
             # kube-scheduler comes in an order of its own.
             for waiter in reversed([each for each in self.line.waiters() if each.is_woken]):
                 self._schedule(waiter.job.members[0].pod.full_name)

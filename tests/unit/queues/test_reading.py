@@ -6,13 +6,13 @@ import random
 
 import pytest
 
-from lab.nodes import emulated_drivers
 from protocol.codecs.queue_state import QueueState, StoredHistory, StoredReservation, decode_state, encode_state
-from protocol.devices import Amount, Kind
+from protocol.devices import Amount, Kind, Profile
 from protocol.errors import InputError
 from protocol.queues.cards import charge_on
 from protocol.queues.in_force import in_force
 from protocol.queues.reading import read_queues
+from vendors.nvidia.sharing import sliced_kind
 
 EXAMPLE = """\
 pools:                       # a card is in the first that matches, else in "default"
@@ -151,13 +151,12 @@ def test_a_share_is_charged_its_largest_part():
     assert charge_on(Kind("RDMA", "nic", "", Amount(slots=1)), Amount(slots=1)) == 0
 
 
-def test_a_slice_is_charged_the_larger_of_its_memory_and_its_compute(tmp_path):
-    kind = emulated_drivers("n1", "1xA100-40GB", "mig", state=tmp_path)[0].poll()[0].kind
-    charges = {
-        each.name: charge_on(kind, Amount(1, each.memory_mib, 10 * each.cores, each.masks[0])) for each in kind.profiles
-    }
-    assert [charges[name] for name in ("1g.5gb", "4g.20gb", "7g.40gb")] == [142, 571, 1000]
-    assert 470 < charges["3g.20gb"] <= 500
+def test_a_slice_is_charged_the_larger_of_its_memory_and_its_compute():
+    sizes = {1: (4864, 15), 3: (19968, 43), 4: (19968, 58), 7: (40192, 100)}  # Of an A100, by sevenths.
+    profiles = tuple(Profile(f"{count}g", mib, cores, count, ((0, count),)) for count, (mib, cores) in sizes.items())
+    kind = sliced_kind("A100", 40960, profiles)
+    charges = [charge_on(kind, Amount(1, mib, 10 * cores, mask=1)) for mib, cores in sizes.values()]
+    assert charges == [142, 487, 571, 1000]
 
 
 def test_the_stored_state_of_version_1_opens():

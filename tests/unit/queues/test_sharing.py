@@ -345,3 +345,14 @@ def test_a_queue_of_kueue_s_has_its_limit_but_neither_takes_nor_gives():
     site.fill("b", 2)
     site.after()
     assert (site.held(), site.evicted) == ({"k": 2, "b": 1}, ["a/p0"])
+
+
+def test_a_waiting_pod_that_kube_scheduler_retries_first_does_not_pass_those_ahead():
+    site = Site(queues(a="", b=""), 2)
+    site.fill("a", 3)
+    site.fill("b", 1)
+    site.feed.drop_pod(site.pods.pop("a/p0")["metadata"]["uid"])
+    site._schedule("a/p2")
+    assert "QueueWaiting" in site.messages["a/p2"]
+    site.after()
+    assert list(site.running()) == ["a/p1", "b/p0"]
