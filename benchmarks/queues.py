@@ -40,12 +40,12 @@ def compare(bench: Bench, plain: Entrant) -> None:
 
 
 def _queues() -> str:
-    """Every other team is at its limit."""
+    """Every other team is at its limit. The pods that run are borrowers, but too young to be evicted."""
     queues: dict[str, object] = {"serving": {"namespaces": ["serving"], "guarantee": 100, "limit": 100_000}}
     for number in range(_QUEUES):
         own = {"limit": 0} if number % 2 else {"guarantee": 2, "weight": 1 + number % 3}
         queues[f"d{number // _TEAMS_OF_A_DEPARTMENT}/team-{number}"] = {"namespaces": [f"team-{number}"], **own}
-    return json.dumps({"queues": queues, "reserveAfter": "0s", "minRuntime": "1000h"})
+    return json.dumps({"queues": queues, "reserveAfter": "0s", "minRuntime": "1000000h"})
 
 
 def _waiting_pods() -> Iterator[fleet.Json]:

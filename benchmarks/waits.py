@@ -16,7 +16,7 @@ from slicewise.simulator.waiting import replay_waiting
 from slicewise.simulator.waits import waits_of
 
 _CARDS_OF_A_NODE = 8
-_RUNS = ("defaults", "deadlines", "no-reservations", "fair-shares", "guarantees")
+_RUNS = ("defaults", "deadlines", "no-reservations", "guarantees", "only-guarantees")
 
 
 def _by_mean_demand(jobs: Sequence[TraceJob], cards: int) -> QueueConfig:
@@ -33,8 +33,8 @@ def _config_of(run: str, jobs: Sequence[TraceJob], cards: int) -> QueueConfig | 
     teams = _by_mean_demand(jobs, cards)
     return {
         "no-reservations": QueueConfig(reserve_after_s=math.inf),
-        "fair-shares": replace(teams, queues={name: Queue(name) for name in teams.queues}),
         "guarantees": teams,
+        "only-guarantees": replace(teams, borrowers_reclaim=False),
     }.get(run)
 
 

@@ -11,9 +11,9 @@ from placement.ledger.books import Books
 from placement.ledger.draft import Draft
 from placement.queues.bids import Appraiser
 from placement.queues.rights import Rights
+from placement.queues.whole_cards import WholeCards
 from placement.state.occupants import Occupant
 from placement.steps import Steps
-from placement.victims.gangs import with_their_gangs
 from placement.victims.job import Job, Member
 from placement.victims.on_node import Pods, Price
 from placement.victims.search import make_room
@@ -24,7 +24,6 @@ _NODES_COMPARED = 4
 _MOST_NODES_SEARCHED = 64
 _LIFE_FOR_EACH_POD_S = 0.00025  # Of a ranking, which takes about a hundredth of that to make.
 _SHORTEST_LIFE_S = 0.5
-_WHOLE_GANG = 0.25  # As in the search, it ranks after the single pods of its priority.
 
 
 class _Ranking(NamedTuple):
@@ -78,17 +77,18 @@ class Claim:
         return None if isinstance(outcome, Refusal) else draft
 
     def _with_victims(self, job: Job, member: Member, draft: Draft, spared: Collection[str]) -> Steps[Draft | None]:
-        """Where all take whole cards, the charges tell who must go. Other nodes need the exact search."""
+        """A share, and a pod that lacks CPU or memory too, need the exact search."""
         needed = self._appraiser.needs_of(member.fitter).by_pool.get(self._rights.pool, 0)
         nodes = [name for name in (yield from self._most_promising(needed)) if name in (member.nodes or ())]
+        claims = member.fitter.demand.claims
+        whole_cards = claims[0].request.count if len(claims) == 1 and needed == claims[0].request.count * CARD else 0
         searched: set[str] = set()
         for place, name in enumerate(nodes):
             yield
             if why_ruled_out(self._books, member.pod, name):
                 continue
-            pods = draft.occupants_on(name)
-            if self._is_by_whole_cards(member, needed, draft, name, pods):
-                victims = self._cheapest(draft, pods, short=needed - self._free_on(name, pods, draft), spared=spared)
+            if whole_cards and name in draft.nodes and not draft.host_refusal(member.fitter.demand.host, name):
+                victims = WholeCards(self._rights, draft, member, name, spared=spared).cheapest(whole_cards)
                 if victims is None:
                     continue
                 if found := self._taken(victims, member, draft, name):
@@ -102,47 +102,6 @@ class Claim:
                 return found
         return None
 
-    def _is_by_whole_cards(self, member: Member, needed: int, draft: Draft, name: str, pods: Pods) -> bool:
-        request = member.fitter.shape.request
-        if request is None or needed != request.count * CARD or draft.host_refusal(member.fitter.demand.host, name):
-            return False
-        return all(self._rights.size_of(pod) == CARD * len(pod.booking.loads) for pod in pods if pod.booking)
-
-    def _cheapest(self, draft: Draft, pods: Pods, *, short: int, spared: Collection[str]) -> Pods | None:
-        """A small victim may leave its queue with too little for a large one to go, which alone would do."""
-        cheapest_first = sorted(filter(self._rights.may_evict, pods), key=self._price)
-        victims = self._in_turn(draft, cheapest_first, short=short, spared=spared)
-        largest_first = sorted(cheapest_first, key=self._rights.size_of, reverse=True)
-        if victims is None and largest_first != cheapest_first:
-            return self._in_turn(draft, largest_first, short=short, spared=spared)
-        return victims
-
-    def _in_turn(self, draft: Draft, pods: Pods, *, short: int, spared: Collection[str]) -> Pods | None:
-        """Less any that the later ones make needless."""
-        rights = self._rights
-        chosen: list[Occupant] = []
-        for pod in pods:
-            if short > 0 and self._may_all_go([*chosen, pod], draft, spared):
-                chosen.append(pod)
-                short -= rights.size_of(pod)
-        if short > 0:
-            return None
-        for pod in chosen[::-1]:
-            if short + rights.size_of(pod) <= 0:
-                chosen.remove(pod)
-                short += rights.size_of(pod)
-        return self._with_their_gangs(chosen, draft)
-
-    def _may_all_go(self, chosen: Pods, draft: Draft, spared: Collection[str]) -> bool:
-        going = self._with_their_gangs(chosen, draft)
-        may_each = all(self._rights.may_evict(pod) and pod.uid not in spared for pod in going)
-        return may_each and self._rights.allow([*draft.removed.values(), *going])
-
-    def _with_their_gangs(self, chosen: Pods, draft: Draft) -> Pods:
-        staying = [pod for pod in chosen if not self._rights.is_going(pod)]
-        awaited = [pod for pod in chosen if self._rights.is_going(pod)]
-        return [*awaited, *with_their_gangs(staying, draft, doomed=self._rights.doomed)]
-
     def _taken(self, victims: Pods, member: Member, draft: Draft, name: str) -> Draft | None:
         taken = draft.fork()
         for victim in victims:
@@ -151,10 +110,9 @@ class Claim:
             return None
         return taken if self._rights.allow(taken.removed.values(), placed=taken.charges) else None
 
-    def _free_on(self, name: str, pods: Iterable[Occupant], draft: Draft | None = None) -> int:
+    def _free_on(self, name: str, pods: Iterable[Occupant]) -> int:
         node = self._books.nodes.get(name)
-        placed = sum(sum(each.by_pool.values()) for each in draft.charges if each.node == name) if draft else 0
-        return CARD * len(node.inventory.devices if node else ()) - placed - sum(map(self._rights.size_of, pods))
+        return CARD * len(node.inventory.devices if node else ()) - sum(map(self._rights.size_of, pods))
 
     def _most_promising(self, needed: int) -> Steps[list[str]]:
         rights, books = self._rights, self._books
@@ -181,18 +139,11 @@ class Claim:
         if sum(sizes) < short:
             return (math.inf, short - sum(sizes)) if short - sum(sizes) < CARD else None
         gravest, lost_work = -math.inf, 0.0
-        for (gravity, work), size in sorted(zip(map(self._price, evictable), sizes, strict=True)):
+        for (gravity, work), size in sorted(zip(map(self._rights.price, evictable), sizes, strict=True)):
             gravest, lost_work, short = max(gravest, gravity), lost_work + work, short - size
             if short <= 0:
                 break
         return gravest, lost_work
-
-    def _price(self, victim: Occupant) -> tuple[float, float]:
-        gravity, lost_work = self._rights.gravity(victim), self._rights.lost_work(victim)
-        gang = self._books.gangs.of(victim.uid)
-        if gang and not gang.can_spare([victim.uid]):
-            return gravity + _WHOLE_GANG, lost_work * len(gang.bound)
-        return gravity, lost_work
 
 
 class _Rule:

@@ -10,6 +10,7 @@ from placement.queues.bids import Bid
 from placement.queues.reservations import Ground
 from placement.state.occupants import Occupant
 from placement.state.queues import Charge, Team
+from placement.victims.gangs import WHOLE_GANG
 
 LEAD = 0.9
 """After a swap between borrowers, the taker's rank must be under this part of the giver's."""
@@ -108,6 +109,14 @@ class Rights:
         """Of two pods of one size, the younger loses less."""
         return 0.0 if self.is_going(victim) else self.size_of(victim) * (max(self.now_s - victim.started_s, 0) + 1)
 
+    def price(self, victim: Occupant) -> tuple[float, float]:
+        """Its gravity and its lost work, with a guess at those of the gang that it would take along."""
+        gravity, lost_work = self.gravity(victim), self.lost_work(victim)
+        gang = self._books.gangs.of(victim.uid)
+        if gang and not gang.can_spare([victim.uid]):
+            return gravity + WHOLE_GANG, lost_work * len(gang.bound)
+        return gravity, lost_work
+
     def size_of(self, occupant: Occupant) -> int:
         charge = self._charges.get(occupant.uid)
         return sum(charge.by_pool.values()) if charge else 0
@@ -134,11 +143,19 @@ class Rights:
                 return False
         if any(self._staying(team) + asked <= team.guarantee.get(pool, 0) for team in takers):
             return True
+        if not self._config.borrowers_reclaim:
+            return False
         if any(self._staying(team) - lost.get(team, 0) < team.guarantee.get(pool, 0) for team in givers):
             return False  # It would take that back.
-        taker, giver = takers[-1], givers[-1]
-        takers_rank = taker.rank(pool, asked - self._going.get(taker, 0))
-        return takers_rank < LEAD * giver.rank(pool, -self._going.get(giver, 0) - lost.get(giver, 0))
+        return self._may_swap(takers[-1], givers[-1], asked=asked, lost=lost.get(givers[-1], 0))
+
+    def _may_swap(self, taker: Team, giver: Team, *, asked: int, lost: int) -> bool:
+        """History alone evicts nobody. Queues would else take turns at having too much, and lose work each time."""
+        pool = self.pool
+        gain, loss = asked - self._going.get(taker, 0), lost + self._going.get(giver, 0)
+        if taker.borrowed(pool, gain) * giver.queue.weight > giver.borrowed(pool, -loss) * taker.queue.weight:
+            return False
+        return taker.rank(pool, gain) < LEAD * giver.rank(pool, -loss)
 
     def _staying(self, team: Team) -> int:
         return team.held[self.pool] - self._going.get(team, 0)

@@ -8,7 +8,7 @@ from placement.ledger.draft import Draft
 from placement.state.occupants import Occupant
 from placement.victims.on_node import Pods
 
-_WHOLE_GANG = 0.25  # It ranks after the single pods of its priority.
+WHOLE_GANG = 0.25  # It ranks after the single pods of its priority.
 _STALLED = -(2.0**33)  # Below every priority, since it does no work.
 
 
@@ -28,5 +28,5 @@ def with_their_gangs(chosen: Pods, draft: Draft, *, doomed: Collection[str]) -> 
             continue
         for uid in gang.bound:
             if uid not in draft.removed and uid not in doomed and (member := books.occupant(uid)):
-                going[uid] = stalled(member) if gang.is_stalled else structs.replace(member, surcharge=_WHOLE_GANG)
+                going[uid] = stalled(member) if gang.is_stalled else structs.replace(member, surcharge=WHOLE_GANG)
     return list(going.values())

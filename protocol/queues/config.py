@@ -45,6 +45,8 @@ class QueueConfig:
     min_runtime_s: float = 600.0
     reserve_after_s: float = 600.0
     """Infinite for never."""
+    borrowers_reclaim: bool = True
+    """Whether one may take from another that has more than its fair share."""
     warnings: Sequence[str] = ()
 
     @cached_property

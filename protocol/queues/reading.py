@@ -11,14 +11,14 @@ from protocol.errors import InputError, quoted
 from protocol.queues.cards import CARD, counted_cards, in_cards
 from protocol.queues.config import DEFAULT, FILE_KEY, Queue, QueueConfig
 from protocol.queues.document import Value, choices, read_document
-from protocol.text import parse_duration_s
+from protocol.text import parse_bool, parse_duration_s
 
 MAX_BYTES = 256 * 2**10
 MAX_QUEUES = 2000
 MAX_POOLS = 32
 MAX_LEVELS = 8
 
-_TOP_KEYS = ("version", "pools", "queues", "halfLife", "minRuntime", "reserveAfter")
+_TOP_KEYS = ("version", "pools", "queues", "halfLife", "minRuntime", "reserveAfter", "borrowersReclaim")
 _QUEUE_KEYS = ("guarantee", "limit", "weight", "namespaces", "managedBy")
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _NAME_RULE = "use up to 63 letters, digits, - _ and ., with a letter or digit at each end"
@@ -39,6 +39,8 @@ def read_queues(text: str) -> QueueConfig:
         raise top["version"].error("this release reads only version 1; upgrade Slicewise")
 
     config = QueueConfig(_read_pools(top["pools"]) if "pools" in top else {})
+    if root is None:
+        return replace(config, warnings=["line 1: it is empty, so no queue has a guarantee or a limit"])
     if "queues" in top:
         tree = _Tree(top["queues"], config.pool_names)
         config = replace(config, queues=tree.queues, warnings=list(tree.warnings()))
@@ -48,6 +50,8 @@ def read_queues(text: str) -> QueueConfig:
         config = replace(config, min_runtime_s=top["minRuntime"].parsed(parse_duration_s))
     if "reserveAfter" in top:
         config = replace(config, reserve_after_s=top["reserveAfter"].parsed(_duration_or_never))
+    if "borrowersReclaim" in top:
+        config = replace(config, borrowers_reclaim=top["borrowersReclaim"].parsed(_is_yes))
     return config
 
 
@@ -200,6 +204,10 @@ def _is_kueue(text: str) -> bool:
     if text.lower() not in ("kueue", "slicewise"):
         raise InputError(f"{quoted(text)} is not kueue or slicewise")
     return text.lower() == "kueue"
+
+
+def _is_yes(text: str) -> bool:
+    return parse_bool({"yes": "true", "on": "true", "no": "false", "off": "false"}.get(text.lower(), text))
 
 
 def _duration_or_never(text: str) -> float:

@@ -19,6 +19,6 @@ def check_queues(cluster: Cluster) -> Iterator[Finding]:
     if source.state_problem:
         yield Finding(source.state_problem, "without it, fair shares lose their history at each restart; delete it")
     for warning in queues.config.warnings if queues.config and not source.in_force.problem else ():
-        yield Finding(f"ConfigMap {name}, {warning}", "change that queue, or remove it")
+        yield Finding(f"ConfigMap {name}, {warning}", "change that line, unless it is meant so")
     for pool in queues.short_pools():
         yield Finding(shortage(queues, pool), "bring its nodes back, check its models, or lower the guarantees")

@@ -100,7 +100,9 @@ class _Run:
         self.fates: dict[str, Fate] = {}
         self._floor = floor
         self._config = config
-        self._grace_s = config.min_runtime_s + _LATEST_RETRY_S  # After that, a cluster in which nothing ends is at rest.
+        self._grace_s = (
+            config.min_runtime_s + _LATEST_RETRY_S
+        )  # After that, a cluster in which nothing ends is at rest.
         self._now_s = 0.0
         self._arbiter = Arbiter(floor.ledger, wall_clock=lambda: self._now_s)
         self._arbiter.configure(config)

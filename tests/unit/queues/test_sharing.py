@@ -219,6 +219,16 @@ def test_two_equal_queues_that_want_everything_settle():
     assert (site.held(), len(site.evicted)) == ({"a": 4, "b": 4}, 4)
 
 
+def test_history_alone_evicts_nobody_and_borrowers_can_be_told_not_to():
+    for head, evictions in (("", 3), ("borrowersReclaim: no\n", 1)):
+        site = Site(queues(f"minRuntime: 0s\nhalfLife: 1h\n{head}", a="guarantee: 1", b="guarantee: 1"), 6)
+        site.fill("a", 6)
+        site.after(36000)
+        site.fill("b", 6)
+        site.after()
+        assert len(site.evicted) == evictions
+
+
 def test_a_file_without_guarantees_evicts_nobody():
     site = Site(queues(a="weight: 1", b="weight: 9"), 4)
     site.fill("a", 4)
