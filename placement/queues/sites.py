@@ -138,7 +138,7 @@ class SiteSearch:
     def _excess(self, squad: Squad, may_stay: NDArray[np.int64]) -> NDArray[np.int64]:
         """What must leave each card. Charges say too much where one pod takes memory, and another compute."""
         fitter, load = squad.sample.fitter, self._outlook.load
-        excess = np.maximum(load - may_stay, 0)
+        excess: NDArray[np.int64] = np.maximum(load - may_stay, 0)
         if fitter.shape.request and (may_stay > 0).any():
             has_room = np.zeros(load.shape, dtype=np.bool_)
             has_room[:, : len(self._table.names)] = self._table.has_room(self._table.need(fitter, fitter.shape.request))
