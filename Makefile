@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 LIMITER := vendors/nvidia/limits/libvgpu-x86_64.so
 KIT := build/gpu-kit
 
-.PHONY: demo test tiers test-all test-matrix kubernetes gpu-kit test-gpu bench bench-packing bench-waits bench-limiter bench-mig bench-topology chaos lint style types protos constraints clean
+.PHONY: demo test tiers test-all test-matrix kubernetes gpu-kit test-gpu bench bench-packing bench-waits bench-emptying bench-limiter bench-mig bench-topology chaos lint style types protos constraints clean
 
 # Pass flags like this: make demo ARGS="--keep -f pods.yaml"
 demo: .venv/.lab
@@ -64,6 +64,10 @@ bench-packing: .venv/.dev
 # On a trace of jobs: make bench-waits ARGS=JOBS.csv
 bench-waits: .venv/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.waits $(ARGS)
+
+# On the traces in a folder: make bench-emptying ARGS=FOLDER
+bench-emptying: .venv/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.emptying $(ARGS)
 
 bench-limiter: .venv/.dev $(LIMITER)
 	$(BIN)/python -m benchmarks.limiter

@@ -12,6 +12,7 @@ from deviceplugin.kubelet.service import PluginService
 from deviceplugin.node.checkpoint import Checkpoint
 from deviceplugin.node.instances.claims import instances_of
 from deviceplugin.node.instances.lifecycle import LifeCycle
+from deviceplugin.node.reports.activity import ActivityReporter
 from deviceplugin.node.reports.device_reporter import DeviceReporter
 from deviceplugin.node.reports.pod_use import PodUseReporter
 from deviceplugin.node.reports.publisher import Publisher
@@ -48,6 +49,7 @@ class SharedParts:
     reporter: Reporter
     device_reporter: DeviceReporter
     pod_use: PodUseReporter
+    activity: ActivityReporter
     status: StatusWriter
     events: EventWriter
 
@@ -101,6 +103,7 @@ class Plugin:
         await self._resizes.run_round(self._devices, self._monitor.latest.shares)
         self._parts.device_reporter.set_uses(self._monitor.latest.devices)
         self._parts.pod_use.set_shares(self._driver.names.family, self._monitor.latest.shares)
+        self._parts.activity.add_samples(self._driver.names.family, self._monitor.samples)
         self._parts.reporter.note_later(self._driver.take_notes())
 
     async def tidy_instances(self) -> None:

@@ -9,6 +9,7 @@ from deviceplugin._plugin import SharedParts, check_sockets
 from deviceplugin._runner import DriverRunner
 from deviceplugin.kubelet.allocator import Allocator
 from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.reports.activity import ActivityReporter
 from deviceplugin.node.reports.device_reporter import DeviceReporter
 from deviceplugin.node.reports.pod_use import PodUseReporter
 from deviceplugin.node.reports.reporter import Reporter
@@ -60,6 +61,7 @@ class Agent:
             reporter=reporter,
             device_reporter=device_reporter,
             pod_use=PodUseReporter(api, view, timings),
+            activity=ActivityReporter(api, view, timings, idle_after_s=settings.idle_after_s),
             status=StatusWriter(api, view, timings=timings),
             events=EventWriter(api, component="slicewise-device-plugin"),
         )
@@ -89,7 +91,7 @@ class Agent:
     async def run(self) -> None:
         """Raises InputError for settings that the hardware turns out not to allow."""
         parts = self._parts
-        reporters = parts.reporter, parts.events, parts.device_reporter, parts.pod_use, parts.status
+        reporters = parts.reporter, parts.events, parts.device_reporter, parts.pod_use, parts.activity, parts.status
         helpers = parts.view, parts.runtime, *reporters
         try:
             async with asyncio.TaskGroup() as tasks:  # One's error ends all.

@@ -39,6 +39,7 @@ _NODES = (
 )
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
+_IDLE_AFTER_S = 20.0
 _LONGEST_TEMP_DIR = 40  # Leaves room for the sockets' paths.
 
 
@@ -59,7 +60,7 @@ def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
                 pods = _settled_pods(plane)
             print_report(console, all_families(), plane.client.get("/api/v1/nodes")["items"], pods)
             if not manifests:
-                applied &= _show_queues(plane, console)
+                applied &= _show_queues(plane, console) and _show_winnings(plane, console)
             if keep:
                 _stay_up(plane, console)
             if not applied:
@@ -73,8 +74,8 @@ def _start(plane: ControlPlane, console: Console) -> None:
     plane.start()
     console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
     scheduler = {"preemption": True, "resizeNamespaces": ["*"], "queues": {"existingConfigMap": "queues"}}
-    release = Release(plane, {"scheduler": scheduler})
-    release.start_nodes(dict(_NODES))
+    release = Release(plane, {"scheduler": {**scheduler, "usage": {"interval": "2s"}}})
+    release.start_nodes(dict(_NODES), idle_after_s=_IDLE_AFTER_S)
 
     def nodes_are_up() -> bool:
         nodes = msgspec.convert(plane.client.get("/api/v1/nodes")["items"], list[Node])
@@ -102,13 +103,34 @@ def _show_queues(plane: ControlPlane, console: Console) -> bool:
             return False
         with console.status("Waiting for the pods"):
             _settled_pods(plane)
-        table = run([sys.executable, "-m", "slicewise", "queue", f"--kubeconfig={plane.kubeconfig}"])
-        console.print(Text(f"\n{heading}: slicewise queue", style="bold"))
-        console.print(Text(table.rstrip()), soft_wrap=True)
+        _show_command(plane, console, heading, "queue")
     for event in plane.client.get("/api/v1/events?fieldSelector=reason=Reclaimed")["items"]:
         victim = event["involvedObject"]
         console.print(Text(f"{victim['namespace']}/{victim['name']} was {event['message']}"), soft_wrap=True)
     return True
+
+
+def _show_winnings(plane: ControlPlane, console: Console) -> bool:
+    for namespace in ("speech", "vision"):
+        plane.client.delete(f"/apis/apps/v1/namespaces/{namespace}/deployments")
+    with console.status("Waiting for the pods"):
+        _settled_pods(plane)
+        if not _apply(plane, [asset("examples") / "moves"], console, is_quiet=True):
+            return False
+        _settled_pods(plane)
+    _show_command(plane, console, "A node is freed", "defrag", "--empty-nodes", "--price=0.80", "--apply")
+    pods = plane.client.get("/api/v1/namespaces/vision/pods")["items"]
+    nodes = [pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"]
+    console.print(f"The replicas now run on {' and '.join(nodes)}.")
+    _show_command(plane, console, "Emulated cards do no work", "idle", "--for=20s", "--namespace=default")
+    _show_command(plane, console, "The bill", "usage", "--since=1d", "--price=H100=4,A100=2,0.80")
+    return True
+
+
+def _show_command(plane: ControlPlane, console: Console, heading: str, *words: str) -> None:
+    output = run([sys.executable, "-m", "slicewise", *words, f"--kubeconfig={plane.kubeconfig}"])
+    console.print(Text(f"\n{heading}: slicewise {' '.join(words)}", style="bold"))
+    console.print(Text(output.rstrip()), soft_wrap=True)
 
 
 def _apply(plane: ControlPlane, manifests: Sequence[Path], console: Console, *, is_quiet: bool = False) -> bool:

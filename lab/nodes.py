@@ -1,11 +1,12 @@
 """Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`.
 
 An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin. A LAYOUT may end in @MODE.
-With @foreign, a stand-in for NVIDIA's plugin runs in place of ours.
+With @foreign, a stand-in for NVIDIA's plugin runs in place of ours. $LAB_IDLE_AFTER_S stands for `--idle-after`.
 """
 
 import asyncio
 import logging
+import os
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
@@ -83,4 +84,5 @@ def emulated_drivers(name: str, layout: str, mode: str, *, state: Path) -> list[
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
-    uvloop.run(run_nodes(*sys.argv[1:]))
+    idle_after_s = float(os.environ.get("LAB_IDLE_AFTER_S", AgentSettings.idle_after_s))
+    uvloop.run(run_nodes(*sys.argv[1:], settings=AgentSettings(idle_after_s=idle_after_s)))

@@ -182,7 +182,7 @@ def by_name(*families: Family) -> Families:
 
 def system_annotations(families: Families) -> frozenset[str]:
     """The pod annotations that only the scheduler and the plugins may write."""
-    annotations = {*keys.SYSTEM_POD_ANNOTATIONS, IDENTIFIED_BY, keys.ADOPTED, keys.POD_USE}
+    annotations = {*keys.SYSTEM_POD_ANNOTATIONS, IDENTIFIED_BY, keys.ADOPTED, keys.POD_USE, keys.ACTIVITY}
     for family in families.values():
         names = family.names
         annotations |= {names.allocated, names.to_allocate, *names.other_system_annotations}

@@ -22,6 +22,7 @@ CARD_WEIGHTS = "hami.io/device-scoring-weights"
 DEVICE_AFFINITY = "slicewise.io/device-affinity"
 NUMA_ALIGNMENT = "slicewise.io/numa-alignment"
 RESIZE = "slicewise.io/resize"
+MOVABLE = "slicewise.io/movable"
 
 # On pods, written by the system.
 ASSIGNED_NODE = "hami.io/vgpu-node"
@@ -35,6 +36,7 @@ NOMINATION = "slicewise.io/nomination"
 RESIZE_STATUS = "slicewise.io/resize-status"
 ADOPTED = "slicewise.io/adopted"
 POD_USE = "slicewise.io/device-use"
+ACTIVITY = "slicewise.io/activity"
 
 SYSTEM_POD_ANNOTATIONS = frozenset(
     {ASSIGNED_NODE, ASSIGNED_TIME, BIND_TIME, BIND_PHASE, RETRY, QUOTA_SCOPE, QUEUE_RECORD, NOMINATION, RESIZE_STATUS}

@@ -148,7 +148,13 @@ class SchedulingGate(Record):
     name: str = ""
 
 
+class _EmptyDir(Record):
+    medium: str = ""
+
+
 class _Volume(Record):
+    empty_dir: _EmptyDir | None = None
+    host_path: Record | None = None
     persistent_volume_claim: Record | None = None
     ephemeral: Record | None = None
 
@@ -222,6 +228,15 @@ class Pod(Object):
     @property
     def full_name(self) -> str:
         return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references or () if owner.controller), None)
+
+    @property
+    def controller_uid(self) -> str:
+        controller = self.controller
+        return controller.uid if controller else ""
 
     @property
     def finished(self) -> bool:

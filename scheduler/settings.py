@@ -83,6 +83,14 @@ class Timings:
     """Between looks at each waiting job's place."""
     queue_state_s: float = 15.0
     """Between writes of the queues' history."""
+    plan_poll_s: float = 3.0
+    """Between looks for a plan of moves."""
+    budget_lag_s: float = 10.0
+    """How long a disruption budget may take to count a replacement that is ready."""
+    move_lasts_s: float = 300.0
+    """From a moved pod's eviction until its replacement must be ready."""
+    emptied_for_s: float = 1800.0
+    """How long a node that has been emptied stays the last choice."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
 
@@ -115,6 +123,13 @@ class SchedulerSettings:
     queues: str = ""
     """NAMESPACE/NAME of the ConfigMap."""
     advertise_shares: bool = False
+    own_namespace: str = "kube-system"
+    usage_namespace: str = "kube-system"
+    usage_interval_s: float = 300.0
+    """0 records nothing."""
+    usage_labels: tuple[str, ...] = ()
+    defrag: bool = False
+    defrag_after_s: float = 120.0
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _annotations_read: AnnotationsRead = field(default_factory=AnnotationsRead, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)

@@ -80,6 +80,15 @@ scheduler:
     text: "" # the same as text, for --set-file
     existingConfigMap: "" # one of your own in the release's namespace, with the key queues.yaml
   advertiseShares: false # put gpumem and gpucores in each node's allocatable, for Kueue's topology mode
+  defrag: # only pods that opt in with slicewise.io/movable are moved
+    enabled: false # move a few if that lets a waiting job start
+    after: 2m # how long the job must have waited
+    emptyNodes:
+      schedule: "" # when to run `slicewise defrag --apply`, as for a CronJob, such as "0 3 * * *"
+      maxMoves: 20
+  usage:
+    interval: 5m # between writes of the totals; 0s records nothing
+    labels: [] # up to 4 labels of pods to keep totals by
   takeOverSchedulers: [] # pods that name one of these, such as volcano or kai-scheduler, come to us
   foreignNodes: true # place pods of whole cards on nodes that run NVIDIA's own plugin
   resizeNamespaces: [] # whose pods may resize their shares; ["*"] is all
@@ -220,6 +229,7 @@ devicePlugin:
   rdma: false # also hand out the node's RDMA NICs
   checkpointLabels: [] # the keys of pods to keep in the checkpoint, and to report
   checkpointAnnotations: []
+  idleAfter: 30m # a pod that has not used its cards for so long is idle; 0s reports no activity
   registerFormat: json # or text, for HAMi's scheduler up to v2.7
   hamiContainers: false # lift the priority blocks that HAMi's monitor left on its pods
   gdrcopyEnabled: false

@@ -19,3 +19,5 @@ class AgentSettings:
     kept_annotations: tuple[str, ...] = ()
     runtime_socket: Path | None = None
     timings: Timings = DEFAULT_TIMINGS
+    idle_after_s: float = 1800.0
+    """0 reports no activity."""

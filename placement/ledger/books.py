@@ -12,6 +12,7 @@ from placement.search.table import RoomTable
 from placement.search.waste import WasteModel
 from placement.state.gangs import GangBook
 from placement.state.hosts import HostBook, host_minus, host_plus
+from placement.state.idleness import Idleness
 from placement.state.node import Inventory, NodeState
 from placement.state.occupants import Occupant, OccupantBook
 from placement.state.queues import QueueBook
@@ -20,6 +21,7 @@ from protocol.booking import Booking
 from protocol.devices import Kind
 from protocol.objects import Metadata, Node, NodeStatus
 from protocol.queues.config import QueueConfig
+from protocol.queues.tickets import UNCHARGED
 from protocol.requests import NO_HOST, Host
 from protocol.resources import host_of
 
@@ -60,6 +62,7 @@ class Books:
         self.waste = WasteModel(self._table)
         self._builds = Builds(self._table)
         self.finder = Finder(self._nodes, self._table, self.waste)
+        self.idleness = Idleness(self.occupants, self.gangs, self._nodes)
 
     # Nodes
 
@@ -161,6 +164,8 @@ class Books:
 
     def _charge_queues(self, node: NodeState, keys: Iterable[str]) -> None:
         for key in keys if self.queues.config else ():
+            if node.bookings[key].ticket is UNCHARGED:
+                continue
             uid = uid_of_key(key)
             grown = self.booking(uid) if uid != key else None  # Only a pod that grows has both a booking and a hold.
             self.queues.add(key, self.queues.charge_of(node.bookings[key], node, beside=grown))

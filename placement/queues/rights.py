@@ -16,7 +16,7 @@ LEAD = 0.9
 """After a swap between borrowers, the taker's rank must be under this part of the giver's."""
 
 _CLASS = 2.0**35  # More than all priorities span.
-_BACKFILL, _SPARE_MEMBER, _ANY_OTHER = range(3)
+_IDLE, _BACKFILL, _SPARE_MEMBER, _ANY_OTHER = range(-1, 3)
 
 
 class Rights:
@@ -93,11 +93,13 @@ class Rights:
         return all(self._may_take(leaf, asked, lost=lost, last_lost=last_lost) for leaf in leaves)
 
     def gravity(self, victim: Occupant) -> float:
-        """Backfill goes first, then a gang's extra members, then the lowest priority."""
+        """Idle pods go first, then backfill, then a gang's extra members, then the lowest priority."""
         if self.is_going(victim):
             return -math.inf
         gang = self._books.gangs.of(victim.uid)
-        if victim.booking and victim.booking.ticket.is_backfill:
+        if victim.activity and self._books.idleness.since_s(victim.uid, self.now_s):
+            kind = _IDLE
+        elif victim.booking and victim.booking.ticket.is_backfill:
             kind = _BACKFILL
         elif gang and not victim.surcharge and gang.can_spare([victim.uid]):
             kind = _SPARE_MEMBER

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from protocol import keys
 from protocol.booking import Booking
+from protocol.codecs.activity import Activity, read_activity
 from protocol.codecs.nomination import Victim
 from protocol.objects import Pod
 
@@ -32,6 +33,7 @@ class Occupant(Struct, frozen=True, gc=False):
     """Added to its priority while victims are compared."""
     started_s: float = 0.0
     """In seconds since 1970. 0 if it is not known."""
+    activity: Activity | None = None
 
     @property
     def memory_mib(self) -> int:
@@ -61,14 +63,15 @@ def occupant_of(pod: Pod, booking: Booking | None) -> Occupant | None:
         grace_s=_DEFAULT_GRACE_S if grace_s is None else grace_s,
         is_leaving=deleted is not None,
         gone_by_s=seconds_since_1970(deleted),
-        started_s=_started_s(pod),
+        started_s=started_s(pod),
+        activity=read_activity(pod),
     )
 
 
-def _started_s(pod: Pod) -> float:
+def started_s(pod: Pod) -> float:
     """Until the kubelet has said when, it is the time of its Binding."""
-    if started_s := seconds_since_1970(pod.status.start_time):
-        return started_s
+    if told_s := seconds_since_1970(pod.status.start_time):
+        return told_s
     bound_s = pod.metadata.annotations.get(keys.BIND_TIME, "")
     if bound_s.isascii() and bound_s.isdigit() and len(bound_s) <= _DIGITS_OF_SECONDS:
         return float(bound_s)

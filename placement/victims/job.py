@@ -13,6 +13,8 @@ from protocol.gangs.wishes import Wishes
 from protocol.objects import Pod
 from protocol.refusals import Refusal
 
+_ALL_PRIORITIES = 2**33
+
 
 class Member(Struct, frozen=True):
     pod: Pod
@@ -33,6 +35,8 @@ class Job(Struct, frozen=True):
     is_ready: bool = True
     """A gang is not, while it lacks members."""
     wishes: Wishes = Wishes()
+    is_sent_back: bool = False
+    """It replaces a pod that was evicted as idle, and so goes last in its queue."""
 
     @classmethod
     def of_pod(cls, pod: Pod, *members: Member) -> "Job":
@@ -48,6 +52,8 @@ class Job(Struct, frozen=True):
 
     @property
     def urgency(self) -> float:
+        if self.is_sent_back:
+            return self.priority - _ALL_PRIORITIES
         return self.priority + 0.5 if self.mends else self.priority
 
     @property

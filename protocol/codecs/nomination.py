@@ -12,6 +12,7 @@ from protocol.text import decode_json
 
 PREEMPTING = "Preempting"
 RECLAIMING = "Reclaiming"
+EVICTING_IDLE = "EvictingIdle"
 GANG_STARTING = "GangStarting"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -12,6 +13,12 @@ FILE_KEY = "queues.yaml"
 
 _WILDCARDS = "*?"
 _NOT_OF_A_WORD = re.compile(r"[^a-z0-9*?]+")
+
+
+class IdleRule(StrEnum):
+    REPORT = "report"
+    EVICT_WHEN_NEEDED = "evict-when-needed"
+    EVICT = "evict"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Queue:
     namespaces: tuple[str, ...] = ()
     is_kueues: bool = False
     """Kueue orders and reclaims its pods."""
+    idle: IdleRule = IdleRule.REPORT
 
     @property
     def parent(self) -> str:
@@ -48,6 +56,7 @@ class QueueConfig:
     borrowers_reclaim: bool = True
     """Whether one may take from another that has more than its fair share."""
     warnings: Sequence[str] = ()
+    idle_warning_s: float = 600.0
 
     @cached_property
     def pool_names(self) -> list[str]:

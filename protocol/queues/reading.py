@@ -9,7 +9,7 @@ from decimal import Decimal
 
 from protocol.errors import InputError, quoted
 from protocol.queues.cards import CARD, counted_cards, in_cards
-from protocol.queues.config import DEFAULT, FILE_KEY, Queue, QueueConfig
+from protocol.queues.config import DEFAULT, FILE_KEY, IdleRule, Queue, QueueConfig
 from protocol.queues.document import Value, choices, read_document
 from protocol.text import parse_bool, parse_duration_s
 
@@ -18,8 +18,8 @@ MAX_QUEUES = 2000
 MAX_POOLS = 32
 MAX_LEVELS = 8
 
-_TOP_KEYS = ("version", "pools", "queues", "halfLife", "minRuntime", "reserveAfter", "borrowersReclaim")
-_QUEUE_KEYS = ("guarantee", "limit", "weight", "namespaces", "managedBy")
+_TOP_KEYS = ("version", "pools", "queues", "halfLife", "minRuntime", "reserveAfter", "borrowersReclaim", "idleWarning")
+_QUEUE_KEYS = ("guarantee", "limit", "weight", "namespaces", "managedBy", "idle")
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _NAME_RULE = "use up to 63 letters, digits, - _ and ., with a letter or digit at each end"
 _NAMESPACE = re.compile(r"[a-z0-9*?-]{1,63}")
@@ -52,6 +52,8 @@ def read_queues(text: str) -> QueueConfig:
         config = replace(config, reserve_after_s=top["reserveAfter"].parsed(_duration_or_never))
     if "borrowersReclaim" in top:
         config = replace(config, borrowers_reclaim=top["borrowersReclaim"].parsed(_is_yes))
+    if "idleWarning" in top:
+        config = replace(config, idle_warning_s=top["idleWarning"].parsed(parse_duration_s))
     return config
 
 
@@ -87,6 +89,7 @@ class _Tree:
         self.queues: dict[str, Queue] = {}
         self._pools = {name.lower(): name for name in pools}
         self._written: dict[str, Value] = {}
+        self._with_idle_rule: set[str] = set()
         self._spellings = {DEFAULT: DEFAULT}
         for value in section.entries().values():
             self._add(value)
@@ -99,6 +102,8 @@ class _Tree:
         for name, queue in list(self.queues.items()):
             if queue.parent and self.queues[queue.parent].is_kueues:
                 self.queues[name] = replace(queue, is_kueues=True)
+            if queue.parent and name not in self._with_idle_rule:
+                self.queues[name] = replace(self.queues[name], idle=self.queues[queue.parent].idle)
 
     def warnings(self) -> Iterator[str]:
         for name, value in self._written.items():
@@ -129,6 +134,8 @@ class _Tree:
         self.queues[name] = self._read_queue(name, value.fields(_QUEUE_KEYS))
 
     def _read_queue(self, name: str, fields: Mapping[str, Value]) -> Queue:
+        if "idle" in fields:
+            self._with_idle_rule.add(name)
         return Queue(
             name,
             guarantee=self._amounts(fields["guarantee"]) if "guarantee" in fields else {},
@@ -136,6 +143,7 @@ class _Tree:
             weight=float(fields["weight"].parsed(_number)) if "weight" in fields else 1.0,
             namespaces=_read_namespaces(fields["namespaces"]) if "namespaces" in fields else (),
             is_kueues="managedBy" in fields and fields["managedBy"].parsed(_is_kueue),
+            idle=fields["idle"].parsed(_idle_rule) if "idle" in fields else IdleRule.REPORT,
         )
 
     def _amounts(self, value: Value) -> dict[str, int]:
@@ -198,6 +206,13 @@ def _cards(text: str) -> int:
     """Kubernetes writes half a card as 500m."""
     is_milli = text.endswith("m") and text[:-1].isdigit()
     return int(_number(text[:-1])) if is_milli else int(_number(text) * CARD)
+
+
+def _idle_rule(text: str) -> IdleRule:
+    for rule in IdleRule:
+        if re.sub(r"[-_ ]", "", text.lower()) == rule.replace("-", ""):
+            return rule
+    raise InputError(f"{quoted(text)} is not known; {choices(text, list(IdleRule))}")
 
 
 def _is_kueue(text: str) -> bool:

@@ -30,6 +30,8 @@ class Ticket(msgspec.Struct, frozen=True, gc=False):
 
 
 PLAIN = Ticket()
+UNCHARGED = Ticket(is_issued=True)
+"""Of room that is held for a pod which still runs elsewhere, and is charged there."""
 
 
 class Verdict(NamedTuple):

@@ -1,7 +1,7 @@
 """The ways in which a feature takes part in scheduling. It supplies those that it needs."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry
 
 from kube.api import Api
 from kube.events import EventWriter
+from kube.gauges import Gauge, Row
 from kube.watch import Pace, Watcher
 from placement.fit.fitter import Fitter
 from placement.gangs.glance import Glance
@@ -76,6 +77,20 @@ class Remedy(Protocol):
         """The evictor asks it about each victim, just before it evicts."""
 
 
+class Helper(Protocol):
+    """A way of making room that costs nobody his. They are tried before the remedies."""
+
+    async def takes_on(self, api: Api, job: Job) -> bool:
+        """Whether it is making room for the job, or soon will. Raises ApiError."""
+
+
+class PodSeries(NamedTuple):
+    """Metrics with a series for each pod. They are made a node at a time."""
+
+    gauges: Sequence[Gauge]
+    tables_of: Callable[[str], Mapping[str, Sequence[Row]]]
+
+
 class Round(NamedTuple):
     """One pass through the line, with new room."""
 
@@ -124,6 +139,10 @@ class Escort(Protocol):
 
 class Line(Protocol):
     """What a feature may do with the waiting line."""
+
+    sent_back: set[str]
+
+    def choices(self, job: Job) -> Choices: ...
 
     def join_as_group(self, job: Job, group: Group, *, cause: str) -> None: ...
 
@@ -174,3 +193,7 @@ class Feature:
     escorts: Sequence[Escort] = ()
     watches: Sequence[Callable[[Api, Pace], Watcher[Any]]] = ()
     """Run on every replica. Nothing is placed before they have listed."""
+    helpers: Sequence[Helper] = ()
+    takeovers: Sequence[Callable[[Api], Coroutine[None, None, None]]] = ()
+    """Run by a new leader before it places a pod. It goes on if one raises ApiError."""
+    pod_series: Sequence[PodSeries] = ()

@@ -20,7 +20,7 @@ from placement.victims.job import Job, place_all
 from protocol.queues.tickets import read_ticket
 from protocol.refusals import Refusal
 from scheduler.line.evictor import Evictor
-from scheduler.line.features import Group, Remedy
+from scheduler.line.features import Group, Helper, Remedy
 from scheduler.line.pacing import paced
 from scheduler.line.waiting import Waiter, WaitingLine
 from scheduler.settings import Timings
@@ -49,7 +49,9 @@ class Planner:
         evictor: Evictor,
         events: EventWriter,
         timings: Timings,
+        helpers: Sequence[Helper] = (),
     ) -> None:
+        self._helpers = helpers
         self._line = line
         self._ledger = ledger
         self._remedies = remedies
@@ -60,7 +62,7 @@ class Planner:
 
     async def run(self, api: Api) -> None:
         async with Errands(Backoff(first_s=self._timings.retry_s, lasting_s=self._timings.look_again_s)) as errands:
-            while self._remedies:
+            while self._remedies or self._helpers:
                 await wait_for_change(self._line.refused, at_most_s=self._timings.retry_s)
                 errands.keep_only(self._line.uids())
                 await self._help_those_due(api, errands)
@@ -93,6 +95,9 @@ class Planner:
         if case in hopeless:
             return
         try:
+            for helper in self._helpers:
+                if await helper.takes_on(api, waiter.job):
+                    return
             outcomes = []
             for remedy in self._remedies:
                 outcomes.append(await self._try(api, waiter, remedy))
@@ -175,5 +180,5 @@ def _case_of(job: Job) -> Hashable:
         [(spec.node_selector, spec.tolerations, spec.affinity, spec.preemption_policy) for spec in specs]
     )
     first = job.members[0].pod
-    terms = job.queue, job.priority, read_ticket(first), first.has_rules_we_cannot_check
+    terms = job.queue, job.urgency, read_ticket(first), first.has_rules_we_cannot_check
     return job.shape, terms, rules, *(id(member.nodes) for member in job.members)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from kube.waiting import wait_for_change
 from placement.fit.fitter import Fitter
 from placement.queues.arbiter import Arbiter, Choices
@@ -55,6 +57,8 @@ class WaitingLine:
         """While it is on, it decides the order, and on which cards each job may start."""
         self.checks: Sequence[Check] = ()
         self.escorts: Sequence[Escort] = ()
+        self.sent_back: set[str] = set()
+        """The UIDs of the controllers whose pods go last."""
         self.refused = asyncio.Event()
         """Set whenever a job joins, or is refused again."""
         self._waiters: dict[str, Waiter] = {}
@@ -78,7 +82,11 @@ class WaitingLine:
         return self._waiters.get(key)
 
     def job_of(self, pod: Pod, fitter: Fitter, nodes: Iterable[str] | None = None) -> Job:
-        return Job.of_pod(pod, Member(pod, fitter, None if nodes is None else self._node_sets.of(nodes)))
+        return self._marked(Job.of_pod(pod, Member(pod, fitter, None if nodes is None else self._node_sets.of(nodes))))
+
+    def _marked(self, job: Job) -> Job:
+        is_sent_back = bool(self.sent_back) and job.members[0].pod.controller_uid in self.sent_back
+        return job if is_sent_back == job.is_sent_back else structs.replace(job, is_sent_back=is_sent_back)
 
     def refusal(self, job: Job) -> Refusal | None:
         """By the features' checks."""
@@ -109,7 +117,7 @@ class WaitingLine:
 
     def join(self, job: Job, group: Group | None = None) -> Waiter:
         """A job that is in the line keeps its place."""
-        waiter = self._waiters.get(job.key)
+        job, waiter = self._marked(job), self._waiters.get(job.key)
         if waiter:
             self._count_out(waiter.job)
             waiter.job, waiter.is_woken, waiter.due_s = job, False, 0.0

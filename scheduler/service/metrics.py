@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from placement.state.node import NodeState
 from placement.state.quota import Quota, QuotaBook
 from placement.steps import Steps
 from protocol.devices import Device
+from scheduler.line.features import PodSeries
 from scheduler.line.pacing import paced
 from scheduler.service.exposition import Exposition
 from scheduler.service.health_gauges import health_rendering
@@ -109,7 +110,9 @@ def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = T
         hung_up = asyncio.ensure_future(request.receive())
         try:
             async with one_at_a_time:
-                pieces = await paced(rendering(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done))
+                more = service.pod_series if per_pod else ()
+                steps = rendering(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done, more=more)
+                pieces = await paced(steps)
                 if hung_up.done():
                     return Response()
                 health = await paced(health_rendering(service.ledger, service.waiters(), now_s=time.time()))
@@ -126,19 +129,24 @@ async def _one_by_one(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
-def rendering(ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool]) -> Steps[Iterable[bytes]]:
+def rendering(
+    ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool], more: Sequence[PodSeries] = ()
+) -> Steps[Iterable[bytes]]:
     """A node at a time, so that neither the rows of all nodes nor a long turn of the event loop are needed."""
     text = Exposition(_GAUGES, legacy=legacy)
+    own = Exposition([gauge for series in more for gauge in series.gauges], legacy=False, with_zone=False)
     for node in list(ledger.nodes.values()):
         if is_dropped():
             return []
         yield from text.add(_tables_of(node, per_pod=per_pod))
+        for series in more:
+            yield from own.add(series.tables_of(node.name))
     quotas_by_namespace: defaultdict[str, list[Quota]] = defaultdict(list)
     for quota in ledger.quotas.quotas():
         quotas_by_namespace[quota.namespace].append(quota)
     for quotas in quotas_by_namespace.values():
         yield from text.add({"quotas": _quota_rows(ledger.quotas, quotas)})
-    return text.pieces()
+    return chain(text.pieces(), own.pieces())
 
 
 def _tables_of(node: NodeState, *, per_pod: bool) -> dict[str, list[Row]]:

@@ -85,6 +85,8 @@ class SchedulerService:
         line, registry = self._line, self.journal.registry
         in_use = features(Parts(settings, self.ledger, self._events, wall_clock, line, registry, line.arbiter))
         self._feed = self._wire(in_use)
+        self._takeovers = [takeover for feature in in_use for takeover in feature.takeovers]
+        self.pod_series = [series for feature in in_use for series in feature.pod_series]
         self.binder = Binder(
             settings,
             api,
@@ -118,9 +120,10 @@ class SchedulerService:
         """Give each feature's parts to the feed, the line and the evictor."""
         settings, ledger, line, timings = self.settings, self.ledger, self._line, self.settings.timings
         remedies = [remedy for feature in features for remedy in feature.remedies]
-        feed = Feed(settings, ledger, is_alive=self._liveness.observe, lists_occupants=bool(remedies))
+        helpers = [helper for feature in features for helper in feature.helpers]
+        feed = Feed(settings, ledger, is_alive=self._liveness.observe, lists_occupants=bool(remedies or helpers))
         evictor = Evictor(line, ledger, feed.nominations, remedies, self._events, timings)
-        planner = Planner(line, ledger, remedies, evictor, self._events, timings)
+        planner = Planner(line, ledger, remedies, evictor, self._events, timings, helpers)
         turns = Turns(line, ledger, timings, scheduler_name=settings.scheduler_name)
         own = Feature(
             listeners=[
@@ -267,6 +270,9 @@ class SchedulerService:
         self._line_listener.adopting = True
         await self._pod_watcher.list_anew()
         self._line_listener.adopting = False
+        for takeover in self._takeovers:
+            with suppress(ApiError):
+                await takeover(self._api)
         self._look_at_every_node()
 
     async def _show_role(self, role: str) -> None:

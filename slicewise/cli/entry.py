@@ -71,6 +71,24 @@ _COMMANDS = (
         examples=["web-0 --gpumem 6000", "web-0 --gpucores 50 -c model"],
     ),
     _Command(
+        "usage",
+        tool_flags.usage,
+        "show booked and used GPU-hours, and their cost",
+        examples=["--since 30d", "--month last --by queue,model --price H100=4,T4=0.35 --csv"],
+    ),
+    _Command(
+        "idle",
+        tool_flags.idle,
+        "list the pods that hold cards and do nothing, and the shares that could be smaller",
+        examples=["--for 2h", "-n ml --json"],
+    ),
+    _Command(
+        "defrag",
+        tool_flags.defrag,
+        "plan the moves that empty nodes, and have the scheduler make them",
+        examples=["--empty-nodes --price 2.50", "--empty-nodes --max-moves 20 --apply", "--stop"],
+    ),
+    _Command(
         "cordon",
         tool_flags.cordon,
         "give a card no new pods",

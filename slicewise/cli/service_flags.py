@@ -6,7 +6,7 @@ from pathlib import Path
 from protocol.gangs.wishes import read_levels
 from protocol.policy import Affinity, CardRule, NodePolicy
 from protocol.text import comma_list, parse_bool, parse_duration_s
-from slicewise.config.flags import aliases, namespaced_name, verbosity
+from slicewise.config.flags import aliases, label_keys, namespaced_name, verbosity
 from vendors.catalog import VENDORS
 from vendors.common import flags
 from vendors.common.flags import INERT_GROUP, Flags, Groups, inert, one_of, option, some_of
@@ -125,6 +125,12 @@ def _placement(group: Flags) -> None:
     option(group, "--queues", namespaced_name, None, text, shape="NAMESPACE/NAME")
     text = "put each node's card memory and cores in its allocatable, for Kueue's topology mode"
     option(group, "--advertise-shares", parse_bool, "false", text)
+    option(group, "--defrag", parse_bool, "false", "move pods that have opted in, if that lets a waiting job start")
+    option(group, "--defrag-after", parse_duration_s, "2m", "how long the job must have waited")
+    text = "for the ConfigMaps of usage; else our own"
+    option(group, "--usage-namespace", flags.object_name, None, text, shape="NAME")
+    option(group, "--usage-interval", parse_duration_s, "5m", "between their writes; 0s records nothing")
+    option(group, "--usage-labels", label_keys, "", "up to 4 labels of pods to keep totals by", shape="KEY,...")
     text = "namespaces, or *, whose pods may resize their shares"
     option(group, "--resize-namespaces", flags.namespaces, "", text, shape="LIST")
     option(group, "--node-label-selector", flags.labels, "", "use only these nodes", shape="KEY=VALUE,...")
@@ -157,6 +163,8 @@ def _agent(parser: Flags) -> None:
     for kind in ("labels", "annotations"):
         text = f"the pod {kind} to keep in the checkpoint, and to report"
         option(parser, f"--checkpoint-{kind}", comma_list, "", text, shape="KEY,...")
+    text = "a pod that has not used its cards for so long is idle; 0s reports no activity"
+    option(parser, "--idle-after", parse_duration_s, "30m", text)
     option(parser, "--metrics-bind-address", flags.address, ":9394", "the monitor's metrics")
     option(parser, "--legacy-metrics", parse_bool, "false", "export HAMi's older metric names too")
 

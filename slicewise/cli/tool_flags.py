@@ -6,7 +6,7 @@ from pathlib import Path
 from protocol.codecs.cordon import LONGEST_REASON
 from protocol.errors import InputError
 from protocol.policy import CardRule, NodePolicy
-from protocol.text import parse_bool, parse_count, parse_duration_s
+from protocol.text import comma_list, parse_bool, parse_count, parse_duration_s
 from slicewise.cli.service_flags import accounting_flags, connection_flags, device_plugin, name_flags, requests_flags
 from slicewise.config.flags import namespaced_name, part
 from vendors.common import flags
@@ -86,6 +86,53 @@ def queue(parser: ArgumentParser) -> None:
     _onlooker(parser)
 
 
+def _prices(parser: ArgumentParser) -> None:
+    text = "what a card costs an hour, such as 2.50 or H100=4,T4=0.35; may be repeated"
+    parser.add_argument("--price", action="append", default=[], metavar="PRICES", help=text)
+
+
+def defrag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--empty-nodes", action="store_true", help="the only aim that this command has, and its default"
+    )
+    option(parser, "--max-moves", parse_count, None, "else there is no limit", shape="N")
+    text = "younger pods stay; else the queues' minRuntime, or 10m"
+    option(parser, "--min-runtime", _duration_s, None, text, shape="TIME")
+    _prices(parser)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--apply", action="store_true", help="have the scheduler carry the plan out, and follow it")
+    either.add_argument("--stop", action="store_true", help="end the plan that is under way, after its present move")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    _queues(parser)
+    option(parser, "--scheduler-name", str, "hami-scheduler", "ours", shape="NAME")
+    _onlooker(parser)
+
+
+def idle(parser: ArgumentParser) -> None:
+    text = "only pods that have been idle so long; nodes report none before their --idle-after"
+    option(parser, "--idle-for --for", _duration_s, "0s", text, shape="TIME")
+    option(parser, "-n --namespace", flags.object_name, None, "only its pods", shape="NAME")
+    _prices(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    _queues(parser)
+    _onlooker(parser)
+
+
+def usage(parser: ArgumentParser) -> None:
+    option(parser, "--since", str, None, "such as 30d or 2026-03-01; else the start of this month", shape="WHEN")
+    option(parser, "--until", str, None, "a day or a month counts whole; else now", shape="WHEN")
+    option(parser, "--month", str, None, "such as 2026-03, march or last", shape="MONTH")
+    text = "a comma list of namespace, queue, model, label:KEY, and with --prometheus pod"
+    option(parser, "--by", comma_list, "namespace", text, shape="LIST")
+    _prices(parser)
+    option(parser, "--prometheus", str, None, "read from there, in place of the scheduler's totals", shape="URL")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    either.add_argument("--csv", action="store_true", help="print CSV in place of a table")
+    option(parser, "--usage-namespace", flags.object_name, None, "as the scheduler has it", shape="NAME")
+    _onlooker(parser)
+
+
 def doctor(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
     _namespace(parser)
@@ -156,6 +203,12 @@ def cleanup(parser: ArgumentParser) -> None:
     parser.add_argument("--then-wait", action="store_true", help="stay up afterwards, as a DaemonSet's pod must")
     device_plugin(parser)  # With --node-name, it cleans this host too, and must find it as the agent did.
     parser.set_defaults(**defaults_of(requests_flags), **defaults_of(accounting_flags))
+
+
+def _duration_s(text: str) -> float:
+    from slicewise.config.times import duration_s  # Here, since `slicewise selftest` runs with only msgspec.
+
+    return duration_s(text)
 
 
 def _pod_name(text: str) -> str:

@@ -4,10 +4,11 @@ import math
 import re
 
 from protocol.errors import InputError, quoted
-from protocol.text import parse_count
+from protocol.text import comma_list, parse_count
 from vendors.common.flags import labels, resource_name
 
 _LARGEST_RATIO = 10
+_MOST_LABELS = 4
 
 
 def verbosity(text: str) -> int:
@@ -33,6 +34,16 @@ def aliases(text: str) -> dict[str, str]:
         if "/" not in resource_name(alias):
             raise InputError(f"alias {quoted(alias)} needs a domain, such as example.com/gpu")
     return resources_by_alias
+
+
+def label_keys(text: str) -> tuple[str, ...]:
+    keys = tuple(dict.fromkeys(comma_list(text)))
+    for key in keys:
+        if not re.fullmatch(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", key):
+            raise InputError(f"{quoted(key)} is not the key of a label, such as team or example.com/project")
+    if len(keys) > _MOST_LABELS:
+        raise InputError(f"it lists {len(keys)} labels, and the limit is {_MOST_LABELS}")
+    return keys
 
 
 def namespaced_name(text: str) -> str:

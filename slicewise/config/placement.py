@@ -32,6 +32,11 @@ class _Flags(Struct, frozen=True):
     gang_mend_timeout: float
     queues: str | None
     advertise_shares: bool
+    usage_namespace: str | None
+    usage_interval: float
+    usage_labels: tuple[str, ...]
+    defrag: bool
+    defrag_after: float
 
 
 def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSettings:
@@ -63,4 +68,10 @@ def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSetti
         gang_mend_timeout_s=flags.gang_mend_timeout,
         queues=flags.queues or "",
         advertise_shares=flags.advertise_shares,
+        own_namespace=own_namespace,
+        usage_namespace=flags.usage_namespace or own_namespace,
+        usage_interval_s=flags.usage_interval,
+        usage_labels=flags.usage_labels,
+        defrag=flags.defrag,
+        defrag_after_s=flags.defrag_after,
     )

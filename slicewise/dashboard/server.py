@@ -10,9 +10,11 @@ import msgspec
 from aiohttp import web
 
 from kube.api import Api, ApiError
+from slicewise.billing.stored import read_stored
 from slicewise.cluster.view import VIEWER_CURE, Cluster
 from slicewise.dashboard.state import MAX_WAITING as MAX_WAITING  # Released under this module.
 from slicewise.dashboard.state import State
+from slicewise.dashboard.winnings import describe_history
 from slicewise.explaining.explainer import Surroundings
 
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
@@ -22,6 +24,7 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 _SURROUNDINGS_S = 10.0
+_HISTORY_S = 300.0
 
 
 class _Routes:
@@ -65,10 +68,19 @@ def application(
                 routes.state.reasons.surroundings = surroundings
             await asyncio.sleep(_SURROUNDINGS_S)
 
+    async def follow_history() -> None:
+        while True:
+            try:
+                routes.state.history = describe_history(await read_stored(api, cluster.settings.usage_namespace))
+            except ApiError as error:
+                routes.state.history = {**routes.state.history, "problems": [f"Usage cannot be read: {error}"]}
+            await asyncio.sleep(_HISTORY_S)
+
     async def in_the_background(app: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(follow_surroundings())
+        tasks = [asyncio.create_task(follow()) for follow in (follow_surroundings, follow_history)]
         yield
-        task.cancel()
+        for task in tasks:
+            task.cancel()
 
     app = web.Application(middlewares=[_only_local])
     app.cleanup_ctx.append(in_the_background)

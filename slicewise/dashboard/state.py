@@ -7,6 +7,7 @@ from slicewise.cluster.report import Json, describe_cluster
 from slicewise.cluster.view import Cluster
 from slicewise.dashboard.changes import Changes
 from slicewise.dashboard.reasons import Reasons
+from slicewise.dashboard.winnings import describe_winnings
 from slicewise.explaining.answer import Answer
 
 MAX_WAITING = 200
@@ -17,6 +18,7 @@ _FRESH_S = 1.5
 class State:
     def __init__(self, cluster: Cluster) -> None:
         self.reasons = Reasons(cluster)
+        self.history: Json = {"days": [], "problems": []}
         self._cluster = cluster
         self._changes = Changes()
         self._report: Json = {}
@@ -44,6 +46,8 @@ class State:
             if name in pods:  # Else it is in a gang, and asks for no device.
                 pods[name] = {**pods[name], "cause": _causes(answer)[0]}
         lists = {name: {item["name"]: item for item in report[name]} for name in ("nodes", "namespaces")}
+        lists["winnings"] = {"all": describe_winnings(self._cluster, now_s=time.time())}
+        lists["history"] = {"all": self.history}
         self._changes.update({**lists, "pods": pods, "gangs": self._gangs(pods), **self._queues()})
         self._stale_at = time.monotonic() + _FRESH_S
 

@@ -16,7 +16,7 @@ from placement.search.other_plugins import OtherPlugins
 from placement.state.gangs import GangState
 from placement.victims.job import Job
 from protocol import keys
-from protocol.codecs.nomination import RECLAIMING, Nomination, read_nomination
+from protocol.codecs.nomination import EVICTING_IDLE, RECLAIMING, Nomination, read_nomination
 from protocol.errors import InputError
 from protocol.gangs.membership import membership_of
 from protocol.objects import Pod
@@ -233,7 +233,7 @@ class Explainer:
 
 
 def _done_by(nomination: Nomination) -> str:
-    return "reclaimed room" if nomination.reason == RECLAIMING else "preempted"
+    return {RECLAIMING: "reclaimed room", EVICTING_IDLE: "evicted idle pods"}.get(nomination.reason, "preempted")
 
 
 def _staying(pods: Iterable[Pod]) -> list[Pod]:

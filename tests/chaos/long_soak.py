@@ -10,6 +10,7 @@ from tests.builders import ROOT
 from tests.chaos import upgrade
 from tests.chaos.faults import Lengths
 from tests.chaos.memory import MemoryWatch
+from tests.chaos.moves import empty_nodes
 from tests.chaos.releases import unpack_first_release
 from tests.chaos.site import CARD_MIB
 from tests.chaos.soak import soak_cluster
@@ -72,3 +73,4 @@ def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
     assert 0 in sizes, "no plugin has reported a card that vanished"
     assert sizes & {CARD_MIB // 2, CARD_MIB // 4}, "no plugin has reported a card that shrank"
     assert soak.leaks() | soak.checker.violations | memory.problems() == set()
+    assert empty_nodes(soak) | soak.leaks() | soak.checker.violations == set()

@@ -69,10 +69,10 @@ class Soak:
         """After a calm. The main namespace has taken all, and the side one must get a whole card out of it."""
         self.workload.end_all(SIDE)
         for _ in range(self.site.cards // 4):
-            self._create(self.workload.whole_card_pod("filler", MAIN))
+            self.create(self.workload.whole_card_pod("filler", MAIN))
         wrong = self.settle(within_s=SETTLE_S)
         owner = self.workload.whole_card_pod("owner", SIDE)
-        self._create(owner)
+        self.create(owner)
         eventually(lambda: self._runs(name_of(owner)), within_s=SETTLE_S)
         return wrong | self.checker.violations
 
@@ -102,15 +102,15 @@ class Soak:
                 self.faults.strike(due[number])
             self._spoil_or_mend_queues(number)
             self._make_way(tide)
-            self._create(self.workload.next_pod())
+            self.create(self.workload.next_pod())
             self.workload.maybe_resize_one()
 
     def calm(self):
         """Leave the cluster alone, with more pods than fit. Return all that is wrong."""
         while not self.workload.has_reached(FLOOD):
-            self._create(self.workload.next_pod())
+            self.create(self.workload.next_pod())
         while self.faults.is_lurking():
-            self._tend(pause_s=0.1)
+            self.tend(pause_s=0.1)
         self.faults.mend_all()
         self.timeline.note("CALM")
         eventually(self.site.has_all_cards, within_s=SETTLE_S)
@@ -125,13 +125,13 @@ class Soak:
             if time.monotonic() - right_since > 2 or (wrong and time.monotonic() > deadline):
                 self.timeline.note(f"UNSETTLED: {sorted(wrong)}" if wrong else "SETTLED")
                 return wrong
-            self._tend(pause_s=0.3)
+            self.tend(pause_s=0.3)
 
     def leaks(self, *, within_s=SETTLE_S):
         """With every pod gone, each card must take a pod that wants all of it."""
         self.clear()
         for raw in self.workload.whole_card_pods():
-            self._create(raw)
+            self.create(raw)
         self.settle(within_s=within_s)
         return self.cards_not_had()
 
@@ -174,22 +174,22 @@ class Soak:
         deadline, pause_s = time.monotonic() + LONGEST_STALL_S, 0
         while self.workload.is_crowded(tide):
             assert time.monotonic() < deadline, f"no pod could come for {LONGEST_STALL_S} s"
-            self._tend(pause_s=pause_s)
+            self.tend(pause_s=pause_s)
             self.workload.end_one()
             pause_s = 0.03
 
-    def _create(self, raw):
+    def create(self, raw):
         deadline = time.monotonic() + LONGEST_STALL_S
-        self._tend(pause_s=0)
+        self.tend(pause_s=0)
         while True:
             try:
                 return self.workload.try_to_create(raw)
             except LabError:
                 if time.monotonic() > deadline:
                     raise
-            self._tend(pause_s=0.1)
+            self.tend(pause_s=0.1)
 
-    def _tend(self, *, pause_s):
+    def tend(self, *, pause_s):
         time.sleep(pause_s)
         self.faults.mend_those_due()
         self.site.start_missing()

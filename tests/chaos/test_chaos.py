@@ -11,6 +11,7 @@ from tests.builders import LOCK, SLICES, container, member, pod, share
 from tests.chaos.checker.pods import NOMINATION, REPLIES
 from tests.chaos.faults import Lengths
 from tests.chaos.memory import MemoryWatch
+from tests.chaos.moves import empty_nodes
 from tests.chaos.site import MAIN
 from tests.chaos.soak import soak_cluster
 from tests.cluster import BY_HAND, Space, eventually
@@ -57,7 +58,7 @@ def test_nothing_is_over_committed_misplaced_leaked_or_left_waiting(soak):
     print(f"\nseed {SEED}: {soak.summary()}")
     assert problems == set()
     soak.assert_that_it_did_its_work()
-    assert soak.leaks() | soak.checker.violations == set()
+    assert empty_nodes(soak) | soak.leaks() | soak.checker.violations == set()
 
 
 def test_the_checker_finds_a_card_that_cannot_be_had_a_pod_left_waiting_and_a_lock(soak, space, monkeypatch):

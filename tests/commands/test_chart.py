@@ -9,6 +9,7 @@ import yaml
 from lab.errors import LabError
 from lab.processes import run
 from lab.tools import helm_program
+from protocol.codecs.usage import HEAD, MOST_PARTS, part_name
 from slicewise.cli.entry import build_parser
 from slicewise.config.files import apply_device_config
 from tests.builders import ROOT
@@ -206,15 +207,22 @@ def test_cert_manager_and_prometheus_are_options():
 def test_secrets_and_webhooks_are_reached_only_by_name():
     roles = {(kind, name): each["rules"] for (kind, name), each in objects().items() if kind.endswith("Role")}
     [viewer] = [key for key in roles if key[1].endswith("-viewer")]
-    of_the_viewer = {each for rule in roles.pop(viewer) for each in (*rule["resources"], *rule["verbs"])}
+    unnamed = [
+        rule
+        for rule in roles.pop(viewer)
+        if rule.get("resourceNames") != [HEAD, *map(part_name, range(1, MOST_PARTS + 1))]
+    ]
+    of_the_viewer = {each for rule in unnamed for each in (*rule["resources"], *rule["verbs"])}
     assert of_the_viewer.isdisjoint({"secrets", "configmaps", "create", "patch", "update", "delete", "*"})
     rules = [rule for own in roles.values() for rule in own]
     assert sorted((*rule["resources"], *rule["verbs"]) for rule in rules if "resourceNames" not in rule) == [
+        ("configmaps", "create"),
         ("events", "create"),
         ("jobs", "get"),
         ("jobsets", "get"),
         ("leaderworkersets", "get"),
         ("leases", "create"),
+        ("namespaces", "list"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
         ("nodes", "pods", "get", "list", "watch", "patch"),
         ("poddisruptionbudgets", "list"),

@@ -87,6 +87,10 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     assert re.findall(r"\nvision +l4 +3 +- +(\d) +(\d)", output) == [("6", "3"), ("4", "1")]
     assert re.findall(r"\nspeech +l4 +3 +- +(\d)", output) == ["0", "2"]
     assert len(re.findall(r"vision/sweep-\S+ was evicted to make room for pod speech/", output)) == 2
+    assert re.search(r"1 move would empty 1 node with 3 cards: node-[gh]", output)
+    assert re.search(r"The replicas now run on (node-[gh]) and \1\.", output)
+    assert re.search(r"default/whole-t4 +node-b +1 +15360 MiB of .*T4 +20", output)
+    assert re.search(r"GPU-HOURS.*COST\n(default|vision) +0\.\d*[1-9]", output)
 
 
 def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, tmp_path):

@@ -33,10 +33,10 @@ class Rig:
         """A stand-in kubelet, with a stand-in for NVIDIA's plugin."""
         return self.start_nodes(f"{layout}@foreign")[0]
 
-    def start_nodes(self, *layouts):
+    def start_nodes(self, *layouts, **options):
         """Stand-in kubelets. An empty layout leaves starting the plugin to the test."""
         names = [unique("node") for _ in layouts]
-        self.release.start_nodes(dict(zip(names, layouts, strict=True)), name=names[0])
+        self.release.start_nodes(dict(zip(names, layouts, strict=True)), name=names[0], **options)
         for name, layout in zip(names, layouts, strict=True):
             eventually(
                 lambda name=name: self.plane.client.patch(

@@ -9,14 +9,17 @@ import yaml
 
 from deviceplugin.node.checkpoint import Checkpoint
 from protocol import keys
+from protocol.codecs.activity import encode_activity, read_activity
 from protocol.codecs.migration import MIGRATION, encode_migration, read_migration
+from protocol.codecs.moves import decode_moves, encode_moves
 from protocol.codecs.nomination import read_nomination
 from protocol.codecs.pod_use import used_memory
 from protocol.codecs.register import decode_register, encode_text_register
 from protocol.codecs.reports import Disagreements, decode_disagreements
 from protocol.codecs.resize import read_status
+from protocol.codecs.usage import decode_head, decode_part, encode_head, encode_period
 from protocol.devices import Amount
-from protocol.objects import Metadata, Node, Pod, PodSpec
+from protocol.objects import ConfigMap, Metadata, Node, Pod, PodSpec
 from protocol.queues.tickets import encode_ticket, read_ticket
 from slicewise.cluster.report import describe_cluster
 from slicewise.cluster.view import Cluster
@@ -76,6 +79,7 @@ def test_the_records_of_version_1_open(tmp_path):
 def test_the_later_annotations_of_version_1_open():
     metadata = Metadata(annotations=STORED["later"])
     assert used_memory(Pod(metadata)) == {"GPU-a": 1200}
+    assert encode_activity(read_activity(Pod(metadata))) == STORED["later"][keys.ACTIVITY]
     ticket = read_ticket(Pod(metadata, PodSpec(node_name="gpus")))
     assert (ticket.queue, ticket.is_protected, ticket.is_issued) == ("research/vision", True, True)
     assert encode_ticket(ticket) == STORED["later"][keys.QUEUE_RECORD]
@@ -84,11 +88,20 @@ def test_the_later_annotations_of_version_1_open():
     assert encode_migration(migration) == STORED["later"][MIGRATION]
 
 
+def test_the_totals_of_usage_and_a_plan_of_moves_open_whole():
+    stored = yaml.safe_load((FIXTURES / "config-maps-v1.yaml").read_text())
+    assert encode_head(decode_head(stored["slicewise-usage"])) == stored["slicewise-usage"]
+    assert encode_period(*decode_part(stored["slicewise-usage-1"]).popitem()) == stored["slicewise-usage-1"]
+    moves = decode_moves(ConfigMap(data=stored["slicewise-moves"]))
+    assert encode_moves(plan=moves.plan, progress=moves.progress) == stored["slicewise-moves"]
+
+
 def test_each_of_our_annotations_has_a_sample():
     sampled = {key for each in (*NODES.values(), *PODS.values()) for key in each.metadata.annotations}
     shared = {value for value in vars(keys).values() if isinstance(value, str) and value.startswith("slicewise.io/")}
     assert shared - sampled - STORED["later"].keys() == {
         keys.DEVICE_AFFINITY,
+        keys.MOVABLE,
         keys.NUMA_ALIGNMENT,
         keys.RETRY,
     }  # These are plain words.

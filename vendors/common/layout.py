@@ -30,6 +30,7 @@ class CardGroup(msgspec.Struct, forbid_unknown_fields=True):
     link_group: _Number | None = None
     pcie_switch: _Number | None = None
     socket: _Number | None = None
+    busy_percent: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
 
 
 class _Layout(msgspec.Struct, forbid_unknown_fields=True):

@@ -48,6 +48,8 @@ fallbacks:
     gangs: { enabled: true, levels: [], mendTimeout: 0s }
     queues: { config: {}, text: "", existingConfigMap: "" }
     advertiseShares: false
+    defrag: { enabled: false, after: 2m, emptyNodes: { schedule: "", maxMoves: 20 } }
+    usage: { interval: 5m, labels: [] }
     takeOverSchedulers: []
     foreignNodes: true
     resizeNamespaces: []
@@ -155,6 +157,7 @@ fallbacks:
     rdma: false
     checkpointLabels: []
     checkpointAnnotations: []
+    idleAfter: 30m
     registerFormat: json
     hamiContainers: false
     gdrcopyEnabled: false
@@ -229,6 +232,7 @@ ranges:
   scheduler.bindTimeoutSeconds: { least: 5, most: 600 }
   devices.nvidia.libCudaLogLevel: { least: 0, most: 4 }
   scheduler.replicas: { least: 0, most: 1000 }
+  scheduler.defrag.emptyNodes.maxMoves: { least: 1, most: 2000 }
   scheduler.gpuMemoryAllocatablePerGpu: { least: 1, most: 999999 }
   scheduler.defaultMem: { least: 0, most: 999999 }
   scheduler.defaultCores: { least: 0, most: 100 }

@@ -37,6 +37,12 @@
 {{- if $scheduler.advertiseShares }}
 - --advertise-shares
 {{- end }}
+{{- if $scheduler.defrag.enabled }}
+- --defrag
+- {{ printf "--defrag-after=%v" ($scheduler.defrag.after | default "0s") | quote }}
+{{- end }}
+- {{ printf "--usage-interval=%v" ($scheduler.usage.interval | default "0s") | quote }}
+- {{ printf "--usage-labels=%s" (join "," $scheduler.usage.labels) | quote }}
 - --foreign-nodes={{ $scheduler.foreignNodes }}
 - {{ printf "--resize-namespaces=%s" (join "," $scheduler.resizeNamespaces) | quote }}
 - --device-affinity={{ $scheduler.deviceAffinity }}
@@ -61,6 +67,15 @@
 {{- range $scheduler.extender.extraArgs }}
 - {{ quote . }}
 {{- end }}
+{{- end }}
+
+{{/* The ConfigMaps of usage, as JSON. */}}
+{{- define "slicewise.usageNames" -}}
+{{- $names := list "slicewise-usage" }}
+{{- range untilStep 1 49 1 }}
+{{- $names = append $names (print "slicewise-usage-" .) }}
+{{- end }}
+{{- toJson $names }}
 {{- end }}
 
 {{/* That of their ConfigMap, or nothing if there are no queues. */}}

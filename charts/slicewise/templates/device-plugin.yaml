@@ -91,6 +91,7 @@ spec:
             {{- end }}
             - {{ printf "--checkpoint-labels=%s" (join "," $plugin.checkpointLabels) | quote }}
             - {{ printf "--checkpoint-annotations=%s" (join "," $plugin.checkpointAnnotations) | quote }}
+            - {{ printf "--idle-after=%v" ($plugin.idleAfter | default "0s") | quote }}
             {{- include "slicewise.mluFlags" . | nindent 12 }}
             - --register-format={{ $plugin.registerFormat }}
             {{- range list "gdrcopy" "gds" "mofed" }}

@@ -35,14 +35,15 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
-  {{- if or .Values.scheduler.preemption .Values.scheduler.drainFailedCards .Values.scheduler.gangs.enabled $queues }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  {{- end }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
   {{- if .Values.scheduler.gangs.enabled }}
   {{- include "slicewise.gangSourceRules" . | nindent 2 }}
   {{- end }}
@@ -78,6 +79,22 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [slicewise-moves]
+    verbs: [get, patch]
+  {{- $records := ne (toString (.Values.scheduler.usage.interval | default "0s")) "0s" }}
+  {{- if $records }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: {{ include "slicewise.usageNames" . }}
+    verbs: [get, patch]
+  {{- end }}
+  {{- if or $records .Values.scheduler.defrag.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create] # Kubernetes cannot limit it by name
+  {{- end }}
   {{- if $queues }}
   - apiGroups: [""]
     resources: [configmaps]

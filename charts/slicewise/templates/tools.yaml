@@ -2,7 +2,7 @@
 {{- if not .Values.cleanup }}
 {{- $viewer := list . "viewer" }}
 {{- $settings := list . "settings" }}
-# What `slicewise top`, `explain`, `queue` and `dashboard` read. It is bound to nobody.
+# What `slicewise top`, `explain`, `queue`, `usage`, `idle`, `defrag` and `dashboard` read. It is bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -23,6 +23,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: {{ include "slicewise.usageNames" . }}
+    verbs: [get]
   {{- include "slicewise.gangSourceRules" . | nindent 2 }}
   {{- with include "slicewise.queuesName" . }}
   - apiGroups: [""]

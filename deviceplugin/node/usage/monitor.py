@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from deviceplugin.node.usage.samples import Sample, take_samples
 from deviceplugin.node.view import NodeView
 from protocol.devices import Device
 from vendors.common.driver import CONTAINER_ID, DeviceUse, Driver, Occupancy, ShareUse, Tenant
@@ -18,6 +19,7 @@ class Measurements(NamedTuple):
 class Monitor:
     def __init__(self, view: NodeView, driver: Driver, proc: Path = Path("/proc")) -> None:
         self.latest = Measurements()
+        self.samples: dict[str, Sample] = {}
         self._view = view
         self._driver = driver
         self._proc = proc
@@ -31,6 +33,7 @@ class Monitor:
         uses = self._driver.uses()
         tenants = self._with_pids(occupancy.tenants, uses.values())
         shares = self._driver.supervise(occupancy._replace(tenants=tenants))
+        self.samples = take_samples(tenants, devices, uses, self._driver.processes(), shares)
         measured = [(device, uses[device.id]) for device in devices if device.id in uses]
         return Measurements(measured, shares)
 

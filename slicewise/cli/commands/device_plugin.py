@@ -46,6 +46,7 @@ class _Flags(Connection, frozen=True):
     enable_get_preferred_allocation: bool
     enable_topology_score: bool
     numa_alignment: Affinity
+    idle_after: float
     given: frozenset[str]
     """The flags that are on the command line."""
 
@@ -174,4 +175,5 @@ def _agent_settings(flags: _Flags, timings: Timings) -> AgentSettings:
         kept_annotations=flags.checkpoint_annotations,
         runtime_socket=flags.runtime_socket,
         timings=timings,
+        idle_after_s=flags.idle_after,
     )

@@ -9,6 +9,7 @@ import { podList } from "./pods.js";
 import { findProblems, problemsView } from "./problems.js";
 import { queuesView } from "./queues.js";
 import { Store, get } from "./store.js";
+import { usageView, winnable } from "./usage.js";
 import { counted, dotted, figure, isNic, number, sum } from "./words.js";
 
 const POLL_MS = 2000;
@@ -23,6 +24,7 @@ const VIEWS = [
   { name: "gangs", title: () => "Gangs", draw: gangsView },
   { name: "queues", title: () => "Queues", draw: queuesView },
   { name: "namespaces", title: () => "Namespaces", draw: namespacesView },
+  { name: "usage", title: () => "Usage", draw: usageView },
 ];
 
 const byId = (id) => document.getElementById(id);
@@ -133,6 +135,7 @@ class Page {
     const tab = ({ name, title }) => link(`a.${name}`, { view: name }, { "aria-current": name === view.name && "page" }, title(this.store));
     Object.assign(document.body.dataset, { view: view.name, searching: Boolean(this.place.q) });
     setChildren(byId("summary"), [summary(this.store)]);
+    setChildren(byId("winnable"), [winnable(this.store)]);
     setChildren(byId("views"), VIEWS.map(tab));
     setChildren(byId("view"), view.draw(this));
     setChildren(byId("pods"), podList(this));

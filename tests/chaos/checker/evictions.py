@@ -34,6 +34,8 @@ class Evictions:
         self.lag_s = 5
         """An eviction may land this long after its reason has gone: the proxy delivers some writes 3 s late."""
         self.evicted = set()
+        self.to_be_moved = set()
+        """The names of the pods that a plan moves. `tests/chaos/moves.py` judges those."""
         self._room, self._disturbances, self._report = room, disturbances, report
         self._gangs, self._queues = gangs, queues
         self._holds = []
@@ -96,7 +98,7 @@ class Evictions:
 
     def _judge_victim(self, pod):
         name, gang = name_of(pod), gang_of(pod)
-        if gang and self._gangs.note_eviction(pod):
+        if name in self.to_be_moved or (gang and self._gangs.note_eviction(pod)):
             return
         holds = [hold for hold in self._doomed.get(name, ()) if _may_evict(hold, pod)]
         if not holds:

@@ -64,7 +64,7 @@ class EmulatedCards:
                 numa=int(places[index][NUMA]),
                 fault=group.fault,
                 processes=(Process(None, group.foreign_mib),) if group.foreign_mib else (),
-                use=DeviceUse(memory_bytes=group.foreign_mib * MIB, busy_percent=0, memory_busy_percent=0),
+                use=DeviceUse("", group.foreign_mib * MIB, busy_percent=group.busy_percent, memory_busy_percent=0),
                 place=places[index],
                 links={other_id: _strength(groups, places, index, other) for other, other_id in enumerate(ids)},
             )

@@ -1,0 +1,1 @@
+"""Evicting idle pods, for the queues that ask for it."""

@@ -1,0 +1,1 @@
+"""Moving pods, one at a time, each to room that is held for it."""

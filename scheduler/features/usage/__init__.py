@@ -1,0 +1,1 @@
+"""Recording who holds what for how long."""

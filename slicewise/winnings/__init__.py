@@ -1,0 +1,1 @@
+"""What could be won back: stranded, idle and oversized cards."""
