@@ -1,7 +1,7 @@
 """Emptying the nodes that take the fewest moves for each card. No pod moves twice, or into room that a move frees."""
 
 import math
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from protocol.requests import NO_HOST, Host
 
 _LARGEST_BLOCK = 1500  # Of nodes that trade pods among themselves. It keeps the time in proportion to the cluster.
 _MOST_EXACT_FITS = 64
+_MOVES_WORTH_A_CARD, _FEWEST_MOVES = 1.7, 0.1
 
 
 class Mover(NamedTuple):
@@ -60,7 +61,11 @@ def plan_emptying(
     ]
     in_use.sort(key=lambda node: (node.inventory.devices[0].kind.model, len(node.inventory.devices), node.name))
     blocks = math.ceil(len(in_use) / _LARGEST_BLOCK)
-    plan = [each for first in range(blocks) for each in _Block(books, in_use[first::blocks], movers, closed).empty()]
+    plan: list[Emptied] = []
+    for nodes in (in_use[first::blocks] for first in range(blocks)):
+        greedy = _Block(books, nodes, movers, closed).empty()
+        repacked = _Block(books, nodes, movers, closed).empty(first=[emptied.node for emptied in greedy])
+        plan += max(greedy, repacked, key=lambda each: sum(emptied.cards for emptied in each))
     plan.sort(key=lambda emptied: (len(emptied.moves) / emptied.cards, emptied.node))
     return plan if max_moves is None else _within(plan, max_moves)
 
@@ -82,6 +87,7 @@ class _Block:
     ) -> None:
         self._books = books
         self._movers = movers
+        self._closed = closed
         self._nodes = {node.name: node.without(()) for node in nodes}
         self._table = RoomTable()
         self._packers: dict[Fitter, Fitter] = {}
@@ -92,45 +98,59 @@ class _Block:
         self._cards = np.array([cards_of(node) for node in nodes])
         self._free_milli = CARD * self._cards - np.array([booked_milli(node) for node in nodes])
         self._is_open: Mask = np.array([node.name not in closed for node in nodes])
-        self._worth = np.zeros(len(nodes))
-        """Of a node that may yet be emptied: the cards that it gives for each move."""
+        self._may_be_emptied = np.zeros(len(nodes), dtype=np.bool_)
 
-    def empty(self) -> list[Emptied]:
+    def empty(self, *, first: Sequence[str] = ()) -> list[Emptied]:
+        """The pods of the `first` nodes are packed all together, and those of the others a node at a time."""
         columns = self._table.columns
-        sources = [name for name in self._nodes if self._movers.get(name)]
+        sources = sorted(filter(self._movers.get, self._nodes), key=self._cost_of)
+        if not first:
+            self._may_be_emptied[[columns[name] for name in self._within_reach(sources)]] = True
+        moves_by_source = self._move_all_from(first)
+        has_received = {move.to for moves in moves_by_source.values() for move in moves}
         for name in sources:
-            self._worth[columns[name]] = self._cards[columns[name]] / len(self._movers[name])
-        sources.sort(key=lambda name: (-self._worth[columns[name]], -self._free_milli[columns[name]]))
-        self._give_up_those_beyond_reach(sources)
-        plan, has_received = [], set[str]()
-        for name in sources:
-            if name not in has_received and (moves := self._move_all_from(name)):
-                plan.append(Emptied(name, int(self._cards[columns[name]]), moves))
-                has_received.update(move.to for move in moves)
-                self._worth[[columns[move.to] for move in moves]] = 0
-        return plan
+            if name not in has_received and name not in moves_by_source:
+                moves_by_source |= self._move_all_from([name])
+                has_received.update(move.to for move in moves_by_source.get(name, ()))
+        return [Emptied(name, int(self._cards[columns[name]]), moves) for name, moves in moves_by_source.items()]
 
-    def _give_up_those_beyond_reach(self, sources: Sequence[str]) -> None:
+    def _cost_of(self, name: str) -> tuple[float, int]:
+        """Moves for each card. A card that is at most half booked counts in favour: its pods can fill a gap."""
+        node, column = self._nodes[name], self._table.columns[name]
+        charges = (charge_on(device.kind, node.booked(device.id)) for device in node.inventory.devices)
+        gaps = sum(CARD - milli for milli in charges if 0 < milli <= CARD // 2) / CARD
+        moves = max(len(self._movers[name]) - _MOVES_WORTH_A_CARD * gaps, _FEWEST_MOVES)
+        return moves / int(self._cards[column]), -int(self._free_milli[column])
+
+    def _within_reach(self, sources: Sequence[str]) -> Iterator[str]:
         """No more cards can be won than are free. The nodes that come later are as good as any to fill."""
-        columns = [self._table.columns[name] for name in sources]
-        won_before = np.cumsum(self._cards[columns]) - self._cards[columns]
-        beyond = CARD * won_before >= self._free_milli[self._is_open].sum()
-        self._worth[np.array(columns, dtype=np.intp)[beyond]] = 0
+        left_milli = self._free_milli[self._is_open].sum()
+        for name in sources:
+            column = self._table.columns[name]
+            if left_milli <= 0:
+                return
+            yield name
+            left_milli -= CARD * self._cards[column] if self._free_milli[column] > 0 else 0
 
-    def _move_all_from(self, source: str) -> list[Move]:
-        column = self._table.columns[source]
-        was_open, self._is_open[column] = self._is_open[column], False
-        moves: list[Move] = []
-        movers = sorted(self._movers[source], key=self._size_of, reverse=True)
-        for mover in movers:
-            move = self._place(mover)
-            if move is None:
-                for made, earlier in zip(moves, movers, strict=False):
-                    self._take_back(made, earlier.fitter.demand.host)
-                self._is_open[column], self._worth[column] = was_open, 0
-                return []
-            moves.append(move)
-        return moves
+    def _move_all_from(self, sources: Sequence[str]) -> dict[str, list[Move]]:
+        """The largest pods first. A node of which one pod finds no place keeps them all."""
+        columns = self._table.columns
+        made: dict[str, list[tuple[Move, Mover]]] = {name: [] for name in sources}
+        self._is_open[[columns[name] for name in sources]] = False
+        leaving = [(name, mover) for name in sources for mover in self._movers[name]]
+        for name, mover in sorted(leaving, key=lambda each: self._size_of(each[1]), reverse=True):
+            if name not in made:
+                continue
+            if move := self._place(mover):
+                made[name].append((move, mover))
+                continue
+            for earlier, its_mover in made.pop(name):
+                self._take_back(earlier, its_mover.fitter.demand.host)
+            self._is_open[columns[name]] = name not in self._closed
+            self._may_be_emptied[columns[name]] = False
+        moves_by_source = {name: [move for move, _ in pairs] for name, pairs in made.items()}
+        self._may_be_emptied[[columns[move.to] for moves in moves_by_source.values() for move in moves]] = False
+        return moves_by_source
 
     def _size_of(self, mover: Mover) -> tuple[int, int, Host]:
         booking = self._books.booking(mover.pod.metadata.uid)
@@ -156,17 +176,16 @@ class _Block:
         return None
 
     def _best_first(self, fitter: Fitter, columns: Columns) -> list[int]:
-        """Nodes that stay come first, then the tightest card, then the node that keeps most CPU for its free cards."""
+        """Nodes that stay come first, then the tightest card, then the fullest node."""
         table, claims = self._table, fitter.demand.claims
         left = np.zeros(len(columns))
         if claims:
             need = table.need(fitter, claims[0].request)
             has_room = table.has_room(need)[:, columns]
             left = np.where(has_room, table.memory[:, columns] - need.memory[table.kind_ids[:, columns]], np.inf).min(0)
-        cpu_left = table.host_cpu[columns] - fitter.demand.host.cpu_milli
-        free_milli = self._free_milli[columns]
-        by_host = -cpu_left / np.maximum(free_milli, 1) if claims else free_milli / np.maximum(cpu_left, 1)
-        order: list[int] = columns[np.lexsort((by_host, left, self._worth[columns]))].tolist()
+        order: list[int] = columns[
+            np.lexsort((self._free_milli[columns], left, self._may_be_emptied[columns]))
+        ].tolist()
         return order
 
     def _packer_for(self, fitter: Fitter) -> Fitter:

@@ -2,18 +2,18 @@
 
 import json
 import threading
-import time
 from contextlib import contextmanager, suppress
 
 import pytest
 
 from lab.client import HttpError
-from tests.builders import ALLOCATED, container, pod
+from tests.builders import ALLOCATED, container, gang_of, pod
 from tests.cluster import eventually
 from tests.forks import run_slicewise
 
 MOVABLE = {"slicewise.io/movable": "true"}
 SPREAD = {"hami.io/node-scheduler-policy": "spread", "hami.io/gpu-scheduler-policy": "spread"}
+LONG_AGO = "2020-01-01T00:00:00Z"
 MOVES = "/api/v1/namespaces/kube-system/configmaps/slicewise-moves"
 
 
@@ -130,11 +130,23 @@ def test_a_plan_stops_before_it_evicts_if_it_is_out_of_date_or_told_to(rig, work
     assert "deletionTimestamp" not in rig.space.get(who["name"])["metadata"]
 
 
+def test_a_gang_gets_the_cards_that_moves_have_freed(rig, workloads):
+    rig.start_nodes("3xT4")
+    workloads.run("deployments", "web", 1)
+    workloads.run("statefulsets", "db", 1)
+    # Without queues they are too young to move, until they seem to have run for long.
+    for each in workloads.ready():
+        rig.space.api.patch(f"{rig.space.pods}/{each['metadata']['name']}/status", {"status": {"startTime": LONG_AGO}})
+    for member in gang_of("g", 2):
+        rig.submit(member)
+    for number in range(2):
+        rig.space.running(f"g-{number}")
+
+
 def test_a_pod_is_moved_for_a_waiting_job_before_anything_is_reclaimed(rig, teams, workloads):
     rig.start_nodes("2xT4")
     teams.define(b={"guarantee": 2})
     workloads.run("deployments", "web", 2)
-    time.sleep(1)
     teams.run(teams.b, pod(container(gpu=1), name="whole"))
     assert "whole can start" in teams.told(teams.a, "Moved", "room is held for its replacement")
     eventually(lambda: len(workloads.ready()) == 2)
