@@ -39,7 +39,7 @@ _NODES = (
 )
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
-_IDLE_AFTER_S = 20.0
+_IDLE_AFTER_S = 10.0
 _LONGEST_TEMP_DIR = 40  # Leaves room for the sockets' paths.
 
 
@@ -122,7 +122,7 @@ def _show_winnings(plane: ControlPlane, console: Console) -> bool:
     pods = plane.client.get("/api/v1/namespaces/vision/pods")["items"]
     nodes = [pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"]
     console.print(f"The replicas now run on {' and '.join(nodes)}.")
-    _show_command(plane, console, "Emulated cards do no work", "idle", "--for=20s", "--namespace=default")
+    _show_command(plane, console, "Emulated cards do no work", "idle", "--for=10s", "--namespace=default")
     _show_command(plane, console, "The bill", "usage", "--since=1d", "--price=H100=4,A100=2,0.80")
     return True
 

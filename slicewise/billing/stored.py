@@ -43,8 +43,9 @@ class Stored:
             notes.append("The totals are by day, and after 62 days by month, so the range was widened.")
         gaps = [gap for gap in self.gaps if gap[0] < last_s and first_s < gap[1]]
         recorded_from_s = min((self.recorded_span(period)[0] for period in self.periods), default=first_s)
-        first_s = min(max(first_s, recorded_from_s), last_s)
-        return Usage(first_s, max(min(last_s, self.through_s or last_s), first_s), totals, gaps, notes)
+        if not totals:
+            return Usage(start_s, end_s, totals, gaps, notes or ["Nothing has been recorded for that time."])
+        return Usage(max(first_s, recorded_from_s), min(last_s, self.through_s or last_s), totals, gaps, notes)
 
     def recorded_span(self, period: str) -> tuple[float, float]:
         from_s, to_s = span_of(period)

@@ -88,7 +88,7 @@ def queue(parser: ArgumentParser) -> None:
 
 def _prices(parser: ArgumentParser) -> None:
     text = "what a card costs an hour, such as 2.50 or H100=4,T4=0.35; may be repeated"
-    parser.add_argument("--price", action="append", default=[], metavar="PRICES", help=text)
+    parser.add_argument("--price", action="append", type=str.strip, default=[], metavar="PRICES", help=text)
 
 
 def defrag(parser: ArgumentParser) -> None:

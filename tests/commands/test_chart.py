@@ -204,6 +204,13 @@ def test_cert_manager_and_prometheus_are_options():
         assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
 
 
+def test_a_schedule_makes_a_cron_job_whose_flags_the_command_takes():
+    rendered = objects(scheduler={"defrag": {"emptyNodes": {"schedule": "0 3 * * *", "maxMoves": 7}}})
+    spec = rendered["CronJob", "hami-empty-nodes"]["spec"]
+    args = build_parser().parse_args(spec["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["args"])
+    assert (spec["schedule"], args.command, args.apply, args.max_moves) == ("0 3 * * *", "defrag", True, 7)
+
+
 def test_secrets_and_webhooks_are_reached_only_by_name():
     roles = {(kind, name): each["rules"] for (kind, name), each in objects().items() if kind.endswith("Role")}
     [viewer] = [key for key in roles if key[1].endswith("-viewer")]

@@ -36,7 +36,7 @@ def release(plane):
     gangs = {"gangs": {"levels": ["example.com/block", "example.com/rack"]}, "takeOverSchedulers": ["taken-over"]}
     scheduler = {"overwriteEnv": True, "preemption": True, "resizeNamespaces": ["*"], **gangs}
     scheduler["queues"] = {"existingConfigMap": "queues"}  # It exists only during the tests of queues.
-    scheduler |= {"defrag": {"enabled": True, "after": "0s"}, "usage": {"interval": "5m", "labels": ["team"]}}
+    scheduler["defrag"] = {"enabled": True, "after": "0s", "emptyNodes": {"schedule": "0 0 29 2 *"}}
     installed = Release(plane, {"scheduler": scheduler})
     installed.start_scheduler()
     installed.start_kube_scheduler()

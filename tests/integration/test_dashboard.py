@@ -145,6 +145,15 @@ def test_the_gangs_view_says_why_a_gang_waits_and_leads_to_its_pod(rig, space, g
     expect(page.locator("#detail")).to_contain_text("Missing: room for 1 more pod.")
 
 
+def test_the_page_leads_with_what_could_be_won_back(rig, page, serve):
+    rig.start_nodes("2xT4", idle_after_s=1)
+    rig.submit(share(7680, name="notebook"))
+    page.goto(serve()[0])
+    page.get_by_role("link", name="0.5 idle · 0 oversized · 1.5 stranded").click(**SOON)
+    expect(page.locator("#view tr").filter(has_text=f"{rig.space.name}/notebook")).to_contain_text("T4")
+    expect(page.locator("#view h2").first).to_contain_text("Allocation and use")
+
+
 def test_the_queues_view_shows_who_borrows_and_who_is_next(rig, teams, page, serve):
     rig.start_nodes("4xT4")
     teams.define(a={"guarantee": 1, "limit": 3}, b={"guarantee": 2})

@@ -20,6 +20,8 @@ MOVES = "/api/v1/namespaces/kube-system/configmaps/slicewise-moves"
 class Workloads:
     def __init__(self, rig, create):
         self.rig, self.space, self._create = rig, rig.space, create
+        token = rig.plane.token_for("kube-system", "slicewise-empty-nodes")
+        self._as_the_cron_job = rig.plane.kubeconfig_for("empty-nodes", token)
 
     def run(self, kind, name, replicas, *, labels=MOVABLE, may_lose=1, mem=3000):
         selector = {"matchLabels": {"app": name}}
@@ -44,7 +46,7 @@ class Workloads:
         ]
 
     def defrag(self, *flags):
-        flags = "--empty-nodes", "--min-runtime=0s", "--json", f"--kubeconfig={self.rig.plane.kubeconfig}", *flags
+        flags = "--empty-nodes", "--min-runtime=0s", "--json", f"--kubeconfig={self._as_the_cron_job}", *flags
         return run_slicewise("defrag", *flags)
 
     @contextmanager
