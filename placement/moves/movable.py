@@ -26,6 +26,11 @@ def goes_with_its_node(pod: Pod) -> bool:
     return _MIRROR in pod.metadata.annotations or (controller is not None and controller.kind == "DaemonSet")
 
 
+def comes_back_to(pod: Pod, scheduler_name: str) -> bool:
+    """Whether we would place its replacement. The webhook takes over the default scheduler's."""
+    return pod.spec.scheduler_name in (scheduler_name, "default-scheduler", "")
+
+
 def why_it_stays(pod: Pod, movable_namespaces: Container[str], *, is_in_a_gang: bool) -> str:
     """Its age aside. Empty if it may move."""
     mark = movable_mark(pod.metadata)

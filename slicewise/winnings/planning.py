@@ -8,7 +8,7 @@ from kube.api import Api, ApiError
 from kube.eviction import Budgets
 from kube.moves import read_namespaces
 from placement.moves.emptying import Emptied, Mover, cards_of, plan_emptying
-from placement.moves.movable import goes_with_its_node, movable_mark, why_it_stays
+from placement.moves.movable import comes_back_to, goes_with_its_node, movable_mark, why_it_stays
 from placement.state.occupants import started_s
 from protocol.errors import InputError
 from protocol.objects import Pod
@@ -89,7 +89,7 @@ def _why_not_now(cluster: Cluster, pod: Pod, terms: Terms) -> str:
         has_devices = bool(cluster.settings.fitter_for(pod).demand.claims)
     except InputError:
         return "its request is not valid any more"
-    if has_devices and pod.spec.scheduler_name != cluster.settings.scheduler_name:
+    if has_devices and not comes_back_to(pod, cluster.settings.scheduler_name):
         return "another scheduler would place its replacement"
     if max(terms.now_s - started_s(pod), 0) < terms.min_runtime_s:
         return "it is younger than --min-runtime"

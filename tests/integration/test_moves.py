@@ -92,6 +92,19 @@ def test_nodes_are_emptied_one_pod_at_a_time_and_each_replacement_lands_as_plann
     assert rig.space.running("late")["spec"]["nodeName"] not in plan["emptied"]
 
 
+@pytest.mark.parametrize("cap", ["quota", "queue"])
+def test_a_team_that_is_at_its_limit_loses_no_replica(rig, teams, workloads, create, cap):
+    rig.start_nodes("1xT4", "1xT4")
+    teams.define(a={"limit": 0.5} if cap == "queue" else {})
+    if cap == "quota":
+        quota = {"metadata": {"name": "cap"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "7680"}}}
+        create(f"/api/v1/namespaces/{rig.space.name}/resourcequotas", quota)
+    workloads.run("deployments", "web", 2, mem=3840)
+    done = workloads.defrag("--apply")
+    assert done.returncode == 0, done.stderr
+    assert [each["spec"]["nodeName"] for each in workloads.ready()] == 2 * [json.loads(done.stdout)["moves"][0]["to"]]
+
+
 def test_only_pods_that_opted_in_and_that_their_budgets_let_go_are_planned(rig, workloads):
     rig.start_nodes("1xT4", "1xT4")
     workloads.run("deployments", "web", 2, labels={})

@@ -12,7 +12,7 @@ from kube.fence import touch
 from kube.moves import MovesStore, read_namespaces
 from kube.waiting import wait_for_change
 from placement.moves.landing import kept_to, successor_of, successor_uid
-from placement.moves.movable import movable_mark, why_it_stays
+from placement.moves.movable import comes_back_to, movable_mark, why_it_stays
 from protocol.codecs.moves import Flight, MovePlan, Moves, Phase, PlannedMove, Progress, Room, encode_moves
 from protocol.codecs.nomination import Victim
 from protocol.errors import InputError
@@ -155,7 +155,7 @@ class Carrier:
         if pod is None or pod.spec.node_name != move.source or self._ledger.booking(move.pod.uid) is None:
             raise _SurpriseError(f"{move.pod.full_name} no longer runs on node {move.source}")
         why = why_it_stays(pod, namespaces, is_in_a_gang=self._ledger.gangs.of(move.pod.uid) is not None)
-        if pod.spec.scheduler_name != settings.scheduler_name:
+        if not comes_back_to(pod, settings.scheduler_name):
             why = "another scheduler would place its replacement"
         try:
             settings.fitter_for(pod)
@@ -189,9 +189,11 @@ class Carrier:
         try:
             await evict(api, old)
         except ApiError as error:
-            if is_patient:
-                raise
-            raise _SurpriseError(f"{old.full_name} cannot be evicted: {error}") from None
+            was_refused = error.status != 0 and not error.may_have_taken_effect
+            if was_refused and not is_patient:
+                raise _SurpriseError(f"{old.full_name} cannot be evicted: {error}") from None
+            await asyncio.sleep(self._timings.retry_s)
+            return
         plan = self.moves.plan
         aim = f"so that {plan.rooms[0].pod.full_name} can start" if plan and plan.rooms else "to empty its node"
         message = f"evicted {aim}; room is held for its replacement on node {flight.room.node}"

@@ -11,7 +11,7 @@ from placement.ledger.draft import Draft
 from placement.ledger.feed import Listener
 from placement.moves.emptying import Move, Mover
 from placement.moves.for_a_job import FewMoves, find_destinations, moves_more_than_it_places
-from placement.moves.movable import MIN_RUNTIME_S, movable_mark, why_it_cannot_move
+from placement.moves.movable import MIN_RUNTIME_S, comes_back_to, movable_mark, why_it_cannot_move
 from placement.state.occupants import Occupant
 from placement.victims.job import Job
 from placement.victims.search import make_room
@@ -47,7 +47,7 @@ class Defragmenter(Listener):
 
     def pod_bound(self, pod: Pod, booking: Booking | None) -> None:
         mark = movable_mark(pod.metadata)
-        is_ours = booking is not None and pod.spec.scheduler_name == self._parts.settings.scheduler_name
+        is_ours = booking is not None and comes_back_to(pod, self._parts.settings.scheduler_name)
         if is_ours and mark is not False and pod.started and not why_it_cannot_move(pod):
             self._candidates[pod.metadata.uid] = _Candidate(pod.controller_uid, bool(mark))
         else:

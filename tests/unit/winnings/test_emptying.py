@@ -99,6 +99,13 @@ def test_a_pod_without_cards_goes_with_its_node_or_moves_or_keeps_it(fields, mov
     assert len(planned(cluster_of(nodes, pods))["moves"]) == moves
 
 
+@pytest.mark.parametrize(("scheduler", "moves"), [("default-scheduler", 1), ("volcano", 0)])
+def test_a_pod_moves_only_if_its_replacement_would_come_to_us(scheduler, moves):
+    nodes = [node(card("a"), name="n1"), node(card("b"), name="n2")]
+    pods = [bound("p", "n1", "a", 1000, schedulerName=scheduler), bound("q", "n2", "b", 1000, labels={})]
+    assert len(planned(cluster_of(nodes, pods))["moves"]) == moves
+
+
 def test_a_smaller_size_is_a_fifth_above_the_peak():
     report = '{"version":1,"at":1,"peakMib":{"main":%d}}'
     pods = [
