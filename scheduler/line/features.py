@@ -195,5 +195,5 @@ class Feature:
     """Run on every replica. Nothing is placed before they have listed."""
     helpers: Sequence[Helper] = ()
     takeovers: Sequence[Callable[[Api], Coroutine[None, None, None]]] = ()
-    """Run by a new leader before it places a pod. It goes on if one raises ApiError."""
+    """Run by a new leader before it lists the pods. It goes on if one raises ApiError."""
     pod_series: Sequence[PodSeries] = ()

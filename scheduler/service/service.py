@@ -267,12 +267,12 @@ class SchedulerService:
             except ApiError as error:
                 log.warning("cannot take over yet: %s", error)
                 await asyncio.sleep(self.settings.timings.retry_s)
+        for takeover in self._takeovers:  # Before the pods, since their list makes us ready.
+            with suppress(ApiError):
+                await takeover(self._api)
         self._line_listener.adopting = True
         await self._pod_watcher.list_anew()
         self._line_listener.adopting = False
-        for takeover in self._takeovers:
-            with suppress(ApiError):
-                await takeover(self._api)
         self._look_at_every_node()
 
     async def _show_role(self, role: str) -> None:

@@ -239,7 +239,7 @@ def test_promtool_accepts_the_alerts_and_every_query_and_sees_one_fire(tmp_path)
     queries = [{"record": f"panel:{panel}:{target['refId']}", "expr": target["expr"]} for panel, target in targets]
     rules["groups"].append({"name": "panels", "rules": queries})
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    assert "SUCCESS: 28 rules found" in run([promtool, "check", "rules", tmp_path / "rules.yaml"])
+    assert "SUCCESS: 36 rules found" in run([promtool, "check", "rules", tmp_path / "rules.yaml"])
 
     documented = (ROOT / "docs/reference/metrics.md").read_text()
     names = set(re.findall(r"(?:hami|slicewise)_\w+", " ".join(r["expr"] for g in rules["groups"] for r in g["rules"])))

@@ -97,7 +97,7 @@ def test_a_narrow_window_works_by_keyboard_and_an_update_keeps_focus_and_selecti
     second = page.get_by_role("link", name=f"{name}, card 1, NVIDIA A30: full")
     expect(second).to_be_visible()
 
-    page.get_by_role("link", name="Namespaces").focus()
+    page.get_by_role("link", name="Usage").focus()
     for key in ("Tab", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#detail table")).to_be_in_viewport(ratio=1)

@@ -72,7 +72,16 @@ def test_metrics_have_hami_s_names_and_labels_and_our_own(rig, space):
         "containeridx": "0",
         "deviceuuid": "GPU-a",
     }
+    billed = {
+        "container": "main",
+        "pod": "p",
+        "namespace": space.name,
+        "node": name,
+        "queue": "default",
+        "model": model,
+    }
     assert {each.name: (each.labels, each.value) for each in series(rig.metrics) if name in each.labels.values()} == {
+        "slicewise_container_gpu_allocation": (billed, 0.3),
         "hami_gpu_memory_limit_bytes": (new_card, 24000 * MIB),
         "hami_gpu_core_limit_ratio": (new_card, 100),
         "hami_gpu_memory_allocated_bytes": ({**new_card, "device_cores": "100"}, 6000 * MIB),

@@ -149,8 +149,10 @@ class Defragmenter(Listener):
             stored = await store.read()
         except InputError:
             return False
-        if stored.is_running or stored.progress.recent != self._carrier.moves.progress.recent:
-            return stored.plan is not None and stored.plan.job == job.key
+        if stored.plan and stored.is_running:
+            return stored.plan.job == job.key
+        if not set(stored.progress.recent) <= set(self._carrier.moves.progress.recent):
+            return True  # The budgets were out of date, so it is planned again.
         await store.write(encode_moves(plan=MovePlan(1, str(uuid.uuid4()), planned, job.key, rooms)))
         self._carrier.news.set()
         self._tell(job, f"moving {', '.join(move.pod.full_name for move in moves)} to make room for it")

@@ -77,6 +77,8 @@ class Pilot(Listener):
         return ""
 
     def pod_bound(self, pod: Pod, booking: Booking | None) -> None:
+        if self.flight and pod.metadata.uid == self.flight.room.pod.uid:
+            self._hold_its_room()
         if self.flight is None or not self.escorts(pod):
             return
         room = self.flight.room
