@@ -92,11 +92,12 @@ class Start:
         uid, nomination = pod.metadata.uid, self.nominations[pod.metadata.uid]
         self._have_come.add(uid)
         self._ledger.lapse()
-        node = self._take(pod, fitter, [nomination.node]) if nomination.node in offered else ""
-        if not node:
-            for level in () if fitter.demand.empty else self._wishes.required_levels:
-                offered = Domains(self._ledger).beside([nomination.node], offered, level)
-            node = self._take(pod, fitter, offered)
+        node, troubled = "", self._ledger.last_choices()
+        if self.finish_by_s is not None and nomination.node in troubled:  # Its bind has failed there, and would again.
+            node = self._take_in_its_domain(pod, fitter, [name for name in offered if name not in troubled])
+        if not node and nomination.node in offered:
+            node = self._take(pod, fitter, [nomination.node])
+        node = node or self._take_in_its_domain(pod, fitter, offered)
         if not node:
             self._misses[uid] += 1
             if self._misses[uid] >= _MOST_MISSES:
@@ -106,6 +107,11 @@ class Start:
             loads, usage = (dict(booking.loads), dict(booking.usage)) if booking else ({}, {})
             self.nominations[uid] = structs.replace(nomination, node=node, loads=loads, usage=usage)
         return node
+
+    def _take_in_its_domain(self, pod: Pod, fitter: Fitter, names: list[str]) -> str:
+        for level in () if fitter.demand.empty else self._wishes.required_levels:
+            names = Domains(self._ledger).beside([self.nominations[pod.metadata.uid].node], names, level)
+        return self._take(pod, fitter, names)
 
     def _take(self, pod: Pod, fitter: Fitter, names: list[str]) -> str:
         uid, ledger = pod.metadata.uid, self._ledger
