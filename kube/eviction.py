@@ -61,6 +61,12 @@ def _exceeded(budgets: Sequence[_Budget], pod: Pod, taken: Counter[str]) -> _Bud
     return None
 
 
+async def find_pod(api: Api, who: Victim) -> Pod | None:
+    """None also if another pod has its name by now. Raises ApiError."""
+    pod = await api.find(pod_path(who.namespace, who.name), Pod)
+    return pod if pod and pod.metadata.uid == who.uid else None
+
+
 async def evict(api: Api, victim: Victim, *, dry_run: bool = False) -> None:
     """A pod that is gone, or was replaced, counts as evicted. Raises ApiError."""
     options = {"preconditions": {"uid": victim.uid}, **({"dryRun": ["All"]} if dry_run else {})}

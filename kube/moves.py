@@ -6,15 +6,17 @@ from kube.api import Api, namespaced_path
 from protocol.codecs.moves import NAME, Moves, decode_moves
 from protocol.errors import InputError
 from protocol.objects import ConfigMap, Object, Record
+from protocol.queues.tickets import movable_mark
 
 
 class _Namespaces(Record):
     items: list[Object]
 
 
-async def read_namespaces(api: Api) -> list[Object]:
+async def read_movable_namespaces(api: Api) -> set[str]:
     """Raises ApiError."""
-    return (await api.get("/api/v1/namespaces", _Namespaces)).items
+    namespaces = (await api.get("/api/v1/namespaces", _Namespaces)).items
+    return {each.metadata.name for each in namespaces if movable_mark(each.metadata)}
 
 
 class MovesStore:

@@ -24,6 +24,9 @@ NUMA_ALIGNMENT = "slicewise.io/numa-alignment"
 RESIZE = "slicewise.io/resize"
 MOVABLE = "slicewise.io/movable"
 
+# On a static pod's copy in the API server, by its kubelet.
+MIRROR = "kubernetes.io/config.mirror"
+
 # On pods, written by the system.
 ASSIGNED_NODE = "hami.io/vgpu-node"
 ASSIGNED_TIME = "hami.io/vgpu-time"

@@ -3,27 +3,20 @@
 from collections.abc import Container
 
 from protocol import keys
-from protocol.objects import Metadata, Pod
-from protocol.queues.tickets import read_ticket
+from protocol.objects import Pod
+from protocol.queues.config import QueueConfig
+from protocol.queues.tickets import movable_mark, read_ticket
 
-MIN_RUNTIME_S = 600.0
+MIN_RUNTIME_S = QueueConfig.min_runtime_s
 """Where no queues say otherwise."""
 NOT_OPTED_IN = f'neither it nor its namespace has {keys.MOVABLE}: "true"'
 
-_YES = frozenset({"true", "yes", "1"})
-_MIRROR = "kubernetes.io/config.mirror"
 _PINS = (("karpenter.sh/do-not-disrupt", "true"), ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"))
-
-
-def movable_mark(metadata: Metadata) -> bool | None:
-    """Of a pod or a namespace. None if it has none."""
-    said = metadata.labels.get(keys.MOVABLE, metadata.annotations.get(keys.MOVABLE))
-    return None if said is None else said.strip().lower() in _YES
 
 
 def goes_with_its_node(pod: Pod) -> bool:
     controller = pod.controller
-    return _MIRROR in pod.metadata.annotations or (controller is not None and controller.kind == "DaemonSet")
+    return keys.MIRROR in pod.metadata.annotations or (controller is not None and controller.kind == "DaemonSet")
 
 
 def comes_back_to(pod: Pod, scheduler_name: str) -> bool:

@@ -13,7 +13,6 @@ from protocol.objects import Pod
 
 _DEFAULT_GRACE_S = 30
 _DIGITS_OF_SECONDS = 10
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Occupant(Struct, frozen=True, gc=False):
@@ -51,7 +50,7 @@ class Occupant(Struct, frozen=True, gc=False):
 
 def occupant_of(pod: Pod, booking: Booking | None) -> Occupant | None:
     """None for a static pod without devices: evicting that would remove only its mirror in the API server."""
-    if booking is None and _MIRROR in pod.metadata.annotations:
+    if booking is None and keys.MIRROR in pod.metadata.annotations:
         return None
     grace_s, deleted = pod.spec.termination_grace_period_seconds, pod.metadata.deletion_timestamp
     return Occupant(

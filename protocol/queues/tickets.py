@@ -7,7 +7,7 @@ import msgspec
 
 from protocol import keys
 from protocol.errors import InputError
-from protocol.objects import Pod
+from protocol.objects import Metadata, Pod
 from protocol.text import decode_json
 
 QUEUE = "slicewise.io/queue"
@@ -72,6 +72,12 @@ def check_marks(pod: Pod) -> None:
             raise InputError(f'{key} is neither "true" nor "false"; write one of those, in quotes')
     if _said(pod, PREEMPTIBLE).lower() in _NO and _said(pod, BACKFILL).lower() in _YES:
         raise InputError(f'{BACKFILL}: "true" lets the pod be evicted, and {PREEMPTIBLE}: "false" forbids it; drop one')
+
+
+def movable_mark(metadata: Metadata) -> bool | None:
+    """Of a pod or a namespace. None if it has none."""
+    said = metadata.labels.get(keys.MOVABLE, metadata.annotations.get(keys.MOVABLE))
+    return None if said is None else said.strip().lower() in _YES
 
 
 def encode_ticket(ticket: Ticket) -> str:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from kube.api import Api, ApiError
 from kube.eviction import Budgets
-from kube.moves import read_namespaces
+from kube.moves import read_movable_namespaces
 from placement.moves.emptying import Emptied, Mover, cards_of, plan_emptying
-from placement.moves.movable import comes_back_to, goes_with_its_node, movable_mark, why_it_stays
+from placement.moves.movable import comes_back_to, goes_with_its_node, why_it_stays
 from placement.state.occupants import started_s
 from protocol.errors import InputError
 from protocol.objects import Pod
@@ -39,7 +39,7 @@ async def read_terms(api: Api, terms: Terms, notes: list[str]) -> Terms:
     """Raises ApiError, but not for a lack of rights."""
     try:
         terms = terms._replace(budgets=await Budgets.read(api))
-        marked = {each.metadata.name for each in await read_namespaces(api) if movable_mark(each.metadata)}
+        marked = await read_movable_namespaces(api)
         return terms._replace(namespaces=marked)
     except ApiError as error:
         if error.status != 403:

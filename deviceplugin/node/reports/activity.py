@@ -60,6 +60,8 @@ class ActivityReporter:
         self._tracks: dict[str, _Track] = {}
 
     def add_samples(self, family: str, samples: Mapping[str, Sample]) -> None:
+        if not self._idle_after_s:
+            return  # Only `due` drops the tracks of pods that have gone.
         now_s = self._timings.clock()
         for uid, sample in samples.items():
             track = self._tracks.setdefault(uid, _Track(worked_s=now_s, window_began_s=now_s))

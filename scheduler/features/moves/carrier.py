@@ -7,14 +7,13 @@ from itertools import takewhile
 from msgspec import field, structs
 
 from kube.api import Api, ApiError, namespaced_path, pod_path
-from kube.eviction import evict
+from kube.eviction import evict, find_pod
 from kube.fence import touch
-from kube.moves import MovesStore, read_namespaces
+from kube.moves import MovesStore, read_movable_namespaces
 from kube.waiting import wait_for_change
 from placement.moves.landing import kept_to, successor_of, successor_uid
-from placement.moves.movable import comes_back_to, movable_mark, why_it_stays
+from placement.moves.movable import comes_back_to, why_it_stays
 from protocol.codecs.moves import Flight, MovePlan, Moves, Phase, PlannedMove, Progress, Room, encode_moves
-from protocol.codecs.nomination import Victim
 from protocol.errors import InputError
 from protocol.objects import Metadata, Object, Pod, Record
 from protocol.refusals import Refusal
@@ -118,7 +117,7 @@ class Carrier:
         if self.moves.is_to_stop:
             raise _SurpriseError("it was told to stop")
         for room in plan.rooms:
-            pod = await _find(api, room.pod)
+            pod = await find_pod(api, room.pod)
             if pod is None or pod.spec.node_name or pod.metadata.deletion_timestamp:
                 raise _SurpriseError(f"{room.pod.full_name} no longer waits")
         pod, room = await self._hold_destinations(api, plan, progress.moved)
@@ -132,7 +131,7 @@ class Carrier:
         """Of all that leave the same node, or all of a job's plan: a part of them wins nothing. Returns the first's."""
         source = plan.moves[first].source
         ahead = list(takewhile(lambda move: plan.job or move.source == source, plan.moves[first:]))
-        namespaces = {each.metadata.name for each in await read_namespaces(api) if movable_mark(each.metadata)}
+        namespaces = await read_movable_namespaces(api)
         pods = [await self._still_movable(api, move, namespaces) for move in ahead]
 
         draft, rooms = self._ledger.draft(), []
@@ -151,7 +150,7 @@ class Carrier:
         return pods[0], rooms[0]
 
     async def _still_movable(self, api: Api, move: PlannedMove, namespaces: set[str]) -> Pod:
-        pod, settings = await _find(api, move.pod), self._parts.settings
+        pod, settings = await find_pod(api, move.pod), self._parts.settings
         if pod is None or pod.spec.node_name != move.source or self._ledger.booking(move.pod.uid) is None:
             raise _SurpriseError(f"{move.pod.full_name} no longer runs on node {move.source}")
         why = why_it_stays(pod, namespaces, is_in_a_gang=self._ledger.gangs.of(move.pod.uid) is not None)
@@ -253,11 +252,6 @@ class Carrier:
         if str(error) != self._problem:
             log.warning("no pods are moved: %s", error)
         self._problem = str(error)
-
-
-async def _find(api: Api, who: Victim) -> Pod | None:
-    pod = await api.find(pod_path(who.namespace, who.name), Pod)
-    return pod if pod and pod.metadata.uid == who.uid else None
 
 
 async def _is_ready(api: Api, pod: Pod) -> bool:

@@ -4,14 +4,14 @@ import uuid
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kube.api import Api, pod_path
-from kube.eviction import first_protected
-from kube.moves import MovesStore, read_namespaces
+from kube.api import Api
+from kube.eviction import find_pod, first_protected
+from kube.moves import MovesStore, read_movable_namespaces
 from placement.ledger.draft import Draft
 from placement.ledger.feed import Listener
 from placement.moves.emptying import Move, Mover
 from placement.moves.for_a_job import FewMoves, find_destinations, moves_more_than_it_places
-from placement.moves.movable import MIN_RUNTIME_S, comes_back_to, movable_mark, why_it_cannot_move
+from placement.moves.movable import MIN_RUNTIME_S, comes_back_to, why_it_cannot_move
 from placement.state.occupants import Occupant
 from placement.victims.job import Job
 from placement.victims.search import make_room
@@ -20,6 +20,7 @@ from protocol.codecs.moves import MovePlan, Phase, PlannedMove, encode_moves
 from protocol.errors import InputError
 from protocol.gangs.wishes import Wishes
 from protocol.objects import Pod
+from protocol.queues.tickets import movable_mark
 from protocol.refusals import Refusal
 from scheduler.features.moves.carrier import ONE_MOVE_PER_OWNER_S, Carrier
 from scheduler.features.moves.rooms import room_of
@@ -102,9 +103,7 @@ class Defragmenter(Listener):
     async def _rule(self, api: Api) -> FewMoves:
         now_s, ledger = self._parts.wall_clock(), self._ledger
         if ledger.clock() >= self._read_namespaces_s:
-            self._namespaces = {
-                each.metadata.name for each in await read_namespaces(api) if movable_mark(each.metadata)
-            }
+            self._namespaces = await read_movable_namespaces(api)
             self._read_namespaces_s = ledger.clock() + self._parts.settings.timings.plan_poll_s
         recent = self._carrier.moves.progress.recent
         resting = {owner for owner, at_s in recent if now_s - at_s < ONE_MOVE_PER_OWNER_S}
@@ -127,8 +126,8 @@ class Defragmenter(Listener):
     async def _mover_of(self, api: Api, occupant: Occupant) -> Mover | None:
         """None if it cannot go now. Raises ApiError."""
         victim = occupant.as_victim()
-        pod = await api.find(pod_path(victim.namespace, victim.name), Pod)
-        if pod is None or pod.metadata.uid != victim.uid or await first_protected(api, [victim]):
+        pod = await find_pod(api, victim)
+        if pod is None or await first_protected(api, [victim]):
             return None
         try:
             return Mover(pod, self._parts.settings.fitter_for(pod))

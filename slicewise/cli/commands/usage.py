@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from kube.api import Api, ApiError
 from protocol.errors import InputError, quoted
-from protocol.moments import in_utc
+from protocol.moments import DAY_S, in_utc
 from slicewise.billing.bill import LABEL, make_bill
 from slicewise.billing.prometheus import POD, read_prometheus
 from slicewise.billing.stored import Usage, read_stored
@@ -88,7 +88,7 @@ def _span(flags: _Flags, *, now_s: float) -> tuple[float, float]:
     if flags.month and (flags.since or flags.until):
         raise InputError("give --month, or else --since and --until")
     start_s, end_s = span_s(flags.month or flags.since or "this month", now_s=now_s)
-    if flags.month and end_s - start_s < 28 * 86400:
+    if flags.month and end_s - start_s < 28 * DAY_S:
         raise InputError(f"{quoted(flags.month)} is not a month; write it like 2026-03, march or last")
     if not flags.month:
         end_s = span_s(flags.until, now_s=now_s)[1] if flags.until else now_s
