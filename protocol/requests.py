@@ -1,11 +1,13 @@
 """What a pod asks for, in no vendor's terms."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from protocol.devices import Grant
 from protocol.objects import Role
+from protocol.refusals import Refusal
 
 
 class Selector(NamedTuple):
@@ -34,6 +36,25 @@ class Selector(NamedTuple):
 
 _ANY_DEVICE = Selector()
 
+Earlier = Sequence[tuple["Request", Sequence[Grant]]]
+"""What a pod's earlier requests have been given."""
+
+
+class DeviceRule(Protocol):
+    """What a DRA claim asks of one request's devices, besides room. Rules are compared by identity."""
+
+    def refusal(self, node_name: str, grant: Grant) -> Refusal | None:
+        """For one device by itself."""
+
+    def pools(self, node_name: str, grants: Sequence[Grant], earlier: Earlier) -> Iterable[Collection[Grant]]:
+        """The request's devices all come from one of these, the best first."""
+
+    def accepts(self, node_name: str, grants: Sequence[Grant]) -> bool:
+        """For a whole set from one pool."""
+
+    def unmet(self) -> Refusal | None:
+        """What to say if no set will do. None if the rule ties no two devices together."""
+
 
 class Request(Struct, frozen=True, cache_hash=True):
     """One container's request to one family. The amounts are per device."""
@@ -56,6 +77,8 @@ class Request(Struct, frozen=True, cache_hash=True):
     """It takes as large a part of the node's devices as the container's others do, rounded up. `count` is then 1."""
     resources: frozenset[str] = frozenset()
     """Those of the container's for which a kubelet may call a plugin, where that depends on the device."""
+    rule: DeviceRule | None = None
+    """Set exactly if the request is a DRA claim's, and not a container's."""
 
 
 Counts = tuple[tuple[str, int], ...]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from placement.fit.budget import Budget
 from placement.fit.choices import choices_for
+from placement.fit.claim_rules import RuledChoices
 from placement.fit.nearby import sized_request
 from placement.fit.options import DeviceSurvey
 from placement.fit.refusing import refuse, refuse_counts
@@ -87,7 +88,11 @@ class _NodeFit:
 
         # 2. Line up the sets of them that it could take, best first.
         choices = choices_for(fitter, node, request, options, chosen, self._budget)
-        ranking = None
+        ranking = ruled = None
+        if request.rule:
+            earlier = [(claim.request, grants) for claim, grants in zip(self._claims, chosen, strict=False)]
+            ruled = RuledChoices(request.rule, node.name, earlier, self._budget)
+            choices = ruled.among(options, lambda pool: choices_for(fitter, node, request, pool, chosen, self._budget))
         if request.family in fitter.families_that_rank:
             ranking = VendorRanking(fitter.families[request.family], node, request, options)
             choices = ranking.best_first(choices, self._budget)
@@ -108,6 +113,8 @@ class _NodeFit:
         # 4. There was no set to try. Say why.
         family = fitter.families[request.family]
         veto = ranking.veto() if ranking else None
+        if ruled:
+            veto = veto or ruled.veto(options, request.count)
         return refuse(fitter.demand, family, position, request, node, options, survey.nearest_miss(), veto=veto)
 
     def _quota_refusal(self, assignment: Assignment) -> Refusal | None:

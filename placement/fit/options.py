@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from placement.fit.claim_rules import allowed_offers
 from placement.fit.policies import card_order
 from placement.fit.sets import Option
 from placement.fit.shortfalls import as_of_now, fits_share, naming_withheld, nearest, shortfall
@@ -78,7 +79,7 @@ class DeviceSurvey:
         inventory = self._node.inventory
         if selector.ids or inventory.cordoned or (selector.not_ids and not selector.not_ids.isdisjoint(inventory.rows)):
             return None
-        if fitter.needs_idle_cards or kind.family in fitter.families_that_pick_tenants:
+        if self._request.rule or fitter.needs_idle_cards or kind.family in fitter.families_that_pick_tenants:
             return None
         offers = self._offers(kind)
         if isinstance(offers, Refusal) or len(offers) != 1 or offers[0].cost.mask:
@@ -101,6 +102,10 @@ class DeviceSurvey:
             return as_of_now(offers, device.kind, used)
         if not self._request.selector.allows_id(device.id):
             return Refusal(Reason.CARD_ID)
+        if self._request.rule and not device.fault:  # A failed card is no longer published.
+            offers = allowed_offers(self._request.rule, self._node.name, device, offers)
+            if isinstance(offers, Refusal):
+                return offers
         if device.fault:
             return Refusal(Reason.CARD_UNHEALTHY, detail=device.fault)
         if device.id in self._node.inventory.cordoned:

@@ -30,7 +30,8 @@ def refuse(
         return with_notes(refusal, family.advice(request, refusal))
 
     refusal = veto or _cause(request, node, len(cards), options, nearest_miss)
-    whose = f"for container {demand.claims[position].container}" if len(demand.claims) > 1 else ""
+    asker = "request" if request.rule else "container"
+    whose = f"for {asker} {demand.claims[position].container}" if len(demand.claims) > 1 else ""
     return with_notes(refusal, whose, family.advice(request, refusal))
 
 

@@ -177,7 +177,7 @@ class WasteModel:
 def _without_ids(shape: PodShape) -> PodShape:
     """The model does not look at them, and would keep lists of thousands."""
     request = shape.request
-    if request is None or not (request.selector.ids or request.selector.not_ids):
+    if request is None or not (request.selector.ids or request.selector.not_ids or request.rule):
         return shape
     selector = request.selector._replace(ids=frozenset(), not_ids=frozenset())
-    return PodShape(structs.replace(request, selector=selector), shape.host)
+    return PodShape(structs.replace(request, selector=selector, rule=None), shape.host)

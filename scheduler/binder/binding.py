@@ -70,7 +70,8 @@ def _common_annotations(plan: Plan) -> dict[str, str]:
 
 def _grants_of_family(plan: Plan, family_name: str) -> _GrantsByContainer:
     served = zip(plan.fitter.demand.claims, plan.assignment, strict=True)
-    return {claim.container: grants for claim, grants in served if claim.request.family == family_name}
+    of_containers = ((claim, grants) for claim, grants in served if claim.request.rule is None)
+    return {claim.container: grants for claim, grants in of_containers if claim.request.family == family_name}
 
 
 def _assignment_annotations(pod: Pod, grants: _GrantsByContainer, names: Names) -> dict[str, str]:
