@@ -98,7 +98,7 @@ types: .venv/.dev
 	nice $(BIN)/mypy limiter/build.py benchmarks/*.py --follow-imports=silent --allow-untyped-calls
 
 protos: .venv/.dev
-	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. deviceplugin/kubelet.proto
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. deviceplugin/kubelet.proto deviceplugin/dra.proto
 
 constraints: clean .venv/.made
 	$(BIN)/python -m pip install --quiet --editable '.[lab,dev]'

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from deviceplugin.dra.front import Remains, dra_front
 from deviceplugin.kubelet.allocator import Allocator
 from deviceplugin.kubelet.endpoint import Endpoint
 from deviceplugin.kubelet.service import PluginService
@@ -66,16 +67,17 @@ class Plugin:
     def __init__(self, driver: Driver, devices: Sequence[Device], monitor: Monitor, parts: SharedParts) -> None:
         """After the driver's first poll, which may have named more sockets. Raises InputError."""
         check_sockets(driver, parts.kubelet)
-        _log_changes((), devices)
         settings = parts.settings
         self.publisher = Publisher(parts.api, parts.view, driver.names, settings)
         self._driver = driver
         self._monitor = monitor
         self._parts = parts
-        self._devices = devices
         self._topology = driver.topology()
         self._resizes = Resizes(parts.api, parts.view, parts.checkpoint, driver, timings=settings.timings)
         self._life_cycle = self._make_life_cycle()
+        self._dra = self._make_dra_front()
+        self._devices = devices = self._as_offered(devices)
+        _log_changes((), devices)
         self._services: list[PluginService] = []
         self._endpoints: list[Endpoint] = []
         for resource, name in driver.sockets.items():
@@ -88,7 +90,7 @@ class Plugin:
 
     def set_devices(self, devices: Sequence[Device]) -> None:
         """After each poll."""
-        topology = self._driver.topology()
+        devices, topology = self._as_offered(devices), self._driver.topology()
         if devices == self._devices and topology == self._topology:
             return
         _log_changes(self._devices, devices)
@@ -105,6 +107,10 @@ class Plugin:
         self._parts.pod_use.set_shares(self._driver.names.family, self._monitor.latest.shares)
         self._parts.activity.add_samples(self._driver.names.family, self._monitor.samples)
         self._parts.reporter.note_later(self._driver.take_notes())
+
+    async def serve_claims(self) -> None:
+        if self._dra:
+            await self._dra.run(self._parts.settings.timings)
 
     async def tidy_instances(self) -> None:
         if self._life_cycle:
@@ -125,6 +131,8 @@ class Plugin:
 
     async def close(self) -> None:
         await self.close_sockets()
+        if self._dra:
+            await self._dra.close(self._parts.settings.timings)
         await self._resizes.close()
         if self._life_cycle:
             await self._life_cycle.close()
@@ -144,6 +152,28 @@ class Plugin:
         )
         life_cycle.on_survey = self.publisher.set_instances
         return life_cycle
+
+    def _make_dra_front(self) -> Remains | None:
+        parts, driver = self._parts, self._driver.for_claims()
+        if driver is None or not (parts.settings.dra or parts.checkpoint.claims()):
+            return None
+        return dra_front(
+            parts.api,
+            parts.view,
+            parts.checkpoint,
+            driver,
+            self._life_cycle,
+            is_on=parts.settings.dra,
+            registry=parts.kubelet.plugin_registry,
+            state_dir=parts.state_dir,
+            timings=parts.settings.timings,
+        )
+
+    def _as_offered(self, devices: Sequence[Device]) -> Sequence[Device]:
+        if self._dra is None:
+            return devices
+        self._parts.status.dra_problem = self._dra.problem
+        return self._dra.as_offered(devices)
 
     def _announce(self) -> None:
         kubelet_aligns = self._parts.settings.numa_topology

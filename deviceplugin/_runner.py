@@ -100,7 +100,7 @@ class DriverRunner:
             await plugin.tidy_instances()  # Our first word must not be that every place is free.
             await plugin.stay_registered()  # The kubelet must know us before pods are sent.
             async with asyncio.TaskGroup() as tasks:
-                jobs = [plugin.publisher.run, adoption.run] if self._driver.adopts else [plugin.publisher.run]
+                jobs = [plugin.publisher.run, plugin.serve_claims, *([adoption.run] if self._driver.adopts else [])]
                 helping = [tasks.create_task(job()) for job in jobs]
                 tasks.create_task(self._stay_registered(plugin))
                 while not self._is_stopping:

@@ -46,6 +46,7 @@ class Agent:
         view = NodeView(api, node_name, kubelet, timings=timings)
         reporter = Reporter(api, view, timings=timings)
         checkpoint = Checkpoint(state_dir, labels=settings.kept_labels, annotations=settings.kept_annotations)
+        view.prepared_claims = checkpoint.claims
         allocator = Allocator(view, checkpoint, reporter, families, timings=timings)
         # The report shows who holds each device, so the checkpoint is brought up to date first.
         device_reporter = DeviceReporter(api, view, checkpoint, families, before_round=allocator.tidy, timings=timings)

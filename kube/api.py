@@ -15,6 +15,7 @@ from kubernetes.aio.client.configuration import Configuration
 from kube._access.connection import Connection
 from kube._access.login import Login, LoginTimings
 from kube._lanes import Lanes
+from protocol.dra.names import GROUP as DRA_GROUP
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.text import decode_json
@@ -83,6 +84,11 @@ def node_path(name: str) -> str:
 
 def namespaced_path(namespace: str, plural: str, name: str = "", *, group: str = "/api/v1") -> str:
     return f"{group}/namespaces/{quote(namespace, safe='')}/{plural}/{quote(name, safe='')}".rstrip("/")
+
+
+def claim_path(key: tuple[str, str]) -> str:
+    """Of a ResourceClaim, by its namespace and name."""
+    return namespaced_path(key[0], "resourceclaims", key[1], group=DRA_GROUP)
 
 
 def pod_path(namespace: str, name: str) -> str:

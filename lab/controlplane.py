@@ -21,6 +21,8 @@ class ControlPlane:
         self.tools = tools
         self.processes = processes
         self.more_api_flags: dict[str, str] = {}
+        self.feature_gates = ""
+        """For every component, as in A=true,B=true."""
         self._address = address
         self._etcd_port, self._peer_port, self.port = free_ports(3)
         self._url = f"https://{address}:{self.port}"
@@ -130,5 +132,7 @@ class ControlPlane:
 
     def _start(self, program: str, **flags: object) -> None:
         arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+        if self.feature_gates and program != "etcd":
+            arguments.append(f"--feature-gates={self.feature_gates}")
         # etcd 3.4 refuses to run on Arm unless told that this is meant.
         self.processes.start(program, [self.tools / program, *arguments], env={"ETCD_UNSUPPORTED_ARCH": "arm64"})

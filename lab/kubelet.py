@@ -20,6 +20,7 @@ from deviceplugin.node import rpc
 from kube.api import Api, ApiError, node_path, pod_path
 from kube.waiting import wait_for_change
 from kube.watch import Mirror, Watcher
+from lab._claims import ClaimManager, NotPreparedError
 from lab._sleepers import sleep_s, succeeded
 from protocol.objects import Pod, Role
 from protocol.resources import device_count
@@ -56,6 +57,8 @@ class StandInKubelet:
         self._reported: dict[str, Any] = {}
         self._admitted: dict[str, tuple[Pod, _Held]] = {}
         self._verdicts: dict[str, dict[str, Any] | None] = {}
+        self._claims = ClaimManager(api, folder)
+        self._unprepared: dict[str, dict[str, dict[str, str]]] = {}  # The variables so far, of pods that are admitted.
 
     async def run(self) -> None:
         await self._create_node()
@@ -78,12 +81,12 @@ class StandInKubelet:
             while True:
                 try:
                     await self._report_node()
-                    await self._sync_pods()
+                    is_done = await self._sync_pods()
                 except ApiError as error:
                     log.warning("node %s: %s", self._name, error)
                     await asyncio.sleep(_RETRY_S)
                 else:
-                    await wait_for_change(self._changed, at_most_s=60)
+                    await wait_for_change(self._changed, at_most_s=60 if is_done else _RETRY_S)
 
     async def _create_node(self) -> None:
         labels = {"kubernetes.io/hostname": self._name, "kubernetes.io/os": "linux", **self._labels}
@@ -164,8 +167,12 @@ class StandInKubelet:
             await self._api.patch(f"{node_path(self._name)}/status", {"status": status}, msgspec.Raw)
             self._reported = status
 
-    async def _sync_pods(self) -> None:
+    async def _sync_pods(self) -> bool:
+        """False if some claims are to be tried again."""
         pods = dict(self._pods.items)
+        staying = {uid for uid, pod in pods.items() if not pod.finished and not pod.metadata.deletion_timestamp}
+        has_let_go = await self._claims.keep_only_for(staying)
+        self._unprepared = {uid: env for uid, env in self._unprepared.items() if uid in staying}
         self._admitted = {uid: held for uid, held in self._admitted.items() if uid in pods and not pods[uid].finished}
         self._verdicts = {uid: verdict for uid, verdict in self._verdicts.items() if uid in pods}
         for uid, pod in pods.items():
@@ -174,10 +181,13 @@ class StandInKubelet:
                 self._admitted.setdefault(uid, (pod, {}))
             try:
                 if pod.metadata.deletion_timestamp:
-                    await self._api.delete(path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+                    if not self._claims.holds_any_for(uid):
+                        await self._api.delete(path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
                     continue
                 if pod.status.phase == "Pending" and uid not in self._verdicts:
                     self._verdicts[uid] = await self._admit(pod)
+                if uid in self._unprepared:
+                    self._verdicts[uid] = await self._start(pod)
                 if verdict := self._verdicts.get(uid):
                     await self._api.patch(f"{path}/status", verdict, msgspec.Raw, kind="strategic-merge")
                     self._verdicts[uid] = None
@@ -188,6 +198,7 @@ class StandInKubelet:
             except ApiError as error:
                 if error.status not in (404, 409, 422):
                     raise
+        return has_let_go and not self._unprepared
 
     async def _end_if_it_only_sleeps(self, path: str) -> None:
         with suppress(ApiError):  # It may be deleted meanwhile.
@@ -196,8 +207,11 @@ class StandInKubelet:
                 await asyncio.sleep(seconds)
                 await self._api.patch(f"{path}/status", succeeded(raw), msgspec.Raw, kind="strategic-merge")
 
-    async def _admit(self, pod: Pod) -> dict[str, Any]:
-        """One container and one resource per call. Only the pod being admitted, and earlier ones, are listed."""
+    async def _admit(self, pod: Pod) -> dict[str, Any] | None:
+        """The status of a pod that is rejected.
+
+        One container and one resource per call. Only the pod being admitted, and earlier ones, are listed.
+        """
         uid = pod.metadata.uid
         held: _Held = {}
         self._admitted[uid] = pod, held
@@ -215,10 +229,19 @@ class StandInKubelet:
             message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
             status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
             return {"metadata": {"uid": uid}, "status": status}
-        return {
-            "metadata": {"uid": uid, "annotations": {ENV_ANNOTATION: json.dumps(env)}},
-            "status": _running(pod),
-        }
+        self._unprepared[uid] = env
+        return None
+
+    async def _start(self, pod: Pod) -> dict[str, Any] | None:
+        """Its status, once its DRA claims are prepared."""
+        uid = pod.metadata.uid
+        try:
+            of_claims = await self._claims.prepare(pod)
+        except NotPreparedError as error:
+            log.warning("pod %s waits for its claims: %s", pod.full_name, error)
+            return None
+        env = self._unprepared.pop(uid) | of_claims
+        return {"metadata": {"uid": uid, "annotations": {ENV_ANNOTATION: json.dumps(env)}}, "status": _running(pod)}
 
     async def _allocate(self, resource: str, count: int) -> tuple[list[str], pb.ContainerAllocateResponse]:
         given = (ids for _, held in self._admitted.values() for (_, name), ids in held.items() if name == resource)

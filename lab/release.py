@@ -57,6 +57,8 @@ class Release:
             extender["urlPrefix"] = self.extender.url
         path = self._plane.folder / "kube-scheduler.yaml"
         path.write_text(yaml.safe_dump(config))
+        if self._plane.feature_gates:
+            more_args += (f"--feature-gates={self._plane.feature_gates}",)
         self._processes.start(
             "our-kube-scheduler",
             [self._plane.tools / "kube-scheduler", "--config", path, "--secure-port=0", *more_args],

@@ -41,9 +41,15 @@ class ConfigMap(Object):
     data: dict[str, str] = field(default_factory=dict)
 
 
+class _NamedClaim(Record):
+    name: str = ""
+    request: str | None = None
+
+
 class Resources(Record):
     limits: dict[str, Quantity] = field(default_factory=dict)
     requests: dict[str, Quantity] = field(default_factory=dict)
+    claims: list[_NamedClaim] | None = None
 
 
 class EnvVar(Record):
@@ -159,6 +165,14 @@ class _Volume(Record):
     ephemeral: Record | None = None
 
 
+class PodClaim(Record):
+    """An entry of a pod's `resourceClaims`, or of their statuses."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
 class PodSpec(Record):
     node_name: str = ""
     overhead: dict[str, Quantity] | None = None
@@ -181,7 +195,7 @@ class PodSpec(Record):
     termination_grace_period_seconds: int | None = None
     scheduling_gates: list[SchedulingGate] | None = None
     volumes: list[_Volume] | None = None
-    resource_claims: list[Record] | None = None
+    resource_claims: list[PodClaim] | None = None
 
 
 class Termination(Record):
@@ -211,6 +225,7 @@ class PodStatus(Record):
     """Where kube-scheduler has evicted pods for it."""
     start_time: str | None = None
     conditions: Sequence[PodCondition] = ()
+    resource_claim_statuses: Sequence[PodClaim] = ()
 
 
 class Role(Enum):
@@ -247,6 +262,12 @@ class Pod(Object):
         return self.status.phase == "Running"
 
     @property
+    def has_begun(self) -> bool:
+        """Whether any of its containers has been started."""
+        statuses = *self.status.init_container_statuses, *self.status.container_statuses
+        return self.started or any(status.state.running or status.state.terminated for status in statuses)
+
+    @property
     def was_found_unschedulable(self) -> bool:
         return any(condition.reason == "Unschedulable" for condition in self.status.conditions)
 
@@ -272,10 +293,13 @@ class Pod(Object):
     @property
     def has_rules_we_cannot_check(self) -> bool:
         """Only kube-scheduler then knows which nodes may take it."""
+        return bool(self.spec.resource_claims) or self.has_such_rules_besides_claims
+
+    @property
+    def has_such_rules_besides_claims(self) -> bool:
         spec, affinity = self.spec, self.spec.affinity or Affinity()
         return (
-            bool(spec.resource_claims)
-            or any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
+            any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
             or any(port.host_port for container, _ in self.containers() for port in container.ports or ())
             or any(kind and kind.required for kind in (affinity.pod_affinity, affinity.pod_anti_affinity))
             or any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints or ())
@@ -287,6 +311,15 @@ class Pod(Object):
         inits = [(each.name, each.resources, each.restart_policy) for each in spec.init_containers or ()]
         apps = [(each.name, each.resources) for each in spec.containers or ()]
         return json.encode((inits, apps, spec.overhead, spec.resources))
+
+    def container_with(self, claim: str, request: str) -> str:
+        """The last container to start that names this request of a DRA claim. Empty if none does."""
+        wanted = (None, "", request.partition("/")[0])
+        name = ""
+        for container, _ in self.containers():
+            if any(each.name == claim and each.request in wanted for each in container.resources.claims or ()):
+                name = container.name
+        return name
 
     def containers(self) -> Iterator[tuple[Container, Role]]:
         """In the order in which the kubelet admits and starts them."""

@@ -1,12 +1,15 @@
 """What an operator can set for the extender. The defaults are the chart's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import json
 
+from placement.claims.demands import ClaimDemands, Options
 from placement.fit.fitter import Fitter
 from protocol.accounting.demand import Ask, read_ask, read_demand
+from protocol.accounting.holders import Holder
+from protocol.dra.objects import ClaimKey
 from protocol.family import Families
 from protocol.memo import Memo
 from protocol.objects import Pod
@@ -93,6 +96,16 @@ class Timings:
     """How long a node that has been emptied stays the last choice."""
     certificate_check_s: float = 5.0
     bundle_check_s: float = 3.0
+    claim_lag_s: float = 0.1
+    """How long an allocation waits for the watch to show its claim, before that is read."""
+    admitted_s: float = 5.0
+    """An allocation that we have admitted, and that has not been written within this time, is fenced."""
+    stranded_s: float = 15.0
+    """An allocation that no pod uses for this long is cleared."""
+    shunned_s: float = 30.0
+    """How long a pod keeps off a node on which its claim was refused."""
+    longest_write_s: float = 35.0
+    """The API server gives up any write after 34 s."""
 
 
 @dataclass(frozen=True)
@@ -130,15 +143,38 @@ class SchedulerSettings:
     usage_labels: tuple[str, ...] = ()
     defrag: bool = False
     defrag_after_s: float = 120.0
+    claims: ClaimDemands | None = None
+    """Only with DRA. What a pod asks for then depends on its claims, which the watches keep here."""
     _asks: Memo[Ask] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _annotations_read: AnnotationsRead = field(default_factory=AnnotationsRead, init=False, repr=False, compare=False)
     _fitters: Memo[Fitter] = field(default_factory=Memo, init=False, repr=False, compare=False)
 
     def ask_of(self, pod: Pod) -> Ask:
+        ask = self.ask_of_containers(pod)
+        return self.claims.ask_of(pod, ask) if self.claims and pod.spec.resource_claims else ask
+
+    def ask_of_containers(self, pod: Pod) -> Ask:
         return self._asks.get(pod.requests_key(), lambda: read_ask(pod, self.families))
 
     def fitter_for(self, pod: Pod) -> Fitter:
         """Raises InputError. Pods that ask for the same share one."""
+        own = self._fitter_of_containers(pod)
+        if self.claims and pod.spec.resource_claims:
+            return self.claims.fitter_for(pod, own, read_policy(pod.metadata.annotations, self.policy))
+        return own
+
+    def every_fitter_for(self, pod: Pod, instead: Mapping[ClaimKey, Options] | None = None) -> Iterator[Fitter]:
+        """One for each choice among its claims' alternatives, the most wanted first. Raises InputError."""
+        own = self._fitter_of_containers(pod)
+        if self.claims is None:
+            return iter([own])
+        return self.claims.fitters(pod, own, read_policy(pod.metadata.annotations, self.policy), instead)
+
+    def claimed_by(self, pod: Pod) -> list[Holder]:
+        """What a bound pod has through DRA claims, also if it shares them."""
+        return self.claims.holders_of(pod) if self.claims and pod.spec.resource_claims else []
+
+    def _fitter_of_containers(self, pod: Pod) -> Fitter:
         requests = pod.requests_key()
         ask = self._asks.get(requests, lambda: read_ask(pod, self.families))
         return self._fitter(pod, requests, account_of(pod, sized=ask.is_sized))

@@ -19,6 +19,7 @@ from protocol.queues.tickets import Verdict
 from protocol.requests import Demand
 from protocol.spelling import meant_resource
 from webhook import patch
+from webhook.claim_pods import Claims
 from webhook.completion import Completed, apply_to_pod, complete_containers
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -43,6 +44,8 @@ class WebhookSettings:
     take_over_schedulers: frozenset[str] = frozenset()
     gangs: bool = True
     queue_verdict: Callable[[Pod], Verdict] = lambda pod: Verdict()
+    claims: Claims | None = None
+    """Only with DRA."""
     _demands: Memo[Demand] = field(default_factory=Memo, init=False, repr=False, compare=False)
     _completed: Memo[Completed] = field(default_factory=Memo, init=False, repr=False, compare=False)
 
@@ -77,7 +80,10 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
     _strip_forgeries(pod, settings, admission)
     if _MIRROR_POD in pod.metadata.annotations and pod.spec.node_name:
         return admission  # It only shows a pod that the kubelet runs from a file.
+    claims = settings.claims if pod.spec.resource_claims else None
     if not _is_ours_to_place(pod, settings):
+        if claims:
+            _prepare_for_claims(pod, claims, settings, admission)
         admission.note = "pod already has different scheduler assigned"
         return admission
 
@@ -86,12 +92,18 @@ def admit(pod: Pod, settings: WebhookSettings) -> Admission:
     for resource, _ in demand.counts:
         if meant := meant_resource(resource, settings.families):
             admission.warnings.append(f"{resource} is no resource of ours; did you mean {meant}?")
-    if demand.claims:
+    has_claimed_cards = claims is not None and claims.asks_for_cards(pod)
+    if claims and has_claimed_cards:
+        _prepare_for_claims(pod, claims, settings, admission)
+        demands = claims.demands_of(pod)
+        demand = next((each for each in demands if not settings.quota_refusal(pod, each)), demands[0])
+    if demand.claims or has_claimed_cards:
         _check_schedulable(pod, demand, settings, admission)
     if settings.gangs and pod.spec.scheduler_name in settings.take_over_schedulers - {settings.scheduler_name}:
         _annotate(pod, {TAKEN_FROM: pod.spec.scheduler_name}, admission)
     is_member = settings.gangs and _is_a_member(pod)
-    if completed.needs_scheduler or is_member or pod.spec.scheduler_name in settings.take_over_schedulers:
+    needs_us = completed.needs_scheduler or is_member or (claims and not pod.spec.node_name and claims.may_be_ours(pod))
+    if needs_us or has_claimed_cards or pod.spec.scheduler_name in settings.take_over_schedulers:
         _send_to_scheduler(pod, settings, admission)
     return admission
 
@@ -101,6 +113,13 @@ def _is_ours_to_place(pod: Pod, settings: WebhookSettings) -> bool:
     if not settings.scheduler_name or named in ("", settings.scheduler_name, *settings.take_over_schedulers):
         return True
     return named == _DEFAULT_SCHEDULER and settings.take_over_default_scheduler
+
+
+def _prepare_for_claims(pod: Pod, claims: Claims, settings: WebhookSettings, admission: Admission) -> None:
+    if claims.asks_for_cards(pod):
+        claims.shelf.check_containers(pod, claims.family.names)
+        admission.operations += claims.hide_cards(pod, settings.families, admission.operations)
+        admission.operations += claims.new_ones_first(pod)
 
 
 def _is_a_member(pod: Pod) -> bool:

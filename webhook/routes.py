@@ -1,90 +1,68 @@
-"""AdmissionReview, v1 and v1beta1, over HTTP."""
+"""AdmissionReview over HTTP."""
 
-import base64
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 from fastapi import APIRouter, Request
 
 from kube.inbound import QuickRoute, read_body
-from protocol.errors import InputError, quoted
-from protocol.objects import Pod, Record
+from protocol.errors import InputError
+from protocol.objects import Pod
+from protocol.review import MAX_BODY_MIB as MAX_BODY_MIB
+from protocol.review import Question, Response, allowance, read_review, refusal, unread
 from protocol.text import decode_json
 from webhook.admission import DeniedError, WebhookSettings, admit
+from webhook.claim_specs import review_claim
 
-MAX_BODY_MIB = 8  # The API server takes objects of up to 3 MiB.
-
-_VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
-
-
-class _Request(Record):
-    uid: str = ""
-    namespace: str = ""
-    operation: str = "CREATE"
-    object: msgspec.Raw = msgspec.Raw(b"null")
-
-
-class _Review(Record):
-    request: _Request
-    api_version: str = _VERSIONS[0]
+_Answer = Callable[[bytes], Awaitable[dict[str, object]]]
 
 
 def webhook_routes(settings: WebhookSettings) -> APIRouter:
+    async def review_pod(body: bytes) -> dict[str, object]:
+        if settings.claims and b'"resourceClaims"' in body:
+            await settings.claims.wait_for_those_of(body)
+        return review(body, settings)
+
     router = APIRouter()
-
-    async def webhook(request: Request) -> bytes:
-        try:
-            body = await read_body(request, limit_mib=MAX_BODY_MIB)
-        except InputError as error:
-            answer = _review(_VERSIONS[0], "", _refusal(413, error))
-        else:
-            answer = review(body, settings)
-        return msgspec.json.encode(answer)
-
-    QuickRoute(webhook).add_to(router, "/webhook")
+    QuickRoute(partial(_serve, review_pod)).add_to(router, "/webhook")
+    if settings.claims:
+        QuickRoute(partial(_serve, partial(review_claim, claims=settings.claims))).add_to(router, "/webhook/claims")
     return router
 
 
 def review(body: bytes, settings: WebhookSettings) -> dict[str, object]:
     try:
-        asked = decode_json(body, _Review, what="the AdmissionReview")
-        if asked.api_version not in _VERSIONS:
-            raise InputError(f"apiVersion {quoted(asked.api_version)} is not one of {', '.join(_VERSIONS)}")
+        asked = read_review(body)
     except InputError as error:
-        return _review(_VERSIONS[0], "", _refusal(400, error))
-    return _review(asked.api_version, asked.request.uid, _decide(asked.request, settings))
+        return unread(400, error)
+    return asked.answered(_decide(asked.request, settings))
 
 
-def _decide(request: _Request, settings: WebhookSettings) -> dict[str, object]:
+async def _serve(answer: _Answer, request: Request) -> bytes:
+    try:
+        body = await read_body(request, limit_mib=MAX_BODY_MIB)
+    except InputError as error:
+        return msgspec.json.encode(unread(413, error))
+    return msgspec.json.encode(await answer(body))
+
+
+def _decide(request: Question, settings: WebhookSettings) -> Response:
     if request.operation != "CREATE":
-        return {"allowed": True}  # On an update, the annotations that we strip would be real.
+        return allowance()  # On an update, the annotations that we strip would be real.
     try:
         pod = decode_json(request.object, Pod, what="the pod")
     except InputError as error:
-        return _refusal(400, error)
+        return refusal(400, error)
     pod.metadata.namespace = request.namespace or pod.metadata.namespace
     try:
         admission = admit(pod, settings)
     except DeniedError as error:
-        return _refusal(403, error)
+        return refusal(403, error)
     except InputError as error:
-        return _refusal(500, error)  # HAMi's code for an invalid value.
+        return refusal(500, error)  # HAMi's code for an invalid value.
 
-    response: dict[str, object] = {"allowed": True}
-    if admission.operations:
-        response |= {
-            "patchType": "JSONPatch",
-            "patch": base64.b64encode(msgspec.json.encode(admission.operations)).decode(),
-        }
-    if admission.warnings:
-        response["warnings"] = admission.warnings
+    response = allowance(admission.operations, admission.warnings)
     if admission.note:
         response["status"] = {"code": 200, "message": admission.note}
     return response
-
-
-def _refusal(code: int, error: Exception) -> dict[str, object]:
-    return {"allowed": False, "status": {"code": code, "message": str(error)}}
-
-
-def _review(version: str, uid: str, response: dict[str, object]) -> dict[str, object]:
-    return {"apiVersion": version, "kind": "AdmissionReview", "response": {"uid": uid, **response}}

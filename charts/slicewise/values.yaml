@@ -20,6 +20,10 @@ global:
 cleanup: false # run only `slicewise cleanup`, on each GPU node
 publishSettings: true # for the tools, in ConfigMap kube-public/slicewise, which every account may read
 
+dra: # see docs/tasks/dra.md
+  enabled: false # also serve DRA claims, from the same cards; needs Kubernetes 1.34 and a runtime with CDI
+  peerClasses: true # also make the DeviceClasses of NVIDIA's driver and of HAMi-DRA, where they are absent
+
 # See docs/tasks/platforms.md.
 priorityClassQuota: true # outside kube-system, render the ResourceQuota that GKE wants for our priority classes
 platform:

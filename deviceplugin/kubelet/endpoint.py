@@ -2,10 +2,8 @@
 
 import logging
 import random
-import socket
 import string
 import zlib
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,7 +117,7 @@ class Endpoint:
         any_tag = "?" * _TAG_LENGTH
         tagged = self._kubelet.plugins.glob(f"{self._stem}-{any_tag}.sock")
         for path in (self._plain_socket, *tagged):
-            if _is_abandoned(path):
+            if rpc.is_abandoned(path):
                 path.unlink(missing_ok=True)
         self._socket = self._new_socket()
         self._is_name_used = False
@@ -147,14 +145,3 @@ def _stem_for(plain_socket: Path) -> str:
     if len(bytes(plain_socket)) + 1 + _TAG_LENGTH <= rpc.LONGEST_SOCKET_PATH:
         return plain_socket.stem
     return f"{zlib.crc32(plain_socket.name.encode()):08x}"[:3]
-
-
-def _is_abandoned(path: Path) -> bool:
-    """One that somebody listens on may be our successor's, while a DaemonSet surges."""
-    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-        probe.setblocking(False)
-        try:
-            probe.connect(str(path))
-        except ConnectionRefusedError:
-            return True
-    return False

@@ -89,7 +89,10 @@ class Finder:
                 progress = _by_the_driver(progress, call)
             check_counts(progress, call)
         if not progress.is_repeat:
-            check_room(progress, attempt.everyone, call.devices, watch_lag_s=self._timings.watch_lag_s)
+            # The claim of a pod that was deleted by force counts until the kubelet has stopped that pod.
+            claimed = self._checkpoint.claimed_loads()
+            patience_s = self._timings.make_way_s if claimed else self._timings.watch_lag_s
+            check_room(progress, attempt.everyone, call.devices, watch_lag_s=patience_s, claimed=claimed)
         return progress
 
     async def _identify(self, attempt: _Attempt) -> Progress | None:

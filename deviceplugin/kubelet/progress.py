@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from deviceplugin.node.checkpoint import Checkpoint
+from deviceplugin.node.room import Loads, why_no_room
 from deviceplugin.node.timings import WATCH_LAG_S
 from protocol import keys
 from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.codecs.assignment import decode_segments
-from protocol.devices import NOTHING, Amount, Device
+from protocol.devices import Device
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.objects import Pod
@@ -100,9 +101,14 @@ def check_counts(chosen: Progress, call: Call) -> None:
 
 
 def check_room(
-    chosen: Progress, everyone: Sequence[Progress], devices: Mapping[str, Device], *, watch_lag_s: float = WATCH_LAG_S
+    chosen: Progress,
+    everyone: Sequence[Progress],
+    devices: Mapping[str, Device],
+    *,
+    watch_lag_s: float = WATCH_LAG_S,
+    claimed: Sequence[Loads] = (),
 ) -> None:
-    """Raises AllocationError. Room that is taken is worth waiting for: our watch may still show a pod that has gone."""
+    """`claimed` is what DRA claims have. Raises AllocationError."""
     pod = chosen.pod
     # The scheduler may be set to give away the room of init containers that have finished.
     others = [
@@ -110,28 +116,11 @@ def check_room(
         for other in everyone
         if other.served and other.pod is not pod
     ]
-    for device_id, load in holder_loads(chosen.holders).items():
-        device = devices.get(device_id)
-        if device is None:
-            raise refusal(pod, f"it was assigned {device_id}, which this node does not have")
-        if device.fault:
-            raise refusal(pod, f"its card {device_id} is unhealthy: {device.fault}")
-        other_loads = [loads.get(device_id, NOTHING) for loads in others]
-        if any(load.mask & other_load.mask for other_load in other_loads):
-            cause = f"it would over-commit {device_id}, where another pod's slice is in its place"
-            raise refusal(pod, cause, watch_lag_s)
-        for other_load in other_loads:
-            load = load.plus(other_load)
-        if not device.can_hold(load):
-            cause = f"it would over-commit {device_id}, to {_describe(load)} of {_describe(device.kind.capacity)}"
-            raise refusal(pod, cause, watch_lag_s)
+    if obstacle := why_no_room(holder_loads(chosen.holders), [*others, *claimed], devices):
+        raise refusal(pod, obstacle.cause, watch_lag_s if obstacle.may_pass else 0.0)
 
 
 def refusal(pod: Pod, cause: str, patience_s: float = 0.0) -> AllocationError:
     if not pod.metadata.uid:
         return AllocationError(cause, patience_s=patience_s)
     return AllocationError(f"pod {pod.full_name}: {cause}", pod=pod, patience_s=patience_s)
-
-
-def _describe(amount: Amount) -> str:
-    return f"{amount.memory_mib} MiB, {amount.cores} cores and {amount.slots} slots"

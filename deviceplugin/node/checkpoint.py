@@ -1,4 +1,4 @@
-"""The node's own record of the containers that it has served."""
+"""The node's own record of the containers and the DRA claims that it has served."""
 
 import hashlib
 import logging
@@ -11,12 +11,15 @@ from typing import NamedTuple
 import msgspec
 
 from protocol.accounting.holders import Holder, holder_loads
+from protocol.accounting.loads import with_grants
 from protocol.codecs.tree import Consumer
 from protocol.devices import Amount, Grant
+from protocol.dra.booking import Granted
 from protocol.errors import InputError
 from protocol.objects import Pod, Role
 from protocol.text import decode_json
 from vendors.common.atomic import replace_file
+from vendors.common.claims import CLAIM_CONTAINER
 from vendors.common.driver import Handover
 
 log = logging.getLogger(__name__)
@@ -65,12 +68,38 @@ class _Container(msgspec.Struct, omit_defaults=True):
         return Holder(self.name, self.role, tuple(share.grant for share in self.devices))
 
 
+class ClaimResult(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One device of a DRA claim."""
+
+    request: str
+    device: str
+    """As it was published."""
+    card: str
+    granted: Granted | None = None
+    """None under admin access."""
+    share_id: str | None = None
+
+
+class PreparedClaim(msgspec.Struct, frozen=True):
+    namespace: str
+    name: str
+    family: str
+    results: tuple[ClaimResult, ...]
+    cdi_spec: str
+
+    @property
+    def grants(self) -> list[Grant]:
+        return [result.granted.grant for result in self.results if result.granted]
+
+
 class _Entry(msgspec.Struct, omit_defaults=True):
     namespace: str
     name: str
     containers: list[_Container]
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    claim: PreparedClaim | None = None
+    """Set if the entry is a DRA claim's, under the claim's UID."""
 
 
 class _File(msgspec.Struct):
@@ -93,7 +122,24 @@ class Checkpoint:
         self._pods = self._load()
 
     def uids(self) -> Collection[str]:
-        return self._pods.keys()
+        """Of the pods."""
+        return [uid for uid, entry in self._pods.items() if entry.claim is None]
+
+    def claims(self) -> dict[str, PreparedClaim]:
+        """By UID."""
+        return {uid: entry.claim for uid, entry in self._pods.items() if entry.claim}
+
+    def claimed_loads(self, *, without: str = "") -> list[dict[str, Amount]]:
+        return [with_grants({}, claim.grants) for uid, claim in self.claims().items() if uid != without]
+
+    def record_claim(self, uid: str, claim: PreparedClaim) -> None:
+        container = _Container(CLAIM_CONTAINER, Role.APP, claim.family, [_Share.of(grant) for grant in claim.grants])
+        self._pods[uid] = _Entry(claim.namespace, claim.name, [container], claim=claim)
+        self._save()
+
+    def drop_claim(self, uid: str) -> None:
+        del self._pods[uid]
+        self._save()
 
     def served(self, uid: str, family: str) -> list[Holder]:
         return [container.holder for container in self._containers(uid, family)]
@@ -142,7 +188,8 @@ class Checkpoint:
         self._save()
 
     def keep_only(self, is_live: Callable[[str], bool]) -> None:
-        live = {uid: entry for uid, entry in self._pods.items() if is_live(uid)}
+        """Of the pods. A claim stays until it is dropped."""
+        live = {uid: entry for uid, entry in self._pods.items() if entry.claim or is_live(uid)}
         if len(live) < len(self._pods):
             self._pods = live
             self._save()

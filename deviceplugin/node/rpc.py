@@ -1,6 +1,8 @@
 """The kubelet's gRPC methods and sockets."""
 
+import socket as sockets
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -84,6 +86,11 @@ class KubeletDir:
         return (self.other_socket or self.root / "device-plugins/kubelet.sock").absolute()
 
     @property
+    def plugin_registry(self) -> Path:
+        """It follows the kubelet's --root-dir too."""
+        return self.pod_resources_socket.parent.with_name("plugins_registry")
+
+    @property
     def pod_resources_socket(self) -> Path:
         return (self.pod_resources or self.root / "pod-resources").absolute() / "kubelet.sock"
 
@@ -94,6 +101,17 @@ async def start_server(socket: Path, *handlers: grpc.GenericRpcHandler) -> grpc.
     server.add_insecure_port(f"unix:{socket}")
     await server.start()
     return server
+
+
+def is_abandoned(socket: Path) -> bool:
+    """One that somebody listens on may be our successor's, while a DaemonSet surges."""
+    with sockets.socket(sockets.AF_UNIX) as probe, suppress(OSError):
+        probe.setblocking(False)
+        try:
+            probe.connect(str(socket))
+        except ConnectionRefusedError:
+            return True
+    return False
 
 
 def problem_of(error: Exception) -> str:

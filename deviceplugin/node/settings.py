@@ -21,3 +21,4 @@ class AgentSettings:
     timings: Timings = DEFAULT_TIMINGS
     idle_after_s: float = 1800.0
     """0 reports no activity."""
+    dra: bool = False

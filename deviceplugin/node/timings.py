@@ -50,6 +50,8 @@ class Timings:
     make_way_s: float = 10.0
     """How long a new instance waits for the one in its place to go."""
     make_again_s: float = 0.25
+    forgotten_claim_s: float = 600.0
+    """How long a prepared claim that no pod has is counted, unless the kubelet unprepares it."""
 
     # The container runtime.
     runtime_round_s: float = 5.0

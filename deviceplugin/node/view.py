@@ -2,26 +2,31 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from deviceplugin.node import rpc
+from deviceplugin.node.checkpoint import PreparedClaim
 from deviceplugin.node.pod_resources import GivenTokens, PodResources
 from deviceplugin.node.timings import DEFAULT_TIMINGS, Timings
 from kube.api import Api, node_path, pod_path
 from kube.watch import Mirror, Watcher
 from protocol import keys
 from protocol.accounting.holders import Holder, holder_loads, read_holders
+from protocol.accounting.loads import with_grants
 from protocol.codecs.lock import Owner, owner_of
 from protocol.codecs.reports import Associated
 from protocol.codecs.shared_lock import lock_holders
 from protocol.devices import Amount
+from protocol.dra.objects import ClaimKey
+from protocol.dra.shelf import claim_key
 from protocol.errors import InputError
 from protocol.family import Names
 from protocol.objects import Node, NodeStatus, Pod, Record
+from vendors.common.claims import claim_tenant
 from vendors.common.driver import Occupancy, Tenant
 
 log = logging.getLogger(__name__)
@@ -64,6 +69,8 @@ class NodeView:
         self.node_changed: list[asyncio.Event] = []
         self.kubelet_lists_pods = False
         """As of the last snapshot."""
+        self.prepared_claims: Callable[[], Mapping[str, PreparedClaim]] = dict
+        self.knows_its_claims = True
         self._api = api
         self._kubelet = PodResources(kubelet.pod_resources_socket, timings)
         self._nodes = Mirror[_OwnNode](self._announce)
@@ -99,7 +106,42 @@ class NodeView:
         for uid, pod in self._pods.items.items():
             with suppress(InputError):
                 loads[uid] = {} if pod.finished else holder_loads(read_holders(pod, names))
+        for uid, users in self.users_by_claim().items():  # Each may use all of it.
+            claimed = self.prepared_claims()[uid].grants
+            for pod_uid in {user.pod.metadata.uid for user in users}:
+                loads[pod_uid] = with_grants(loads.get(pod_uid, {}), claimed)
         return loads
+
+    def running_loads(self, names: Names) -> list[Mapping[str, Amount]]:
+        """Of the pods' own containers. The room of init containers that have finished may have been given away."""
+        loads: list[Mapping[str, Amount]] = []
+        for pod in self.live_pods.values():
+            with suppress(InputError):
+                loads.append(holder_loads(read_holders(pod, names), without_init=pod.initialized))
+        return loads
+
+    def claim_users(self) -> dict[ClaimKey, list[tuple[Pod, str]]]:
+        """The live pods of each claim, each with the name that it has for it."""
+        users: dict[ClaimKey, list[tuple[Pod, str]]] = {}
+        for pod in self.live_pods.values():
+            for entry in pod.spec.resource_claims or ():
+                if key := claim_key(pod, entry):
+                    users.setdefault(key, []).append((pod, entry.name))
+        return users
+
+    def users_by_claim(self) -> dict[str, list[Tenant]]:
+        """By the UID of each prepared claim, the containers that name it, each with all of its grants."""
+        claims = self.prepared_claims()
+        pods = self.claim_users() if claims else {}
+        return {
+            uid: [
+                Tenant(pod, container.name, claim.grants)
+                for pod, name in pods.get((claim.namespace, claim.name), ())
+                for container, _ in pod.containers()
+                if any(each.name == name for each in container.resources.claims or ())
+            ]
+            for uid, claim in claims.items()
+        }
 
     def occupancy(self, names: Names) -> Occupancy:
         live = self.live_pods
@@ -107,7 +149,16 @@ class NodeView:
         for pod in live.values():
             with suppress(InputError):
                 tenants += tenants_of(pod, read_holders(pod, names))
-        return Occupancy(tenants, frozenset(live) if self.knows_its_pods else None)
+        claims = self.prepared_claims()
+        for uid, claim in claims.items():
+            if claim.family == names.family and claim.grants:
+                tenants.append(claim_tenant(uid, claim.namespace, claim.name, claim.grants))
+        is_sure = self.knows_its_pods and self.knows_its_claims
+        return Occupancy(tenants, frozenset(live.keys() | claims.keys()) if is_sure else None)
+
+    @property
+    def has_listed_its_pods(self) -> bool:
+        return self._pod_watcher.listed.is_set()
 
     @property
     def knows_its_pods(self) -> bool:

@@ -46,6 +46,10 @@ class Books:
         """How often a node's devices, labels or taints have changed."""
         self.lowest_priority = 0
         """No bound pod has a lower one, with or without devices."""
+        self.on_entry: Callable[[str], None] | None = None
+        """Told the UID of a pod whose booking has come, changed or gone."""
+        self.sharers_of: Callable[[str], Collection[str]] = lambda uid: ()
+        """The pods that keep some of this one's devices for as long as they stay."""
         self._on_room = on_room
         self._nodes: dict[str, NodeState] = {}
         self._nodes_by_kind: Counter[Kind] = Counter()
@@ -95,6 +99,14 @@ class Books:
             self._hosts_changed([name])
         self._drop_if_unused(node)
         if has_changed:
+            self._on_room(name)
+
+    def look_again_at(self, name: str) -> None:
+        """Something that the fit reads of the node has changed, outside its inventory."""
+        if node := self._nodes.get(name):
+            self.nodes_changed += 1
+            self._table.set_node(node)
+            self._hosts_changed([name])
             self._on_room(name)
 
     def choose_last(self, name: str, *, for_s: float) -> None:
@@ -225,6 +237,8 @@ class Books:
             return None
         self._remove(uid, entry.booking)
         self._count_hold(uid)
+        if self.on_entry:
+            self.on_entry(uid)
         self._on_room(entry.booking.node)
         self.queues.tell_of_room(entry.booking)
         return entry.booking
@@ -301,6 +315,8 @@ class Books:
         elif previous.state is entry.state is State.BOUND:
             return
         self._entries[uid] = entry
+        if self.on_entry:
+            self.on_entry(uid)
         if uid not in self._holds:
             return
         if entry.state is State.BOUND:

@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec import structs
 
+from placement.ledger.claims import CLAIMED, ClaimBook
 from placement.ledger.foreign_nodes import ForeignNodes
 from placement.ledger.ledger import Ledger
 from placement.ledger.nominations import Nominations
@@ -46,6 +47,7 @@ class FeedSettings(Protocol):
     @property
     def rival_namespaces(self) -> frozenset[str]: ...
     def ask_of(self, pod: Pod) -> Ask: ...
+    def ask_of_containers(self, pod: Pod) -> Ask: ...
     def shape_of(self, pod: Pod) -> PodShape: ...
 
 
@@ -100,9 +102,10 @@ class Feed:
         *,
         is_alive: IsAlive = lambda *_: True,
         lists_occupants: bool = False,
+        claims: ClaimBook | None = None,
     ) -> None:
         """`lists_occupants` costs memory for every pod of the cluster, and is needed only to choose victims."""
-        self.nominations = Nominations(ledger, settings.families)
+        self.nominations = Nominations(ledger, settings.families, ask_of=settings.ask_of)
         self.nodes = Intake(self._node_uids_before_a_list, self.put_node, self.drop_node)
         self.pods = Intake(self._pod_uids, self.put_pod, self.drop_pod)
         self.quotas = QuotaIntake(settings.families, ledger.quotas)
@@ -111,6 +114,9 @@ class Feed:
         self._ledger = ledger
         self._is_alive = is_alive
         self._lists_occupants = lists_occupants
+        self._claims = claims
+        if claims:
+            claims.charge_again = self._charge
         self._listeners: list[Listener] = []
         self._node_names: dict[str, str] = {}  # By UID.
         self._node_uids: dict[str, str] = {}
@@ -193,7 +199,13 @@ class Feed:
     def put_pod(self, pod: Pod) -> None:
         if pod.finished:
             self.drop_pod(pod.metadata.uid)
-        elif pod.spec.node_name:
+        elif self._claims and pod.spec.resource_claims:
+            self._claims.put_pod(pod, self._take_in)
+        else:
+            self._take_in(pod)
+
+    def _take_in(self, pod: Pod) -> None:
+        if pod.spec.node_name:
             self._charge(pod)
         else:
             self.nominations.put(pod)
@@ -212,6 +224,11 @@ class Feed:
         self._ledger.charge(uid, closing, self._ledger.host_of(uid, on=node_name))
 
     def drop_pod(self, uid: str) -> None:
+        self._release(uid)
+        if self._claims:
+            self._claims.drop_pod(uid)
+
+    def _release(self, uid: str) -> None:
         self.nominations.drop(uid)
         self._ledger.unhold(uid)
         booking = self._ledger.release(uid)
@@ -222,15 +239,17 @@ class Feed:
 
     def _charge(self, pod: Pod) -> None:
         uid, ledger, settings = pod.metadata.uid, self._ledger, self._settings
-        ask, state = settings.ask_of(pod), ledger.state(uid)
+        ask, state = settings.ask_of_containers(pod), ledger.state(uid)
         booking = read_booking(pod, settings.families, release_init_early=settings.release_init_early, ask=ask)
         if state is not State.BOUND:  # The room that was held for it has served.
             self.nominations.drop(uid)
             ledger.unhold(uid)
         booking = self.foreign.put_pod(pod, booking)
+        if self._claims and pod.spec.resource_claims:
+            booking = self._claims.booking_with_claims(pod, booking)
         if booking is None:
             if state:
-                self.drop_pod(uid)
+                self._release(uid)
             ledger.lowest_priority = min(ledger.lowest_priority, pod.spec.priority)
             ledger.charge_host(uid, sys.intern(pod.spec.node_name), ask.host)
         else:
@@ -251,11 +270,12 @@ class Feed:
         in_the_ledger = (
             ledger.uids(),
             ledger.host_uids(),
-            ledger.all_holds(),
+            (uid for uid, hold in ledger.all_holds().items() if hold.reason != CLAIMED),
             ledger.occupants.uids(),
             ledger.gangs.uids(),
         )
-        return chain(*in_the_ledger, self.foreign.uids(), *kept_by_listeners)
+        with_claims = self._claims.state.pods if self._claims else ()
+        return chain(*in_the_ledger, self.foreign.uids(), with_claims, *kept_by_listeners)
 
 
 def _digest_of(node: Node) -> int:

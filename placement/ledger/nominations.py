@@ -1,12 +1,13 @@
 """The holds that are recorded on waiting pods, and so outlive a scheduler and are seen by the tools."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from placement.ledger.books import Books
 from placement.ledger.records import Hold
-from protocol.accounting.demand import read_ask, read_demand
+from protocol.accounting.demand import Ask, read_ask, read_demand
 from protocol.accounting.usage import least_usage
 from protocol.booking import Booking
 from protocol.codecs.nomination import Nomination, read_nomination
@@ -25,7 +26,8 @@ class Nominee(NamedTuple):
 class Nominations:
     """It acts only when an annotation changes. An older version of the pod thus never ends a hold that is newer."""
 
-    def __init__(self, books: Books, families: Families) -> None:
+    def __init__(self, books: Books, families: Families, *, ask_of: Callable[[Pod], Ask] | None = None) -> None:
+        self._ask_of = ask_of or partial(read_ask, families=families)
         self._books = books
         self._families = families
         self._nominees: dict[str, Nominee] = {}
@@ -51,7 +53,7 @@ class Nominations:
             self._books.unhold(uid)
 
     def _hold_of(self, pod: Pod, nomination: Nomination) -> Hold:
-        ask = read_ask(pod, self._families)
+        ask = self._ask_of(pod)
         booking = Booking(
             node=nomination.node,
             pod=pod.full_name,

@@ -1,4 +1,4 @@
-"""A gang that would fall below its minimum is evicted whole."""
+"""Who must go with a victim: its gang, if that would fall below its minimum, and the pods that share its claims."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,20 @@ def stalled(member: Occupant) -> Occupant:
 
 
 def with_their_gangs(chosen: Pods, draft: Draft, *, doomed: Collection[str]) -> Pods:
-    """`chosen` itself, if they break no gang. The `doomed` are on their way out for others."""
+    """`chosen` itself, if nobody goes with them. The `doomed` are on their way out for others."""
+    going = _with_broken_gangs(chosen, draft, doomed)
+    while sharers := _sharers(going, draft, doomed):
+        going = _with_broken_gangs([*going, *sharers], draft, doomed)
+    return going
+
+
+def _sharers(going: Pods, draft: Draft, doomed: Collection[str]) -> list[Occupant]:
+    uids = {uid for pod in going for uid in draft.books.sharers_of(pod.uid)}
+    staying = uids.difference((pod.uid for pod in going), draft.removed, doomed) if uids else ()
+    return [occupant for uid in sorted(staying) if (occupant := draft.books.occupant(uid))]
+
+
+def _with_broken_gangs(chosen: Pods, draft: Draft, doomed: Collection[str]) -> Pods:
     books = draft.books
     own = [pod.uid for pod in chosen if books.gangs.of(pod.uid)]
     if not own:

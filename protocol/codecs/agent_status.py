@@ -26,6 +26,8 @@ class AgentStatus(msgspec.Struct, frozen=True, omit_defaults=True):
     families: dict[str, FamilyStatus] = msgspec.field(default_factory=dict)
     config_problem: str = ""
     """Why the agent still runs with an earlier node config, as "cause; cure"."""
+    dra_problem: str = ""
+    """Why it publishes no devices for DRA claims, although it is to."""
 
 
 def encode_agent_status(status: AgentStatus) -> str | None:

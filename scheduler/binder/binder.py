@@ -19,6 +19,7 @@ from protocol.codecs.lock import Owner
 from protocol.errors import InputError
 from protocol.objects import Node, Pod
 from protocol.queues.tickets import encode_ticket
+from protocol.quota import deadline_scope
 from protocol.refusals import Refusal
 from scheduler.binder.attempt import Attempt, BindError
 from scheduler.binder.binding import PlanDescription, describe_plan
@@ -133,7 +134,7 @@ class Binder:
         if pod.spec.node_name or self._ledger.state(uid) in (State.BINDING, State.BOUND):
             raise BindError(f"pod {pod.full_name} is already bound")
         try:
-            if fitter.demand.claims:
+            if any(claim.request.rule is None for claim in fitter.demand.claims):
                 await self._bind_with_devices(pod, fitter, args.node, attempt)
             else:
                 await self._bind_without_devices(pod, fitter, args.node, attempt)
@@ -152,9 +153,13 @@ class Binder:
         return pod, self._settings.fitter_for(pod)
 
     async def _bind_without_devices(self, pod: Pod, fitter: Fitter, node_name: str, attempt: Attempt) -> None:
-        if fitter.demand.counts:  # It asks for what another plugin serves, and we only count.
+        """A DRA claim carries its own booking, and the kubelet names it. So it needs neither a lock nor a trace."""
+        annotations = {}
+        if fitter.demand.counts:  # It has claims, or asks for what another plugin serves and we only count.
             self._keep_room(pod, fitter, node_name)
-        await self._writer.create_binding(pod, node_name, {}, attempt)
+        if pod.spec.resource_claims and self._settings.ask_of(pod).counts:
+            annotations = self._accounting_annotations(pod, fitter)
+        await self._writer.create_binding(pod, node_name, annotations, attempt)
 
     async def _bind_with_devices(self, pod: Pod, fitter: Fitter, node_name: str, attempt: Attempt) -> None:
         # 1. Keep the pod's room for as long as its Binding may land.
@@ -226,11 +231,17 @@ class Binder:
         return plan
 
     def _describe(self, plan: Plan) -> PlanDescription:
-        under_quota = bool(self._ledger.quotas.allowances(plan.fitter.account))
-        description = describe_plan(plan, self._ledger.nodes[plan.node], under_quota=under_quota)
-        if self._ledger.queues.config:
-            description.annotations[keys.QUEUE_RECORD] = encode_ticket(self._ledger.queues.ticket_for(plan.pod))
+        description = describe_plan(plan, self._ledger.nodes[plan.node], under_quota=False)
+        description.annotations.update(self._accounting_annotations(plan.pod, plan.fitter))
         return description
+
+    def _accounting_annotations(self, pod: Pod, fitter: Fitter) -> dict[str, str]:
+        annotations = {}
+        if self._ledger.quotas.allowances(fitter.account):
+            annotations[keys.QUOTA_SCOPE] = deadline_scope(pod)
+        if self._ledger.queues.config:
+            annotations[keys.QUEUE_RECORD] = encode_ticket(self._ledger.queues.ticket_for(pod))
+        return annotations
 
     def _needs_label(self, node_name: str, lock_keys: list[str]) -> bool:
         if keys.NODE_LOCK not in lock_keys:  # No other lock names its pod, so the label is the only trace.

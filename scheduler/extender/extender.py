@@ -43,6 +43,11 @@ class Extender:
             if self._line.has_news_for_others(pod.spec.priority):
                 await self._line.catch_up(at_most_s=self._settings.timings.catch_up_s / rounds)
 
+    async def learn_of_claims(self, pod: Pod, names: Offered | None) -> None:
+        """Before `place`, for a pod that has DRA claims."""
+        for learn in self._line.before_filter:
+            await learn(pod, _listed(names or []))
+
     async def hold_bind(self, args: wire.BindArgs, *, hung_up: asyncio.Future[object]) -> str:
         """Before the bind. Returns why it must fail, if it must."""
         for escort in self._line.escorts:
@@ -150,6 +155,8 @@ class Extender:
             yield
             leaving = {uid, *(victim.uid for victim in victims.pods or ())}
             if any(gang.bound.keys() - leaving for gang in self._ledger.gangs.broken_without(leaving)):
+                continue
+            if not all(leaving.issuperset(self._ledger.sharers_of(victim)) for victim in leaving):
                 continue
             if self._may_preempt(pod, fitter, name, leaving):
                 kept[name] = victims

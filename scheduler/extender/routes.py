@@ -106,6 +106,9 @@ class _Calls:
         return result
 
     async def _place(self, pod: Pod, names: Offered | None) -> wire.FilterResult:
+        if pod.spec.resource_claims:
+            self._must_lead()
+            await self._service.extender.learn_of_claims(pod, names)
         await self._service.extender.let_the_line_go_first(pod)
         self._must_lead()
         return await paced(self._service.extender.placing(pod, names), after_pause=self._must_lead)

@@ -1,6 +1,7 @@
 """Every feature, a line each. Remedies are tried in this order, so the gentlest comes first."""
 
 from scheduler.features.advertising.feature import advertising
+from scheduler.features.dra.feature import dra
 from scheduler.features.failed_cards.draining import drain_failed_cards
 from scheduler.features.gangs.feature import gangs
 from scheduler.features.idle.feature import idle
@@ -19,6 +20,7 @@ def all_features(parts: Parts) -> list[Feature]:
         drain_failed_cards(parts),
         advertising(parts),
         resize(parts),
+        dra(parts),  # It narrows the nodes that a gang is offered.
         gangs(parts),
         moves(parts),
         idle(parts),

@@ -1,8 +1,8 @@
 """The ways in which a feature takes part in scheduling. It supplies those that it needs."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry
@@ -13,6 +13,7 @@ from kube.gauges import Gauge, Row
 from kube.watch import Pace, Watcher
 from placement.fit.fitter import Fitter
 from placement.gangs.glance import Glance
+from placement.ledger.claims import ClaimBook
 from placement.ledger.draft import Draft
 from placement.ledger.feed import Listener
 from placement.ledger.ledger import Ledger
@@ -22,7 +23,10 @@ from placement.steps import Steps
 from placement.victims.job import Job
 from protocol.objects import Pod
 from protocol.refusals import Refusal
+from protocol.review import Question, Response
 from scheduler.settings import SchedulerSettings
+
+Admission = Callable[[Question], Awaitable[Response]]
 
 
 class Check(Protocol):
@@ -144,6 +148,10 @@ class Line(Protocol):
 
     def choices(self, job: Job) -> Choices: ...
 
+    def job_of(self, pod: Pod, fitter: Fitter, nodes: Iterable[str] | None = None) -> Job: ...
+
+    def room_on(self, name: str) -> None: ...
+
     def join_as_group(self, job: Job, group: Group, *, cause: str) -> None: ...
 
     def join_unasked(self, job: Job) -> None:
@@ -179,6 +187,10 @@ class Parts(NamedTuple):
     registry: CollectorRegistry
     arbiter: Arbiter | None = None
     """Only where queues may be defined."""
+    claims: ClaimBook | None = None
+    """Only with DRA, which also needs the next two."""
+    api: Api | None = None
+    why_not_placing: Callable[[], str] = lambda: ""
 
 
 @dataclass(frozen=True)
@@ -197,3 +209,7 @@ class Feature:
     takeovers: Sequence[Callable[[Api], Coroutine[None, None, None]]] = ()
     """Run by a new leader before it lists the pods. It goes on if one raises ApiError."""
     pod_series: Sequence[PodSeries] = ()
+    before_filter: Sequence[Callable[[Pod, Iterable[str]], Awaitable[None]]] = ()
+    """Awaited for a pod that has DRA claims, with the nodes that are offered. They raise InputError."""
+    admissions: Mapping[str, Admission] = field(default_factory=dict)
+    """By the webhook's route. The leader answers them, whichever replica is asked."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -57,6 +57,7 @@ class WaitingLine:
         """While it is on, it decides the order, and on which cards each job may start."""
         self.checks: Sequence[Check] = ()
         self.escorts: Sequence[Escort] = ()
+        self.before_filter: Sequence[Callable[[Pod, Iterable[str]], Awaitable[None]]] = ()
         self.sent_back: set[str] = set()
         """The UIDs of the controllers whose pods go last."""
         self.refused = asyncio.Event()

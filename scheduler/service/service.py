@@ -18,6 +18,7 @@ from kube.lease import Leadership
 from kube.nodelock import NodeLocks
 from kube.rivals import Rivals
 from kube.watch import UNFINISHED_PODS, Pace, Watcher
+from placement.ledger.claims import ClaimBook
 from placement.ledger.feed import Feed
 from placement.ledger.ledger import Ledger
 from placement.ledger.records import State
@@ -83,8 +84,11 @@ class SchedulerService:
         if settings.queues:
             self._line.arbiter = Arbiter(self.ledger, wall_clock=wall_clock, on_room=self._line.offer_room_again)
         line, registry = self._line, self.journal.registry
-        in_use = features(Parts(settings, self.ledger, self._events, wall_clock, line, registry, line.arbiter))
-        self._feed = self._wire(in_use)
+        claims = ClaimBook(settings.claims, self.ledger) if settings.claims else None
+        parts = Parts(settings, self.ledger, self._events, wall_clock, line, registry, line.arbiter, claims, api)
+        in_use = features(parts._replace(why_not_placing=self.why_not_placing))
+        self._feed = self._wire(in_use, claims)
+        self.admissions = {path: each for feature in in_use for path, each in feature.admissions.items()}
         self._takeovers = [takeover for feature in in_use for takeover in feature.takeovers]
         self.pod_series = [series for feature in in_use for series in feature.pod_series]
         self.binder = Binder(
@@ -116,12 +120,13 @@ class SchedulerService:
             self._leadership = Leadership(api, namespace=lease.namespace, name=lease.name, identity=lease.identity)
         self._term_taken_over = 0
 
-    def _wire(self, features: Sequence[Feature]) -> Feed:
+    def _wire(self, features: Sequence[Feature], claims: ClaimBook | None) -> Feed:
         """Give each feature's parts to the feed, the line and the evictor."""
         settings, ledger, line, timings = self.settings, self.ledger, self._line, self.settings.timings
         remedies = [remedy for feature in features for remedy in feature.remedies]
         helpers = [helper for feature in features for helper in feature.helpers]
-        feed = Feed(settings, ledger, is_alive=self._liveness.observe, lists_occupants=bool(remedies or helpers))
+        may_evict = bool(remedies or helpers)
+        feed = Feed(settings, ledger, is_alive=self._liveness.observe, lists_occupants=may_evict, claims=claims)
         evictor = Evictor(line, ledger, feed.nominations, remedies, self._events, timings)
         planner = Planner(line, ledger, remedies, evictor, self._events, timings, helpers)
         turns = Turns(line, ledger, timings, scheduler_name=settings.scheduler_name)
@@ -140,6 +145,7 @@ class SchedulerService:
         for feature in (own, *features):
             line.checks = [*line.checks, *feature.checks]
             line.escorts = [*line.escorts, *feature.escorts]
+            line.before_filter = [*line.before_filter, *feature.before_filter]
             line.order = feature.order or line.order
             self._duties += feature.duties
             for listener in feature.listeners:

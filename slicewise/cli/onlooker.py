@@ -8,6 +8,7 @@ from kube.api import Api, ApiError
 from protocol.codecs.published_settings import NAME, NAMESPACE
 from protocol.errors import InputError
 from slicewise.cli.shared_settings import complete_args, read_published
+from slicewise.cluster.claims import has_our_slices
 from slicewise.cluster.view import Cluster
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.gc_tuning import keep_pauses_short
@@ -39,6 +40,7 @@ async def _empty_cluster(args: Namespace, api: Api) -> Cluster:
         problem = f"This goes by the default settings, not the scheduler's in ConfigMap {NAMESPACE}/{NAME}: {cause}."
         published = None
         complete_args(args, None)
+    args.dra = args.dra or await has_our_slices(api)
     cluster = Cluster(placement_settings(args, own_namespace=published.namespace if published else "kube-system"))
     cluster.has_published_settings = published is not None
     cluster.settings_problem = problem

@@ -125,6 +125,7 @@ def _placement(group: Flags) -> None:
     option(group, "--queues", namespaced_name, None, text, shape="NAMESPACE/NAME")
     text = "put each node's card memory and cores in its allocatable, for Kueue's topology mode"
     option(group, "--advertise-shares", parse_bool, "false", text)
+    option(group, "--dra", parse_bool, "false", "also serve DRA claims, from the same cards and the same ledger")
     option(group, "--defrag", parse_bool, "false", "move pods that have opted in, if that lets a waiting job start")
     option(group, "--defrag-after", parse_duration_s, "2m", "how long the job must have waited")
     text = "for the ConfigMaps of usage; else our own"
@@ -159,6 +160,7 @@ def _agent(parser: Flags) -> None:
     option(parser, "--kubelet-dir", Path, "/var/lib/kubelet", "the kubelet's root folder")
     option(parser, "--kubelet-socket", Path, None, "where plugins register, if not there", env="KUBELET_SOCKET")
     option(parser, "--pod-resources-dir", Path, None, "the kubelet's; else `pod-resources` in --kubelet-dir")
+    option(parser, "--dra", parse_bool, "false", "also publish the cards in ResourceSlices, and prepare DRA claims")
     option(parser, "--state-dir", Path, None, "for the checkpoint; else `slicewise` in --kubelet-dir")
     for kind in ("labels", "annotations"):
         text = f"the pod {kind} to keep in the checkpoint, and to report"

@@ -38,6 +38,8 @@ def _pod(cluster: Cluster, pod: Pod) -> Json:
         for resource, quantity in container.resources.limits.items()
         if "/" in resource
     }
+    for entry in pod.spec.resource_claims or ():
+        asks[f"claim {entry.name}"] = entry.resource_claim_name or entry.resource_claim_template_name or ""
     return {
         "pod": pod.full_name,
         "node": pod.spec.node_name,

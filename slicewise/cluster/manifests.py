@@ -1,7 +1,7 @@
 """The pods that a manifest would make."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import msgspec
 import yaml
 
 from placement.search.constraints import PodConstraints
+from protocol.dra.objects import ClaimTemplate, ResourceClaim
 from protocol.errors import InputError, quoted
 from protocol.objects import Pod
 from vendors.common._documents import check_aliases
@@ -17,6 +18,7 @@ from vendors.common.userfile import read_text
 _MAX_BYTES = 8 * 2**20
 _MOST_TEMPLATES = 1000
 _MAKE_JOBS = ("CronJob", "JobSet", "TrainingRuntime", "ClusterTrainingRuntime")
+_CLAIM_KINDS = ("ResourceClaim", "ResourceClaimTemplate")
 _SAYS_NO_ROLE = ("spec", "template", "jobTemplate", "podTemplate")
 
 _Object = dict[str, Any]
@@ -29,6 +31,8 @@ class Template(NamedTuple):
     constraints: PodConstraints
     copies: int
     """How many run at once."""
+    claims: Sequence[ResourceClaim | ClaimTemplate] = ()
+    """All those of its manifest."""
 
 
 class _Found(NamedTuple):
@@ -57,7 +61,9 @@ def read_templates(path: Path, namespace: str) -> list[Template]:
     """`-` is standard input. Raises InputError."""
     text = sys.stdin.read(_MAX_BYTES) if str(path) == "-" else read_text(path, max_bytes=_MAX_BYTES)
     try:
-        templates = [template for document in _documents(text) for template in _templates(document)]
+        objects = [each for document in _documents(text) for each in _objects(document)]
+        claims = [_claim(each) for each in objects if each.get("kind") in _CLAIM_KINDS]
+        templates = [template._replace(claims=claims) for each in objects for template in _templates(each)]
     except (yaml.YAMLError, msgspec.ValidationError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from None
     if not templates:
@@ -76,13 +82,27 @@ def _documents(text: str) -> list[object]:
         return list(yaml.load_all(text.expandtabs(2), Loader=_Loader))
 
 
-def _templates(document: object) -> Iterator[Template]:
-    if not isinstance(document, dict):
-        return
-    if isinstance(document.get("items"), list):
+def _objects(document: object) -> Iterator[_Object]:
+    if isinstance(document, dict) and isinstance(document.get("items"), list):
         for item in document["items"]:
-            yield from _templates(item)
-        return
+            yield from _objects(item)
+    elif isinstance(document, dict):
+        yield document
+
+
+def _claim(document: _Object) -> ResourceClaim | ClaimTemplate:
+    """Raises ValueError."""
+    if document.get("apiVersion") == "resource.k8s.io/v1beta1":
+        raise ValueError(
+            f"a {document['kind']} is of resource.k8s.io/v1beta1; write it for v1, as `kubectl convert` does"
+        )
+    raw = _without_nulls({key: document.get(key) for key in ("metadata", "spec")})
+    if document["kind"] == "ResourceClaim":
+        return msgspec.convert(raw, ResourceClaim, strict=False)
+    return msgspec.convert(raw, ClaimTemplate, strict=False)
+
+
+def _templates(document: _Object) -> Iterator[Template]:
     owner = _mapping(document, "metadata")
     name = owner.get("name") or owner.get("generateName") or "unnamed"
     found = list(_find({key: document.get(key) for key in ("metadata", "spec")}, role="", copies=1))

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from placement.fit.fitter import Fitter
 from protocol.devices import MILLI_PER_CORE
+from protocol.dra.shares import CORES, MEMORY
 from protocol.requests import Request
 from slicewise.cluster.view import Cluster
 
@@ -81,7 +82,10 @@ class _Search:
         self._count_name = _short(names.count_resource)
         self._memory_name = _short(names.memory_resource)
         self._cores_name = _short(names.cores_resource)
-        self._unit_mib = names.memory_unit_mib
+        self._unit_mib, self._unit_name = names.memory_unit_mib, ""
+        if largest.rule:  # In the words of a DRA claim.
+            self._count_name, self._memory_name, self._cores_name = "count", MEMORY, CORES
+            self._unit_mib, self._unit_name = 1, "Mi"
 
         requests = [claim.request for claim in fitter.demand.claims if not claim.request.follows]
         card_sizes = (kind.capacity.memory_mib for kind in cluster.kinds if kind.family == largest.family)
@@ -107,7 +111,7 @@ class _Search:
     def less_memory(self) -> Iterator[Suggestion]:
         if units := self._most_memory_units(cores=self._asked_cores):
             loss = 1 - units.figure * self._unit_mib / self._asked_mib
-            yield Suggestion(loss, f"{self._memory_name} {units.figure} fits now on {units.node}")
+            yield Suggestion(loss, f"{self._memory_name} {units.figure}{self._unit_name} fits now on {units.node}")
 
     def fewer_cores(self) -> Iterator[Suggestion]:
         if cores := self._highest(range(self._asked_cores), lambda cores: _Ceiling(self._asked_cards, cores)):
@@ -130,7 +134,7 @@ class _Search:
         cores = cores or _Found(0, units.node)
         if cores.figure < self._asked_cores:
             loss = 2 - memory_mib / self._asked_mib - cores.figure / self._asked_cores
-            figures = f"{self._memory_name} {units.figure} with {self._cores_name} {cores.figure}"
+            figures = f"{self._memory_name} {units.figure}{self._unit_name} with {self._cores_name} {cores.figure}"
             yield Suggestion(loss + _TIE_BREAK, f"{figures} fits now on {cores.node}")
 
     def _most_memory_units(self, *, cores: int) -> _Found | None:

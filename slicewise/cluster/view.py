@@ -5,11 +5,15 @@ import logging
 from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from kube.api import Api, ApiError
 from kube.watch import UNFINISHED_PODS, Pace, Watcher
+from placement.claims.demands import ClaimDemands
+from placement.claims.state import ClaimState
 from placement.gangs.standing import Lookups
+from placement.ledger.claims import ClaimBook
 from placement.ledger.feed import Feed, Listener
 from placement.ledger.ledger import Ledger
 from placement.state.gangs import Gang, GangKey
@@ -21,6 +25,7 @@ from protocol.family import Names
 from protocol.objects import Node, Pod
 from protocol.quota import ResourceQuota
 from scheduler.settings import SchedulerSettings
+from slicewise.cluster.claims import load_claims
 from slicewise.cluster.pods import WholePod
 from slicewise.cluster.queue_source import QueueSource, read_queue_source
 from slicewise.config.connection import Connection, run_with_api
@@ -38,6 +43,8 @@ class Cluster:
     """Filled by the same feed as the scheduler's ledger, so it has the same bookings and recorded holds."""
 
     def __init__(self, settings: SchedulerSettings) -> None:
+        if settings.claims:  # They are of one ledger, and the settings may have served another.
+            settings = replace(settings, claims=ClaimDemands(ClaimState(settings.claims.state.family)))
         self.settings = settings
         self.ledger = Ledger(clock=lambda: 0.0)
         self.quota_problem = ""
@@ -53,7 +60,10 @@ class Cluster:
         self.nodes = objects.nodes
         self.pods = objects.pods
         """By UID."""
-        self._feed = Feed(settings, self.ledger, is_alive=_has_not_signed_off, lists_occupants=True)
+        self._claims = ClaimBook(settings.claims, self.ledger) if settings.claims else None
+        self._feed = Feed(
+            settings, self.ledger, is_alive=_has_not_signed_off, lists_occupants=True, claims=self._claims
+        )
         self.foreign = self._feed.foreign
         self._feed.subscribe(objects)
 
@@ -69,7 +79,8 @@ class Cluster:
             await nodes.list_once()
             if not only_node:
                 await self.read_queues(api)
-            return [nodes, *await self._load_pods_and_quotas(api, "/api/v1", only_node)]
+            of_claims = await self._load_claims(api)
+            return [nodes, *of_claims, *await self._load_pods_and_quotas(api, "/api/v1", only_node)]
         except ApiError as error:
             if error.status != 403:
                 raise
@@ -86,7 +97,8 @@ class Cluster:
         self._forget_nodes()
         self.only_namespace = namespace
         try:
-            return await self._load_pods_and_quotas(api, f"/api/v1/namespaces/{namespace}", None)
+            of_claims = await self._load_claims(api)
+            return [*of_claims, *await self._load_pods_and_quotas(api, f"/api/v1/namespaces/{namespace}", None)]
         except ApiError as error:
             if error.status != 403:
                 raise
@@ -128,6 +140,9 @@ class Cluster:
         """Without all their pods, they would look free."""
         for uid in list(self._feed.nodes.uids()):
             self._feed.drop_node(uid)
+
+    async def _load_claims(self, api: Api) -> list[Watcher[Any]]:
+        return await load_claims(api, self._claims, _PACE, only_namespace=self.only_namespace) if self._claims else []
 
     async def _load_pods_and_quotas(self, api: Api, scope: str, only_node: str | None) -> list[Watcher[Any]]:
         feed = self._feed

@@ -35,7 +35,10 @@ class Explanation(NamedTuple):
 def explain_waiting(cluster: Cluster, pod: Pod, more: PodConstraints, bars: Bars | None = None) -> Explanation:
     """Raises InputError."""
     with cluster.ledger.hold_aside(pod.metadata.uid):
-        return _explain(cluster, pod, more, cluster.settings.fitter_for(pod).behind(bars))
+        first, *others = (fitter.behind(bars) for fitter in cluster.settings.every_fitter_for(pod))
+        explanation = _explain(cluster, pod, more, first)
+        of_others = () if explanation.fits_on else (_explain(cluster, pod, more, fitter) for fitter in others)
+        return next((each for each in of_others if each.fits_on), explanation)
 
 
 def _explain(cluster: Cluster, pod: Pod, constraints: PodConstraints, fitter: Fitter) -> Explanation:
@@ -113,5 +116,9 @@ def _relaxed(fitter: Fitter) -> Iterator[tuple[str, Fitter]]:
         policy = fitter.policy._replace(affinity=Affinity.PREFERRED)
         yield f"{keys.DEVICE_AFFINITY}: preferred", Fitter(fitter.demand, policy, fitter.families, fitter.account)
     yield "leaving out numa-bind", edited(fitter, lambda request: structs.replace(request, same_numa=False))
+    if any(claim.request.rule for claim in fitter.demand.claims):
+        unruled = edited(fitter, lambda request: structs.replace(request, rule=None))
+        yield "leaving out the selectors and constraints of its claims", unruled
+        return
     any_device = edited(fitter, lambda request: structs.replace(request, selector=Selector()))
     yield "allowing any model, id and mode", any_device

@@ -4,6 +4,9 @@ from argparse import Namespace
 
 from msgspec import Struct
 
+from placement.claims.demands import ClaimDemands
+from placement.claims.state import ClaimState
+from protocol.dra.family import claim_family
 from protocol.errors import InputError
 from protocol.policy import Affinity, CardRule, NodePolicy, Policy
 from scheduler.settings import SchedulerSettings
@@ -37,6 +40,7 @@ class _Flags(Struct, frozen=True):
     usage_labels: tuple[str, ...]
     defrag: bool
     defrag_after: float
+    dra: bool
 
 
 def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSettings:
@@ -48,8 +52,9 @@ def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSetti
             "--resize-namespaces or --release-init-early give room beyond that; use one or the other"
         )
     is_any_namespace = "*" in flags.hami_namespaces
+    families = families_for(args)
     return SchedulerSettings(
-        families=families_for(args),
+        families=families,
         scheduler_name=flags.scheduler_name,
         policy=Policy(flags.node_scheduler_policy, flags.gpu_scheduler_policy, affinity=flags.device_affinity),
         node_labels=flags.node_label_selector,
@@ -74,4 +79,5 @@ def placement_settings(args: Namespace, *, own_namespace: str) -> SchedulerSetti
         usage_labels=flags.usage_labels,
         defrag=flags.defrag,
         defrag_after_s=flags.defrag_after,
+        claims=ClaimDemands(ClaimState(claim_family(families))) if flags.dra else None,
     )

@@ -35,6 +35,7 @@ class _Container(Record):
     name: str = ""
     image: str = ""
     args: list[str] = field(default_factory=list)
+    command: list[str] = field(default_factory=list)
 
 
 class _Reference(Record):

@@ -166,6 +166,8 @@ class Explainer:
         """Raises InputError."""
         if self._cluster.only_namespace:
             return _by_the_scheduler_s_word(pod, constraints)
+        if missing := self._missing_claim(pod):
+            return Answer(pod.full_name, "waiting", f"{waits} for {missing}, which does not exist.")
         if stopped := why_stopped(pod, self._families, self._surroundings.mapped):
             return Answer(
                 pod.full_name, "waiting", f"{waits}: {stopped.problem}.", notes=[f"The cure: {stopped.cure}."]
@@ -182,6 +184,16 @@ class Explainer:
         answer = Answer(pod.full_name, "waiting", summary, details=causes, change=change)
         self._add_notes(answer, pod)
         return answer
+
+    def _missing_claim(self, pod: Pod) -> str:
+        claims = self._cluster.settings.claims
+        uses = claims.state.shelf.uses_of(pod) if claims else ()
+        for entry, use in zip(pod.spec.resource_claims or (), uses, strict=False):
+            if use.devices is None and entry.resource_claim_name:
+                return f"ResourceClaim {entry.resource_claim_name}"
+            if use.devices is None:
+                return f"ResourceClaimTemplate {entry.resource_claim_template_name}"
+        return ""
 
     def _add_notes(self, answer: Answer, pod: Pod) -> None:
         cluster, notes = self._cluster, answer.notes

@@ -28,6 +28,10 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Answer:
         for holder in read_holders(pod, family.names):
             answer.details += [f"container {holder.container} has {_described(grant)}" for grant in holder.grants]
             device_ids += [grant.device_id for grant in holder.grants]
+    for holder in cluster.settings.claimed_by(pod):
+        who = f"container {holder.container}" if holder.container else "it"
+        answer.details += [f"{who} has, by a claim, {_described(grant)}" for grant in holder.grants]
+        device_ids += [grant.device_id for grant in holder.grants]
     if not device_ids:
         counts = cluster.settings.ask_of(pod).counts
         answer.details += [f"it has {count} {resource}, chosen by the node's own plugin" for resource, count in counts]

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import uvicorn
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from fastapi import APIRouter, FastAPI
 from fastapi.responses import PlainTextResponse
 
@@ -94,6 +96,8 @@ class Tls:
 
     def __init__(self, *, file_check_s: float = 5.0) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.fingerprint = ""
+        """The SHA-256 of the certificate in use."""
         self._file_check_s = file_check_s
 
     def serve(self, pair: KeyPair) -> None:
@@ -102,6 +106,7 @@ class Tls:
             path = f"/proc/self/fd/{file.fileno()}"
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")  # A bad pair must not half load.
             self.context.load_cert_chain(path, password="")
+        self.fingerprint = x509.load_pem_x509_certificate(pair.certificate).fingerprint(hashes.SHA256()).hex()
 
     def serve_files(self, certificate: Path, key: Path) -> None:
         try:

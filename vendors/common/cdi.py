@@ -29,16 +29,16 @@ def spec_name(kind: str) -> str:
     return f"{kind.replace('/', '-')}.json"
 
 
-def write_spec(folder: Path, kind: str, devices: Mapping[str, Edits], common: Edits) -> None:
+def write_spec(folder: Path, kind: str, devices: Mapping[str, Edits], common: Edits, *, name: str = "") -> None:
     """Atomically, since a runtime may read it at any time. With no devices, it is removed. Raises OSError."""
-    path = folder / spec_name(kind)
+    path = folder / (name or spec_name(kind))
     if not devices:
         path.unlink(missing_ok=True)
         return
     spec = {
         "cdiVersion": _VERSION,
         "kind": kind,
-        "devices": [{"name": name, "containerEdits": edits} for name, edits in devices.items()],
+        "devices": [{"name": device, "containerEdits": edits} for device, edits in devices.items()],
         "containerEdits": common,
     }
     content = json.dumps(spec, indent=1).encode()

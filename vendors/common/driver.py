@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from protocol.codecs.agent_status import FamilyStatus
 from protocol.codecs.partitions import Partition
@@ -13,6 +13,9 @@ from protocol.family import Names
 from protocol.objects import Pod
 from protocol.topology import Topology
 from vendors.common.runtime import Runtime
+
+if TYPE_CHECKING:  # It takes a tenant.
+    from vendors.common.claims import ClaimDriver
 
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 """A tenant's `runtime_id`, as it stands in the names of cgroups."""
@@ -208,6 +211,10 @@ class Driver(ABC):
     def resize(self, tenant: Tenant) -> None:
         """Holds a running container to these grants from now on. Raises DriverError."""
         raise DriverError("its limits are fixed when it starts; create the pod again")
+
+    def for_claims(self) -> "ClaimDriver | None":
+        """None if DRA claims cannot have its devices."""
+        return None
 
     def set_runtime(self, runtime: Runtime) -> None:
         """Before each poll."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from protocol.topology import NUMA, PCIE, SOCKET
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_ROOT = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
 
 
 def pci_folder(sysfs: Path, address: str) -> Path:
@@ -30,6 +31,11 @@ def pci_place(sysfs: Path, folder: Path) -> dict[str, str]:
         package = sysfs / f"devices/system/cpu/cpu{first_cpu}/topology/physical_package_id"
         place[SOCKET] = str(max(int(package.read_text()), 0))
     return place
+
+
+def pci_root(folder: Path) -> str:
+    """The root complex above a device, such as pci0000:3a. Empty if sysfs does not tell."""
+    return next((part for part in folder.resolve().parts if _ROOT.fullmatch(part)), "")
 
 
 def has_vendor(sysfs: Path, vendor: str) -> bool:

@@ -8,14 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from protocol.codecs.agent_status import FamilyStatus
-from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind
+from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind, Profile
 from protocol.family import Names
 from protocol.topology import Topology, build_topology, without_gaps
+from vendors.common.cdi import Edits
+from vendors.common.claims import ClaimDriver, Traits
 from vendors.common.driver import DeviceUse, Driver, DriverError, Handover, Occupancy, Process, ShareUse, Tenant
 from vendors.common.runtime import Runtime
 from vendors.nvidia.delivery.cdi_spec import CdiSpec
 from vendors.nvidia.delivery.choice import Delivery, choose_delivery, may_use_cdi
+from vendors.nvidia.delivery.claims import delivery_for_claims, with_limits
 from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.family import CORE_POLICY_VARIABLE
 from vendors.nvidia.hardware.cards import Card, CardSource, is_unreadable
@@ -27,6 +32,7 @@ from vendors.nvidia.mig.slicer import Slicer
 from vendors.nvidia.modes import Modes
 from vendors.nvidia.mps.link import MpsLink, MpsSettings
 from vendors.nvidia.sharing import FAMILY, MPS_MODE, SHARED_MODE, Sharing
+from vendors.nvidia.traits import card_traits, slice_traits
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +63,7 @@ class DriverSettings:
     mig_strategy: str = "none"
     """With `single` or `mixed`, the instances that the operator has made are the devices."""
     destroy_foreign_mig: bool = False
+    serves_claims: bool = False
 
 
 class NvidiaDriver(Driver):
@@ -80,18 +87,20 @@ class NvidiaDriver(Driver):
             self._enforcer = Enforcer(settings.limits, source, seen_at=f"{settings.hook_path}/vgpu", clock_ns=clock_ns)
         self._mps = MpsLink(settings.mps) if settings.mps else None
         wants_slices = MIG_MODE in (settings.mode, *settings.card_modes.values())
-        self.partitioner = Slicer(settings.mig, is_wanted=wants_slices) if settings.mig else None
-        self.needs_runtime = may_use_cdi(settings.listing)
+        self._slicer = Slicer(settings.mig, is_wanted=wants_slices) if settings.mig else None
+        self.partitioner = self._slicer
+        uses_cdi = may_use_cdi(settings.listing)
+        self.needs_runtime = uses_cdi or settings.serves_claims
         # Under `auto` the spec is kept whatever is chosen now, since a container that restarts may need it.
-        self._cdi = CdiSpec(settings.listing, clock=lambda: clock_ns() / _NS) if self.needs_runtime else None
-        self._delivery = Delivery(settings.listing)
+        self._cdi = CdiSpec(settings.listing, clock=lambda: clock_ns() / _NS) if uses_cdi else None
+        self._delivery = self._claim_delivery = Delivery(settings.listing)
         self._runtime = Runtime()
         self._clock_ns = clock_ns
         self._check_delivery_at_ns: int | None = None
         self._kinds: dict[str, Kind] = {}
         self._modes = Modes(
             settings.sharing,
-            self.partitioner,
+            self._slicer,
             default=settings.mode,
             card_modes=settings.card_modes,
             mig_strategy=settings.mig_strategy,
@@ -127,7 +136,10 @@ class NvidiaDriver(Driver):
             self._check_delivery_at_ns = None
 
     def status(self) -> FamilyStatus:
-        return self._delivery.status
+        status = self._delivery.status
+        if self._settings.serves_claims and not status.warning:
+            return structs.replace(status, warning=self._claim_delivery.status.warning)
+        return status
 
     def topology(self) -> Topology:
         places = without_gaps({key: card.place for key, card in self._known.items()})
@@ -176,6 +188,48 @@ class NvidiaDriver(Driver):
     def close(self) -> None:
         self._source.close()
 
+    # DRA claims
+
+    def for_claims(self) -> ClaimDriver:
+        return self
+
+    @property
+    def cdi_folder(self) -> Path:
+        return self._settings.listing.cdi_folder
+
+    def why_not_serving(self) -> str:
+        return self._claim_delivery.status.fault
+
+    def is_shared(self, device: Device) -> bool:
+        return device.kind.mode in (SHARED_MODE, MPS_MODE)
+
+    def traits_of(self, device: Device, profile: Profile | None) -> Traits:
+        card = self._known[device.id]
+        if profile is None:
+            return card_traits(card)
+        return slice_traits(card, profile, self._slicer.multiprocessors(card, profile) if self._slicer else 0)
+
+    def edits_for(self, tenant: Tenant, given: Sequence[Grant | str]) -> tuple[list[Edits], Edits]:
+        shares = [grant for grant in tenant.grants if not grant.cost.mask]
+        if unknown := {each if isinstance(each, str) else each.device_id for each in given} - self._known.keys():
+            raise DriverError(f"this node does not have {min(unknown)}")
+        if any(self._kinds[grant.device_id].profiles for grant in shares):
+            raise DriverError("its card is in MIG mode, but it was booked no slice; create the pod again")
+        slices = iter(self._cards_of(tenant))
+        cards = []
+        for each in given:
+            card_id = each if isinstance(each, str) else each.device_id
+            cards.append(next(slices) if isinstance(each, Grant) and each.cost.mask else self._known[card_id])
+        edits, common = self._claim_delivery.listing.edits_for(cards)
+        limits = Handover()
+        if shares:
+            self._add_limits(limits, tenant._replace(grants=shares, partitions=()), keep=True)
+        common.setdefault("env", []).extend(f"NVIDIA_{feature}=enabled" for feature in self._settings.features)
+        paired = zip(edits, given, strict=True)
+        return [with_limits(own, limits) if each in shares else own for own, each in paired], common
+
+    # Behind the scenes
+
     def _look_for_cards(self) -> list[Card]:
         """Returns those that are present. The others stay known, with a fault. Raises DriverError."""
         absence = "the driver no longer lists it"
@@ -216,6 +270,8 @@ class NvidiaDriver(Driver):
         if cards and (due_ns is None or now_ns >= due_ns):
             self._check_delivery_at_ns = now_ns + _DELIVERY_CHECK_NS
             self._delivery = choose_delivery(self._settings.listing, self._runtime, cards)
+            if self._settings.serves_claims:
+                self._claim_delivery = delivery_for_claims(self._settings.listing, self._runtime, cards)
             if self._cdi:
                 self._cdi.listing = self._delivery.listing
 
@@ -233,7 +289,7 @@ class NvidiaDriver(Driver):
         handover.env |= {f"NVIDIA_{feature}": "enabled" for feature in self._settings.features}
         return handover
 
-    def _add_limits(self, handover: Handover, tenant: Tenant) -> None:
+    def _add_limits(self, handover: Handover, tenant: Tenant, *, keep: bool = False) -> None:
         """Raises DriverError."""
         handover.env |= self._variables(tenant.grants)
         modes = {self._kinds[grant.device_id].mode for grant in tenant.grants}
@@ -247,7 +303,7 @@ class NvidiaDriver(Driver):
             self._mps.add_client(handover, tenant.grants, limited=is_limited and not only_observes)
         if self._enforcer and is_limited:
             # MPS caps the cores itself. Its memory limit is per process, so the library still adds those up.
-            handover.mounts += self._enforcer.hand_over(tenant, throttled=MPS_MODE not in modes)
+            handover.mounts += self._enforcer.hand_over(tenant, throttled=MPS_MODE not in modes, keep=keep)
 
     def _is_limited(self, tenant: Tenant) -> bool:
         if all(self._is_whole(grant) for grant in tenant.grants):
@@ -262,7 +318,9 @@ class NvidiaDriver(Driver):
                 log.info("lifted the priority block that HAMi's monitor left on %s", path.parent.name)
 
     def _note_tenants(self, tenants: Sequence[Tenant]) -> None:
-        self._modes.unsliced = _cards_held(tenant for tenant in tenants if not tenant.partitions)
+        self._modes.unsliced = {
+            grant.device_id for tenant in tenants for grant in tenant.grants if not _is_slice(grant, tenant)
+        }
         if self._mps:
             self._mps.set_occupied(_cards_held(tenants))
         if self._cdi:
@@ -312,6 +370,10 @@ class NvidiaDriver(Driver):
             if str(card.index) in self._hidden and not self._modes.has_seen(card):
                 self._hidden.add(card.uuid)
         return [card for card in cards if card.uuid not in self._hidden]
+
+
+def _is_slice(grant: Grant, tenant: Tenant) -> bool:
+    return any(partition.device_id == grant.device_id for partition in tenant.partitions)
 
 
 def _cards_held(tenants: Iterable[Tenant]) -> set[str]:

@@ -52,6 +52,7 @@ def _build(node: NodeSetup, args: Namespace) -> NvidiaDriver:
         hami_containers=args.hami_containers_dir or Path(args.hook_path) / "vgpu/containers",
         mig_strategy=args.mig_strategy,
         destroy_foreign_mig=args.destroy_foreign_mig,
+        serves_claims=args.dra,
     )
     family = Nvidia(NvidiaSettings(count_resource=args.resource_name, fraction_resource=args.resource_vgpu))
     return NvidiaDriver(cards, family.names, settings)

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
+from protocol.dra.objects import Opaque
+from protocol.dra.shares import Size
 from protocol.errors import InputError as InputError  # Released under this module too.
 from protocol.errors import quoted
 from protocol.family import Completion
@@ -15,6 +17,7 @@ from protocol.requests import Request, Selector
 from protocol.resources import device_count, uncounted_profiles, whole_number
 from protocol.text import is_true
 from vendors.common.description import Cores, DescribedFamily, Description, FromRegister, Memory, PodKeys, Selectors
+from vendors.nvidia import claims
 from vendors.nvidia.foreign import foreign_cards, offer_foreign_card
 from vendors.nvidia.mig.profiles import MIG_MODE, offer_slices
 from vendors.nvidia.settings import KATALYST_MEMORY
@@ -55,6 +58,8 @@ def _description(settings: NvidiaSettings) -> Description:
 
 
 class Nvidia(DescribedFamily):
+    peer_classes: Mapping[str, str] = claims.PEER_CLASSES
+
     def __init__(self, settings: NvidiaSettings | None = None) -> None:
         settings = settings or NvidiaSettings()
         if settings.fraction_resource == settings.count_resource:
@@ -170,6 +175,8 @@ class Nvidia(DescribedFamily):
             return offer_foreign_card(kind, request)
         if not _is_selected(kind, request.selector):
             return Refusal(Reason.CARD_TYPE)
+        if kind.profiles and request.rule:
+            return claims.offer_any_slice(kind, request)
         if kind.profiles and not request.parts:
             return offer_slices(kind, request)
         if unusable := self.why_unusable(kind):
@@ -181,6 +188,15 @@ class Nvidia(DescribedFamily):
         if request.parts:
             return self._offer_parts(kind, request.parts)
         return (_offer_share(kind.capacity, request),)
+
+    def claim_request(self, count: int, size: Size, *, is_partition: bool) -> Request:
+        return claims.claim_request(count, size, is_partition=is_partition)
+
+    def warning_about(self, config: Opaque) -> str:
+        return claims.warning_about(config)
+
+    def why_never_served(self, selector: str) -> str:
+        return claims.why_never_served(selector)
 
     def devices_from_labels(self, labels: Mapping[str, str]) -> Sequence[Device]:
         """The labels are those of NVIDIA's GPU Feature Discovery, which writes a name's spaces as dashes."""
@@ -214,7 +230,8 @@ class Nvidia(DescribedFamily):
 
     def advice(self, request: Request, refusal: Refusal) -> str:
         if (refusal.others or refusal).reason is Reason.CARD_MEMORY and request.memory_percent == 100:
-            return f"leaving out {self._settings.memory_resource} asks for a whole card"
+            memory = "memory" if request.rule else self._settings.memory_resource
+            return f"leaving out {memory} asks for a whole card"
         return ""
 
     def _offer_parts(self, kind: Kind, parts: int) -> Sequence[Offer] | Refusal:

@@ -15,6 +15,7 @@ fallbacks:
   imagePullSecrets: [] # HAMi up to v2.6
   cleanup: false
   publishSettings: true
+  dra: { enabled: false, peerClasses: true }
   priorityClassQuota: true
   platform: { openshift: false }
   openshift:

@@ -37,6 +37,9 @@
 {{- if $scheduler.advertiseShares }}
 - --advertise-shares
 {{- end }}
+{{- if .Values.dra.enabled }}
+- --dra
+{{- end }}
 {{- if $scheduler.defrag.enabled }}
 - --defrag
 - {{ printf "--defrag-after=%v" ($scheduler.defrag.after | default "0s") | quote }}

@@ -5,7 +5,7 @@
 {{- $stateDir := include "slicewise.stateDir" . }}
 {{- $setsCgroups := and $plugin.cgroupLimits (not $plugin.emulate) }}
 {{- $usesMig := and (not $plugin.emulate) (or $plugin.mig.enabled (eq $plugin.mode "mig") (ne $plugin.migStrategy "none")) }}
-{{- $usesCdi := regexMatch "auto|cdi-" $plugin.deviceListStrategy }}
+{{- $usesCdi := or .Values.dra.enabled (regexMatch "auto|cdi-" $plugin.deviceListStrategy) }}
 {{- /* A CDI spec names the driver's files by their paths on the host. */}}
 {{- $driverRoot := $plugin.nvidiaDriverRoot | default (and $usesCdi (not $plugin.emulate) | ternary "/" "") }}
 {{- /* The toolkit's hook and the device nodes may lie outside the driver's root. */}}
@@ -83,6 +83,9 @@ spec:
             {{- if $plugin.mig.destroyForeign }}
             - --destroy-foreign-mig
             {{- end }}
+            {{- if .Values.dra.enabled }}
+            - --dra
+            {{- end }}
             {{- if $plugin.observeOnly }}
             - --observe-only
             {{- end }}
@@ -126,6 +129,8 @@ spec:
           securityContext: {{ include "slicewise.securityContext" (list $security $plugin.securityContext) }}
           volumeMounts:
             {{- include "slicewise.agentMounts" . | nindent 12 }}
+            # Also with DRA off: the pods of earlier claims cannot go until we have answered for them.
+            - { name: plugin-registry, mountPath: /var/lib/kubelet/plugins_registry }
             {{- with $plugin.libPath }}
             - { name: limiter, mountPath: {{ printf "%s/slicewise" . | quote }} }
             {{- end }}
@@ -151,6 +156,8 @@ spec:
             {{- end }}
       volumes:
         {{- include "slicewise.agentVolumes" . | nindent 8 }}
+        - name: plugin-registry
+          hostPath: { path: {{ printf "%s/plugins_registry" ($plugin.podResourcesPath | default $plugin.pluginPath | clean | dir) | quote }}, type: DirectoryOrCreate }
         {{- with $plugin.libPath }}
         - name: limiter
           hostPath: { path: {{ printf "%s/slicewise" . | quote }}, type: DirectoryOrCreate }

@@ -58,6 +58,17 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas/status]
     verbs: [patch]
+  {{- if .Values.dra.enabled }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates, resourceslices, devicetaintrules]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, deviceclasses]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch, update]
+  {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $webhook }}]
@@ -79,6 +90,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  {{- if .Values.dra.enabled }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ print .Values.schedulerName "-webhook" | quote }}]
+    verbs: [get, patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [slicewise-moves]
@@ -127,5 +144,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.dra.enabled }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  {{- end }}
 {{- include "slicewise.binding" (dict "kind" "ClusterRole" "name" "device-plugin" "account" $plugin) }}
 {{- end }}

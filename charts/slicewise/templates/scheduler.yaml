@@ -79,6 +79,9 @@ spec:
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+            {{- if .Values.dra.enabled }}
+            - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
+            {{- end }}
             {{- include "slicewise.variables" $scheduler.extender.extraEnvs | indent 12 }}
           lifecycle:
             preStop:

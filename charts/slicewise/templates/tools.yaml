@@ -23,6 +23,11 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list]
+  {{- if .Values.dra.enabled }}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices, devicetaintrules]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list]

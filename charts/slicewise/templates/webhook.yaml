@@ -1,22 +1,27 @@
 {{- include "slicewise.settle" . }}
 {{- $webhook := .Values.scheduler.admissionWebhook }}
+{{- /* Takes a list: the root context, and what follows /webhook in the route. */}}
+{{- define "slicewise.webhookClient" -}}
+{{- $root := first . -}}
+clientConfig:
+  {{- with $root.Values.scheduler.admissionWebhook.customURL }}
+  {{- if .enabled }}
+  url: {{ printf "https://%s:%d%s%s" .host .port .path (last $) | quote }}
+  {{- else }}
+  service:
+    name: {{ include "slicewise.name" (list $root "scheduler") }}
+    namespace: {{ $root.Release.Namespace | quote }}
+    port: {{ $root.Values.scheduler.service.httpPort }}
+    path: /webhook{{ last $ }}
+  {{- end }}
+  {{- end }}
+{{- end }}
 {{- define "slicewise.webhookEntry" -}}
 {{- $webhook := .root.Values.scheduler.admissionWebhook -}}
 admissionReviewVersions: [v1, v1beta1]
 sideEffects: None
 reinvocationPolicy: IfNeeded
-clientConfig:
-  {{- with $webhook.customURL }}
-  {{- if .enabled }}
-  url: {{ printf "https://%s:%d%s" .host .port .path | quote }}
-  {{- else }}
-  service:
-    name: {{ include "slicewise.name" (list $.root "scheduler") }}
-    namespace: {{ $.root.Release.Namespace | quote }}
-    port: {{ $.root.Values.scheduler.service.httpPort }}
-    path: /webhook
-  {{- end }}
-  {{- end }}
+{{ include "slicewise.webhookClient" (list .root "") }}
 rules:
   - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced }
 matchConditions:
@@ -60,6 +65,9 @@ type: Opaque
 {{- end }}
 {{- $annotations = include "slicewise.strings" (list $annotations $webhook.annotations) | fromJson }}
 {{- $concernsUs := include "slicewise.concernsUs" . }}
+{{- if .Values.dra.enabled }}
+{{- $concernsUs = printf "(%s) || size(object.spec.?resourceClaims.orValue([])) > 0" $concernsUs }}
+{{- end }}
 ---
 # Whoever issues the certificate writes each entry's CA bundle.
 apiVersion: admissionregistration.k8s.io/v1
@@ -77,5 +85,8 @@ webhooks:
     timeoutSeconds: 3
     {{- $skipped := concat (list .Release.Namespace) $webhook.exemptNamespaces $webhook.whitelistNamespaces }}
     {{- include "slicewise.webhookEntry" (dict "root" . "condition" "asks-for-no-gpu" "expression" (printf "!(%s)" $concernsUs) "skipped" $skipped) | nindent 4 }}
+  {{- end }}
+  {{- if .Values.dra.enabled }}
+  {{- include "slicewise.claimWebhooks" . | trim | nindent 2 }}
   {{- end }}
 {{- end }}

@@ -53,6 +53,16 @@ class LifeCycle:
         await self._show(pod, made)
         return tenant._replace(partitions=made)
 
+    async def make(self, owner: Pod, wanted: Sequence[Partition]) -> list[Partition]:
+        """For a DRA claim, which has no annotation to show them in. Raises DriverError."""
+        made = await self._make_when_free(owner, wanted, ())
+        await self._survey()
+        return made
+
+    async def release(self, uid: str) -> None:
+        await asyncio.to_thread(self._instances.release, {uid})
+        await self._survey()
+
     async def restore(self, tokens: Collection[str]) -> None:
         """Raises DriverError."""
         await asyncio.to_thread(self._instances.restore, tokens)

@@ -17,6 +17,7 @@ class StatusWriter:
         self._api = api
         self._view = view
         self._timings = timings
+        self.dra_problem = ""
         self._families: dict[str, FamilyStatus] = {}
 
     def set_undiscovered(self, family: str, fault: str) -> None:
@@ -42,7 +43,7 @@ class StatusWriter:
 
     async def _write_if_wrong(self) -> None:
         families = {family: status for family, status in self._families.items() if status != FamilyStatus()}
-        value = encode_agent_status(AgentStatus(1, families, self.config_problem))
+        value = encode_agent_status(AgentStatus(1, families, self.config_problem, self.dra_problem))
         node = self._view.node
         if node is not None and node.metadata.annotations.get(AGENT_STATUS) != value:
             await self._api.annotate_node(self._view.name, {AGENT_STATUS: value})

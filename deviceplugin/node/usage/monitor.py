@@ -1,7 +1,7 @@
 """Who is on this node's devices, and what they use. The driver does the measuring and the enforcing."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from deviceplugin.node.usage.samples import Sample, take_samples
 from deviceplugin.node.view import NodeView
 from protocol.devices import Device
 from vendors.common.driver import CONTAINER_ID, DeviceUse, Driver, Occupancy, ShareUse, Tenant
+
+_Users = Mapping[str, Sequence[Tenant]]
+"""By the UID of a DRA claim."""
 
 
 class Measurements(NamedTuple):
@@ -27,24 +30,37 @@ class Monitor:
     async def run_round(self, devices: Sequence[Device]) -> None:
         """After each poll. While the API server is away, it goes by the pods that it last saw."""
         occupancy = self._view.occupancy(self._driver.names)
-        self.latest = await asyncio.to_thread(self._measure, devices, occupancy)
+        self.latest = await asyncio.to_thread(self._measure, devices, occupancy, self._view.users_by_claim())
 
-    def _measure(self, devices: Sequence[Device], occupancy: Occupancy) -> Measurements:
+    def _measure(self, devices: Sequence[Device], occupancy: Occupancy, users: _Users) -> Measurements:
+        """A claim is held to its budget as one. What it does is the work of all its pods, and shown under the first."""
         uses = self._driver.uses()
-        tenants = self._with_pids(occupancy.tenants, uses.values())
+        tenants = self._with_pids(occupancy.tenants, uses.values(), users)
         shares = self._driver.supervise(occupancy._replace(tenants=tenants))
-        self.samples = take_samples(tenants, devices, uses, self._driver.processes(), shares)
+        containers = [user for tenant in tenants for user in _containers_of(tenant, users)]
+        of_each = [share._replace(tenant=user) for share in shares for user in _containers_of(share.tenant, users)]
+        self.samples = take_samples(containers, devices, uses, self._driver.processes(), of_each)
         measured = [(device, uses[device.id]) for device in devices if device.id in uses]
-        return Measurements(measured, shares)
+        shown = [share._replace(tenant=_containers_of(share.tenant, users)[0]) for share in shares]
+        return Measurements(measured, shown)
 
-    def _with_pids(self, tenants: Sequence[Tenant], uses: Iterable[DeviceUse]) -> list[Tenant]:
+    def _with_pids(self, tenants: Sequence[Tenant], uses: Iterable[DeviceUse], users: _Users) -> list[Tenant]:
         pids: set[int] = set()
         for running in self._driver.processes().values():
             pids.update(process.pid for process in running if process.pid)
         for use in uses:
             pids.update(use.busy_percent_by_pid)
-        owned = pids_by_container(pids, {tenant.runtime_id for tenant in tenants}, self._proc)
-        return [tenant._replace(pids=frozenset(owned.get(tenant.runtime_id, ()))) for tenant in tenants]
+        runtime_ids = [[each.runtime_id for each in _containers_of(tenant, users)] for tenant in tenants]
+        owned = pids_by_container(pids, {each for ids in runtime_ids for each in ids}, self._proc)
+        return [
+            tenant._replace(pids=frozenset(pid for each in ids for pid in owned.get(each, ())))
+            for tenant, ids in zip(tenants, runtime_ids, strict=True)
+        ]
+
+
+def _containers_of(tenant: Tenant, users: _Users) -> list[Tenant]:
+    """Itself, unless it is a claim that containers name."""
+    return [user._replace(pids=tenant.pids) for user in users.get(tenant.pod.metadata.uid, ())] or [tenant]
 
 
 def pids_by_container(pids: Iterable[int], container_ids: Collection[str], proc: Path) -> dict[str, list[int]]:

@@ -12,9 +12,9 @@ from scheduler.features.queues.reclaiming import Reclaim
 from scheduler.features.queues.recorder import Recorder
 from scheduler.features.queues.source import Source
 from scheduler.features.queues.telling import Teller
-from scheduler.features.queues.unasked import Unasked
 from scheduler.line.features import Feature, Parts
 from scheduler.line.pacing import paced
+from scheduler.line.unasked import Unasked
 
 
 def queues(parts: Parts) -> Feature:

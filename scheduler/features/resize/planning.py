@@ -60,6 +60,8 @@ def _share_meant(pod: Pod, wish: Wish, families: Families) -> _Share:
                 shares.append(_Share(family, holder, holders))
     named = [share for share in shares if share.holder.container]
     matching = [share for share in named if wish.container in ("", share.holder.container)]
+    if not matching and pod.spec.resource_claims:
+        raise InputError("the share of a DRA claim cannot be resized; create the pod again, with another claim")
     if len(matching) != 1:
         known = ", ".join(share.holder.container for share in shares) or "none"
         asked = f"container {quoted(wish.container)} has no share" if wish.container else "name one container"

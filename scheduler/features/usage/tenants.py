@@ -127,15 +127,16 @@ class Tenants(Listener):
 
     def _containers_of(self, pod: Pod) -> tuple[tuple[str, float], ...]:
         """By their memory. Init containers count only if no other has a device."""
-        asked = self._settings.ask_of(pod).containers
-        if len(asked) == 1 and len(asked[0][1]) == 1:
+        asked, holders = self._settings.ask_of_containers(pod).containers, self._settings.claimed_by(pod)
+        if len(asked) == 1 and len(asked[0][1]) == 1 and not holders:
             return ((sys.intern(asked[0][1][0][0]), 1.0),)
         sizes: dict[Role, dict[str, int]] = {Role.INIT: {}, Role.APP: {}}
         for names, asking in asked:
             with suppress(InputError):
-                for holder in read_holders(pod, names, asking):
-                    of_role = sizes[Role.INIT if holder.role is Role.INIT else Role.APP]
-                    if size := sum(grant.cost.memory_mib for grant in holder.grants):
-                        of_role[holder.container] = of_role.get(holder.container, 0) + size
+                holders += read_holders(pod, names, asking)
+        for holder in holders:
+            of_role = sizes[Role.INIT if holder.role is Role.INIT else Role.APP]
+            if size := sum(grant.cost.memory_mib for grant in holder.grants):
+                of_role[holder.container] = of_role.get(holder.container, 0) + size
         chosen = sizes[Role.APP] or sizes[Role.INIT] or {name: 1 for _, asking in asked for name, _ in asking}
         return tuple((name, size / sum(chosen.values())) for name, size in chosen.items())

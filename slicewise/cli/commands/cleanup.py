@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from deviceplugin.node.leftovers import Leftover, file_leftover, idle_instances
+from deviceplugin.node.rpc import KubeletDir
 from kube.api import Api, ApiError
 from protocol import keys
 from protocol.codecs.handshake import has_signed_off
@@ -22,9 +23,11 @@ from slicewise.cluster.view import Cluster, empty_cluster
 from slicewise.config.connection import Connection, run_with_api
 from slicewise.config.records import settings_from
 from slicewise.diagnosis.nodes.health import why_stale
+from slicewise.maintenance.claims import clear_unused_allocations, live_claims, see_claims_out
 from slicewise.maintenance.traces import our_annotations
 from slicewise.serving.startup import start_up
 from slicewise.terminal import printable
+from vendors.common.claims import spec_path
 from vendors.common.driver import Driver, DriverError
 from vendors.nvidia.delivery.listing import CDI_FILE
 from vendors.nvidia.limits.files import is_in_use
@@ -42,6 +45,8 @@ class _Flags(Connection, frozen=True):
     dry_run: bool
     then_wait: bool
     node_name: str | None
+    kubelet_dir: Path
+    pod_resources_dir: Path | None
     state_dir: Path
     limiter_dir: Path | None
     cdi_dir: Path
@@ -69,6 +74,9 @@ def run(args: Namespace) -> int:
     status = run_with_api(flags, partial(_clean, flags, empty_cluster(args), partial(drivers_for, args)))
     if flags.then_wait:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if flags.node_name and not (status or flags.dry_run) and any(flags.state_dir.glob("checkpoint.json")):
+            registry = KubeletDir(flags.kubelet_dir, pod_resources=flags.pod_resources_dir).plugin_registry
+            asyncio.run(see_claims_out(flags.state_dir, registry, flags.node_name))
         signal.pause()
     return status
 
@@ -88,6 +96,10 @@ async def _clean(flags: _Flags, empty: Cluster, make_drivers: _MakeDrivers, api:
             _remove_from_host(_on_host(flags, cluster, name, make_drivers), report, dry_run=flags.dry_run)
         if removed_keys := await _remove_annotations(flags, api, cluster, name, pods):
             report.removed(f"from node {name}: {', '.join(removed_keys)}")
+    if not flags.node_name:
+        unserved = {name for name, node in cluster.nodes.items() if not _is_served(cluster, node)}
+        async for claim_name in clear_unused_allocations(api, on_nodes=unserved, dry_run=flags.dry_run):
+            report.removed(f"the allocation of claim {claim_name}, which no pod uses")
     if not report.has_removed and not report.has_failed:
         print("nothing to remove", flush=True)
     return 1 if report.has_failed else 0
@@ -171,17 +183,21 @@ def _on_host(flags: _Flags, cluster: Cluster, node_name: str, make_drivers: _Mak
     if not state_dir.is_dir():
         return
     live_uids = {uid for uid, pod in cluster.pods.items() if pod.spec.node_name == node_name}
+    claim_uids = live_claims(state_dir, [cluster.pods[uid] for uid in live_uids])
+    live_uids |= claim_uids
     if any(state_dir.glob("instances-*.json")):
         yield from idle_instances(make_drivers(), state_dir, live_uids)
     yield from _ended_containers(flags.limiter_dir or state_dir / "containers", live_uids)
 
     state = cluster.ledger.nodes.get(node_name)
-    if state and any(booking.loads for booking in state.bookings.values()):
+    if claim_uids or (state and any(booking.loads for booking in state.bookings.values())):
         print("kept the checkpoint, the CDI spec and live pods' files; run this again once those pods have ended")
         return
     has_instances_left = not flags.dry_run and any(idle_instances(make_drivers(), state_dir, live_uids))
     patterns = _STATE_FILES if has_instances_left else _STATE_FILES + _INSTANCE_FILES
     yield from map(file_leftover, sorted(chain.from_iterable(map(state_dir.glob, patterns))))
+
+    yield from map(file_leftover, sorted(flags.cdi_dir.glob(spec_path(Path(), "*").name)))
 
     has_another_plugin = state is not None and bool(state.inventory.devices) and not state.inventory.has_agent
     cdi_spec = flags.cdi_dir / CDI_FILE

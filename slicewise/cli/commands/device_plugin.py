@@ -47,6 +47,7 @@ class _Flags(Connection, frozen=True):
     enable_topology_score: bool
     numa_alignment: Affinity
     idle_after: float
+    dra: bool
     given: frozenset[str]
     """The flags that are on the command line."""
 
@@ -176,4 +177,5 @@ def _agent_settings(flags: _Flags, timings: Timings) -> AgentSettings:
         runtime_socket=flags.runtime_socket,
         timings=timings,
         idle_after_s=flags.idle_after,
+        dra=flags.dra,
     )

@@ -13,6 +13,7 @@ from kube.api import Api, ApiError
 from slicewise.cli.onlooker import run_on_cluster
 from slicewise.cluster.view import Cluster
 from slicewise.config.records import settings_from
+from slicewise.diagnosis.dra import check_dra
 from slicewise.diagnosis.finding import Finding
 from slicewise.diagnosis.hami.leftovers import check_leftovers
 from slicewise.diagnosis.hami.settings import check_device_config, check_node_config, check_privileged
@@ -135,7 +136,7 @@ def _installation_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str,
 
 def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_Part]]:
     """These need the nodes and the pods."""
-    name = flags.scheduler_name
+    name, namespace = flags.scheduler_name, flags.namespace or api.default_namespace
     return {
         "operator": [check_operator(api, cluster)],
         "plugins": [check_faults(cluster), check_plugins(cluster)],
@@ -145,6 +146,7 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
         "competitors": [check_competitors(cluster)],
         "foreign-nodes": [check_foreign_nodes(cluster)],
         "bookings": [check_bookings(cluster)],
+        **({"dra": [check_dra(api, cluster, namespace=namespace)]} if cluster.settings.claims else {}),
         "queues": [check_queues(cluster)],
         "kueue": [check_kueue(api, cluster)],
         "switch": [

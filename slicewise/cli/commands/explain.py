@@ -106,6 +106,8 @@ def _the_same_for(pods: Sequence[Pod]) -> list[str]:
 def _of_manifest(cluster: Cluster, explainer: Explainer, templates: list[Template], namespace: str) -> _Outcome:
     for template in templates:
         template.pod.metadata.namespace = template.pod.metadata.namespace or namespace
+    if cluster.settings.claims:
+        cluster.settings.claims.state.shelf.suppose(templates[0].claims, namespace)
     answers = [explainer.new(template.pod, template.constraints) for template in templates]
     placeable = [number for number, answer in enumerate(answers) if answer.state == "fits"]
     fitted = dict(zip(placeable, fit_together(cluster, [templates[number] for number in placeable]), strict=True))

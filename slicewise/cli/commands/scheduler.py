@@ -19,6 +19,7 @@ from protocol.errors import InputError
 from scheduler.extender.routes import extender_routes
 from scheduler.service.gate import Gate
 from scheduler.service.metrics import metrics_routes
+from scheduler.service.relay import Door, Relay
 from scheduler.service.service import SchedulerService
 from scheduler.settings import Election, SchedulerSettings, Timings
 from slicewise.cli.shared_settings import Publisher
@@ -31,6 +32,7 @@ from slicewise.serving.startup import start_up
 from vendors.common.flags import Address
 from webhook.admission import WebhookSettings
 from webhook.bundlecheck import BundleChecker
+from webhook.claim_pods import Claims
 from webhook.routes import webhook_routes
 from webhook.trust import TrustKeeper
 
@@ -110,9 +112,13 @@ async def _serve(flags: _Flags, settings: SchedulerSettings, make_publisher: Cal
     async with connect(flags) as api:
         service = SchedulerService(settings, api)
         security = _Security(flags, api, settings.timings)
-        listeners = _listeners(flags, service, security)
+        own_door = partial(_door, flags, security)
+        relay = Relay(api, settings.election, own_door=own_door, why_not_placing=service.why_not_placing)
+        listeners = _listeners(flags, service, security, relay)
         publisher = make_publisher(api)
         jobs = [service.run, publisher.run, *security.jobs]
+        if service.admissions:
+            jobs.append(relay.run)
         if flags.kube_scheduler_config and flags.kube_scheduler_pipe:
             jobs.append(Gate(flags.kube_scheduler_config, flags.kube_scheduler_pipe, service.why_not_starting).run)
         async with asyncio.TaskGroup() as tasks:
@@ -135,16 +141,18 @@ class _Security:
         self.jobs: list[Callable[[], Coroutine[None, None, None]]] = []
         self.extender: ssl.SSLContext | None = None
         self.webhook: ssl.SSLContext | None = None
+        self._served = Tls()
         self._guard: TrustKeeper | BundleChecker | None = None
         if flags.cert_file and flags.key_file:
             files = Tls(file_check_s=timings.certificate_check_s)
             files.serve_files(flags.cert_file, flags.key_file)
             self.jobs.append(partial(files.follow_files, flags.cert_file, flags.key_file))
             self.extender = self.webhook = files.context
+            self._served = files
 
         configuration = flags.webhook_configuration
         if configuration and flags.webhook_secret:
-            own = Tls()
+            own = self._served = Tls()
             self.webhook = own.context
             self._guard = TrustKeeper(api, secret=flags.webhook_secret, configuration=configuration, serve=own.serve)
         elif configuration and self.webhook:
@@ -155,6 +163,10 @@ class _Security:
             self.jobs.append(self._guard.run)
 
     @property
+    def fingerprint(self) -> str:
+        return self._served.fingerprint
+
+    @property
     def problem(self) -> str:
         return self._guard.problem if self._guard else ""
 
@@ -163,7 +175,16 @@ class _Security:
         return self._guard.certificate_problem if self._guard else ""
 
 
-def _listeners(flags: _Flags, service: SchedulerService, security: _Security) -> list[Listener]:
+def _door(flags: _Flags, security: _Security) -> Door:
+    """The kubelet gives a pod its address in POD_IP, as the chart asks."""
+    address = flags.webhook_bind or flags.http_bind
+    host = address.host
+    if host in ("", "0.0.0.0", "::"):
+        host = os.environ.get("POD_IP") or socket.gethostname()
+    return Door(str(Address(host, address.port)), security.fingerprint)
+
+
+def _listeners(flags: _Flags, service: SchedulerService, security: _Security, relay: Relay) -> list[Listener]:
     probes = probe_routes(
         lambda: service.why_not_ready() or security.problem,
         why_unhealthy=service.why_give_up_the_lease,
@@ -171,6 +192,7 @@ def _listeners(flags: _Flags, service: SchedulerService, security: _Security) ->
     )
     extender = extender_routes(service)
     webhook = webhook_routes(_admission(flags, service))
+    webhook.routes.extend(relay.routes(service.admissions).routes)
     metrics = metrics_routes(service, legacy=flags.legacy_metrics, per_pod=flags.pod_metrics)
 
     listeners = [Listener("--metrics-bind-address", flags.metrics_bind_address, [metrics, probes], None)]
@@ -200,4 +222,17 @@ def _admission(flags: _Flags, service: SchedulerService) -> WebhookSettings:
         take_over_schedulers=flags.take_over_schedulers,
         gangs=service.settings.gangs,
         queue_verdict=service.queue_verdict,
+        claims=_claims(service.settings),
+    )
+
+
+def _claims(settings: SchedulerSettings) -> Claims | None:
+    if settings.claims is None:
+        return None
+    state = settings.claims.state
+    return Claims(
+        state.shelf,
+        state.family,
+        demands_of=lambda pod: [fitter.demand for fitter in settings.every_fitter_for(pod)],
+        has_consumable_capacity=lambda: state.catalog.has_consumable_capacity,
     )

@@ -48,8 +48,13 @@ def may_use_cdi(listing: Listing) -> bool:
     return listing.uses_cdi or AUTO in listing.strategies
 
 
-def choose_delivery(listing: Listing, runtime: Runtime, cards: Sequence[Card]) -> Delivery:
-    """`auto` takes CDI only if nothing speaks against it. A strategy that was asked for fails only on a certainty."""
+def choose_delivery(
+    listing: Listing, runtime: Runtime, cards: Sequence[Card], *, or_else: str = _OR_ENVVAR
+) -> Delivery:
+    """`auto` takes CDI only if nothing speaks against it. A strategy that was asked for fails only on a certainty.
+
+    `or_else` ends the cure for a runtime that ignores CDI.
+    """
     real = [card for card in cards if card.minor is not None]
     if not may_use_cdi(listing):
         return Delivery(listing, FamilyStatus(fault=_fault_without_cdi(listing, real)))
@@ -60,7 +65,7 @@ def choose_delivery(listing: Listing, runtime: Runtime, cards: Sequence[Card]) -
     if is_auto:
         listing = replace(listing, strategies=("cdi-cri",))
     verdict = _verdict(listing, runtime)
-    obstacles = _of_runtime(listing, verdict) + _of_folder(listing) + _of_driver(listing, real)
+    obstacles = _of_runtime(listing, verdict, or_else) + _of_folder(listing) + _of_driver(listing, real)
     if is_auto and real and listing.host_root is None:
         obstacles.append(_Obstacle("the host's files cannot be seen from here", "give --host-root"))
 
@@ -90,10 +95,10 @@ def _verdict(listing: Listing, runtime: Runtime) -> Verdict:
     return cdi_verdict(runtime, listing.cdi_folder, by_annotation=by_annotation)
 
 
-def _of_runtime(listing: Listing, verdict: Verdict) -> list[_Obstacle]:
+def _of_runtime(listing: Listing, verdict: Verdict, or_else: str) -> list[_Obstacle]:
     if verdict.support is Support.YES or not _is_only_cdi(listing):
         return []
-    return [_Obstacle(verdict.cause, verdict.cure + _OR_ENVVAR, is_certain=verdict.support is Support.NO)]
+    return [_Obstacle(verdict.cause, verdict.cure + or_else, is_certain=verdict.support is Support.NO)]
 
 
 def _of_folder(listing: Listing) -> list[_Obstacle]:

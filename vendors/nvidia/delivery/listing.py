@@ -91,14 +91,18 @@ class Listing:
 
     def write_cdi_spec(self, cards: Sequence[Card]) -> None:
         """Raises OSError."""
+        edits, common = self.edits_for(cards)
+        if self.lifts_guard:
+            common.setdefault("mounts", []).append(GUARD_LIFTED)
+        write_spec(self.cdi_folder, _CDI_KIND, dict(zip(map(self._id, cards), edits, strict=True)), common)
+
+    def edits_for(self, cards: Sequence[Card]) -> tuple[list[Edits], dict[str, list[object]]]:
+        """CDI's edits for each card, and for any of them. Raises OSError."""
         real = _real(cards)
         hook = self.hook_program() if real else None
         # "void" keeps NVIDIA's runtime from adding the cards that the image's own variable names.
-        devices = {self._id(card): {"env": [f"{VISIBLE_DEVICES}=void"], **self._edits_of(card, hook)} for card in cards}
-        common = self._edits_of_driver(real[0].driver_version, hook) if real else {}
-        if self.lifts_guard:
-            common.setdefault("mounts", []).append(GUARD_LIFTED)
-        write_spec(self.cdi_folder, _CDI_KIND, devices, common)
+        edits: list[Edits] = [{"env": [f"{VISIBLE_DEVICES}=void"], **self._edits_of(card, hook)} for card in cards]
+        return edits, self._edits_of_driver(real[0].driver_version, hook) if real else {}
 
     def _id(self, card: Card) -> str:
         return str(card.index) if self.by_index and not card.instance else card.uuid

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from protocol.topology import Place
 from vendors.common.driver import DeviceUse, Process
+from vendors.nvidia.hardware.identity import Identity
 
 LIBRARY_FOLDERS = (
     *("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "lib64", "usr/lib", "lib"),
@@ -43,6 +44,9 @@ class Card:
     """The part of `memory_mib` that the driver keeps for itself."""
     instance_faults: Mapping[tuple[int, int | None], str] = field(default_factory=dict)
     """Of single MIG instances, by their ids. None stands for all the compute instances of a GPU instance."""
+    identity: Identity = field(default_factory=Identity)
+    parent: str = ""
+    """If it is an instance that the operator has made: its card's UUID."""
 
     @property
     def usable_mib(self) -> int:

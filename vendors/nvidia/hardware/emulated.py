@@ -12,6 +12,7 @@ from vendors.common.driver import DeviceUse, DriverError, Process
 from vendors.common.layout import CardGroup, emulated_place, one_by_one, read_layout
 from vendors.common.units import MIB
 from vendors.nvidia.hardware.cards import Card
+from vendors.nvidia.hardware.identity import Identity
 
 MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
     {
@@ -25,6 +26,9 @@ MODELS: Mapping[str, tuple[str, int]] = MappingProxyType(
 )
 
 _NVLINKS = {"A30": 4, "A100-40GB": 12, "A100-80GB": 12, "H100-80GB": 18}
+_GENERATIONS = {"T4": ("Turing", (7, 5)), "L4": ("Ada Lovelace", (8, 9)), "H100-80GB": ("Hopper", (9, 0))}
+_AMPERE = "Ampere", (8, 0)
+_DRIVER_VERSION, _CUDA_VERSION = "580.95.05", 13000
 _PATH_STRENGTHS = (50, 20, 20, 10)  # By distance.
 
 
@@ -56,6 +60,8 @@ class EmulatedCards:
         cards = []
         for index, group in enumerate(groups):
             name, usual_memory_mib = MODELS[group.model]
+            architecture, compute_capability = _GENERATIONS.get(group.model, _AMPERE)
+            pcie_root = f"pci0000:{0x80 * int(places[index][NUMA]) % 0x100:02x}"
             card = Card(
                 ids[index],
                 index,
@@ -65,6 +71,9 @@ class EmulatedCards:
                 fault=group.fault,
                 processes=(Process(None, group.foreign_mib),) if group.foreign_mib else (),
                 use=DeviceUse("", group.foreign_mib * MIB, busy_percent=group.busy_percent, memory_busy_percent=0),
+                driver_version=_DRIVER_VERSION,
+                compute_capability=compute_capability,
+                identity=Identity("Nvidia", architecture, _CUDA_VERSION, f"0000:{index + 1:02x}:00.0", pcie_root),
                 place=places[index],
                 links={other_id: _strength(groups, places, index, other) for other, other_id in enumerate(ids)},
             )

@@ -16,10 +16,11 @@ import pynvml
 
 from protocol.topology import NUMA, Place
 from vendors.common.driver import DeviceUse, DriverError, Process
-from vendors.common.pci import pci_folder, pci_place
+from vendors.common.pci import pci_folder, pci_place, pci_root
 from vendors.common.units import MIB
 from vendors.nvidia.hardware.cards import LIBRARY_FOLDERS, UNREADABLE, Card, is_unreadable
 from vendors.nvidia.hardware.health import XidRules
+from vendors.nvidia.hardware.identity import ARCHITECTURES, BRANDS, Identity
 from vendors.nvidia.hardware.links import read_links
 from vendors.nvidia.hardware.recovery import CardHealth
 
@@ -69,6 +70,7 @@ class NvmlCards:
         self._surveyed: dict[str, int] = {}
         self._survey_at = 0.0
         self._places: dict[str, Place] = {}
+        self._identities: dict[str, Identity] = {}
         self._links: dict[str, dict[str, int]] = {}
 
     def read(self) -> Sequence[Card]:
@@ -182,7 +184,8 @@ class NvmlCards:
         for card in cards:
             place = self._places.get(card.uuid, {})
             links = self._links.get(card.uuid, {})
-            placed.append(replace(card, numa=int(place.get(NUMA, 0)), place=place, links=links))
+            identity = self._identities.get(card.uuid, card.identity)
+            placed.append(replace(card, numa=int(place.get(NUMA, 0)), place=place, links=links, identity=identity))
         return placed
 
     def _survey(self, indexes: Mapping[str, int]) -> None:
@@ -194,6 +197,7 @@ class NvmlCards:
             self._links[uuid] = {**self._links.get(uuid, {}), **links}  # A lost card keeps its place.
             if pci := _if_told(partial(pynvml.nvmlDeviceGetPciInfo, handles[uuid]), None):
                 self._places[uuid] = pci_place(self._sysfs, pci_folder(self._sysfs, pci.busId))
+            self._identities[uuid] = _identity(handles[uuid], pci_folder(self._sysfs, pci.busId) if pci else None)
 
     def _subscribe(self, uuid: str, handle: Any) -> None:
         if self._events is not None and uuid not in self._subscribed:
@@ -276,6 +280,18 @@ def _busy_percent_by_pid(samples: Sequence[Any]) -> dict[int, int]:
             percents_by_pid[sample.pid].append(sample.smUtil)
     means = {pid: round(sum(percents) / len(percents)) for pid, percents in percents_by_pid.items()}
     return {pid: mean for pid, mean in means.items() if mean}
+
+
+def _identity(handle: Any, folder: Path | None) -> Identity:
+    """`folder` is its own in sysfs."""
+    brand = _if_told(partial(pynvml.nvmlDeviceGetBrand, handle), 0)
+    return Identity(
+        brand=BRANDS[brand] if brand < len(BRANDS) else BRANDS[0],
+        architecture=ARCHITECTURES.get(_if_told(partial(pynvml.nvmlDeviceGetArchitecture, handle), 0), "Unknown"),
+        cuda_version=_if_told(pynvml.nvmlSystemGetCudaDriverVersion, 0),
+        bus_id=folder.name if folder else "",
+        pcie_root=pci_root(folder) if folder else "",
+    )
 
 
 def _if_told(call: Callable[[], T], otherwise: T) -> T:

@@ -84,15 +84,15 @@ class Enforcer:
     def lets_out(self, tenant: Tenant) -> bool:
         return self._may_opt_out(tenant) and is_true(tenant.variable(_OPT_OUT_VARIABLE))
 
-    def hand_over(self, tenant: Tenant, *, throttled: bool) -> list[Mount]:
-        """Raises DriverError."""
+    def hand_over(self, tenant: Tenant, *, throttled: bool, keep: bool = False) -> list[Mount]:
+        """With `keep`, files that it has already stay. Raises DriverError."""
         if is_true(tenant.variable(_OPT_OUT_VARIABLE)):
             log.warning("%s sets %s, but its namespace may not opt out", tenant, _OPT_OUT_VARIABLE)
         cards = [
             CardLimits(grant.device_id, grant.cost.memory_mib * MIB, grant.cost.cores if throttled else 0)
             for grant in tenant.grants
         ]
-        return self._folders.create(tenant, self._limits(tenant, cards))
+        return self._folders.create(tenant, self._limits(tenant, cards), keep=keep)
 
     def resize(self, tenant: Tenant) -> None:
         """Raises DriverError."""

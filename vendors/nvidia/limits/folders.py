@@ -47,9 +47,19 @@ class Folders:
             raise DriverError(f"{quoted(name)} is not a pod's UID and a container's name")
         return self._root / name
 
-    def create(self, tenant: Tenant, limits: Limits) -> list[Mount]:
-        """Raises DriverError."""
+    def create(self, tenant: Tenant, limits: Limits, *, keep: bool = False) -> list[Mount]:
+        """With `keep`, one that is complete stays as it is, since containers may be using it. Raises DriverError."""
         folder = self.of(tenant)
+        if not (keep and (folder / "limits").exists()):
+            self._fill(folder, limits)
+        # Only the one file is writable, so the container can make no link, pipe or second file for us to find.
+        return [
+            Mount(self._seen_at, str(folder)),
+            Mount(f"{self._seen_at}/usage", str(folder / "usage"), read_only=False),
+            Mount("/etc/ld.so.preload", str(folder / "ld.so.preload")),
+        ]
+
+    def _fill(self, folder: Path, limits: Limits) -> None:
         try:
             files = (
                 (_LIBRARY, 0o755, built_library().read_bytes()),
@@ -67,12 +77,6 @@ class Folders:
                 draft.rename(folder / name)
         except OSError as error:
             raise DriverError(f"cannot write {folder}: {error.strerror}; check the disk of --limiter-dir") from None
-        # Only the one file is writable, so the container can make no link, pipe or second file for us to find.
-        return [
-            Mount(self._seen_at, str(folder)),
-            Mount(f"{self._seen_at}/usage", str(folder / "usage"), read_only=False),
-            Mount("/etc/ld.so.preload", str(folder / "ld.so.preload")),
-        ]
 
     def sweep(self, live_pods: Collection[str], now_s: float) -> None:
         """A pod that was deleted by force keeps its limits while it still uses the GPU."""

@@ -87,6 +87,7 @@ class Slicer:
                     reserved_mib=0,
                     fault=card.fault or own_fault,
                     instance=ids,
+                    parent=card.uuid,
                     processes=(),
                     use=DeviceUse(),
                 )
@@ -95,6 +96,13 @@ class Slicer:
                     inner.uuid, name, Placement(0, 1), uuid=inner.uuid, outer_id=outer.id, inner_id=inner.id
                 )
         return devices
+
+    def multiprocessors(self, card: Card, profile: Profile) -> int:
+        """Of a compute instance that fills only a part of its GPU instance, that part."""
+        for known, shape in self._profiles.get(card.parent or card.uuid, {}).items():
+            if profile.name == known.name or profile.name.endswith(f"c.{known.name}"):
+                return shape.multiprocessors * profile.slice_count // shape.slice_count
+        return 0
 
     def plan(self, tenant: Tenant) -> Sequence[Partition]:
         return ()

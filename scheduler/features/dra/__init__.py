@@ -1,0 +1,1 @@
+"""DRA claims: kube-scheduler drafts an allocation, and we put our own cards in its place as it is written."""
