@@ -7,10 +7,13 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from protocol import keys
 from protocol.family import by_name, system_annotations
 from protocol.gangs.membership import GANG_KEYS
-from vendors.catalog import VENDORS
+from vendors.catalog import OPTIONAL_VENDORS, VENDORS
 from vendors.common.description import DescribedFamily
+from vendors.common.flags import resource_name
+from vendors.common.optional import OptionalVendor
 
 CHART = Path(__file__).with_name("slicewise")
 OUTPUT = CHART / "files/vendors.json"
@@ -35,8 +38,38 @@ def vendors_json() -> str:
         "systemAnnotations": sorted(system_annotations(by_name(*families))),
         "pluginAnswers": sorted({key for family in families for key in family.description.plugin_answers}),
         "gangKeys": sorted(GANG_KEYS),
+        "optional": {vendor.name: _about(vendor) for vendor in OPTIONAL_VENDORS},
     }
     return json.dumps(lists, indent=2) + "\n"
+
+
+def _about(vendor: OptionalVendor) -> dict[str, object]:
+    """For templates/_vendors.tpl. In an annotation's key, WORD stands for that of each entry."""
+    families = [vendor.any_entry("WORD")] if vendor.any_entry else vendor.families()
+    # Of two values for one key the later wins, so the one under `devices` comes last.
+    values = {value: setting.key for setting in vendor.settings for value in setting.values}
+    for setting in () if vendor.is_always_on else vendor.settings:
+        values.setdefault(f"devices.{vendor.name}.{setting.key}", setting.key)
+    edited = {key for family in families for key in (family.names.to_allocate, *family.plugin_edits) if key}
+    about: dict[str, object] = {
+        "section": vendor.section_name,
+        "isAlwaysOn": vendor.is_always_on,
+        "isOnInHami": not vendor.switch,
+        "values": [{"path": path, "key": key} for path, key in values.items()],
+        "resources": {each.key.lower(): each.default for each in vendor.settings if each.parse is resource_name},
+        "annotations": sorted(system_annotations(by_name(*families)) - system_annotations({})),
+        "assignments": [family.names.allocated for family in families],
+        "pluginEdits": sorted({keys.BIND_PHASE, *edited}),
+    }
+    if vendor.any_entry:
+        about["entries"] = [_as_entry(family) for family in vendor.families()]
+    return about
+
+
+def _as_entry(family: DescribedFamily) -> dict[str, str]:
+    """The templates take any key that starts with `resource` for one."""
+    resources = {f"resource{number}": name for number, name in enumerate(sorted(family.names.resources))}
+    return {"commonword": family.names.family, **resources}
 
 
 def _prefixes(families: Sequence[DescribedFamily]) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from protocol.accounting.demand import MAX_CLAIMS, Ask, is_counted, read_ask, read_demand
 from protocol.accounting.holders import Holder, holder_loads, read_holders
 from protocol.accounting.loads import peak_loads, with_grants
+from protocol.accounting.rereading import reread
 from protocol.accounting.usage import least_usage, merged, usage_of, usage_of_loads
 from protocol.codecs.partitions import Partition, State, plan_partitions
 from protocol.devices import Amount
@@ -37,6 +38,8 @@ __all__ = [
     "with_grants",
 ]
 
+_NO_TRAITS = frozenset[str]()
+
 
 class Booking(Struct, frozen=True, gc=False):
     """What one pod holds on one node."""
@@ -54,6 +57,8 @@ class Booking(Struct, frozen=True, gc=False):
     priority: int = 0
     is_leaving: bool = False
     ticket: Ticket = PLAIN
+    traits: frozenset[str] = _NO_TRAITS
+    """Those of its requests."""
 
 
 def plan_booking(
@@ -76,6 +81,7 @@ def plan_booking(
         partitions=plan_partitions(assignment, State.STAGED),
         priority=pod.spec.priority,
         ticket=ticket or read_ticket(pod),
+        traits=frozenset(trait for claim in demand.claims for trait in claim.request.traits) or _NO_TRAITS,
     )
 
 
@@ -92,6 +98,7 @@ def read_booking(
     usages = []
     partitions: tuple[Partition, ...] = ()
     problem = ""
+    traits = _NO_TRAITS
     for names, asking in ask.containers:
         try:
             holders = read_holders(pod, names, asking)
@@ -100,9 +107,14 @@ def read_booking(
             continue
         if not holders and pod.started:
             problem = f"pod {pod.full_name} runs on a card that another plugin gave it; delete the pod or let it end"
-        family_loads = holder_loads(holders, without_init=without_init)
+        family_loads = counted_loads = holder_loads(holders, without_init=without_init)
+        if families[names.family].rereads_requests:
+            again = reread(pod, families[names.family], holders)
+            family_loads = holder_loads(again.holders, without_init=without_init)
+            counted_loads = holder_loads(again.counted, without_init=without_init)
+            traits |= again.traits
         loads |= family_loads
-        usages.append(usage_of_loads(family_loads, names))
+        usages.append(usage_of_loads(counted_loads, names))
         for holder in holders:
             partitions += holder.partitions
 
@@ -118,4 +130,5 @@ def read_booking(
         priority=pod.spec.priority,
         is_leaving=pod.metadata.deletion_timestamp is not None,
         ticket=read_ticket(pod),
+        traits=traits,
     )

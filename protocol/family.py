@@ -1,17 +1,18 @@
 """The vendor hook: all that the webhook, the scheduler and the node agent know of a device family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from protocol import keys
 from protocol.codecs.register import Register, decode_register
 from protocol.codecs.shared_lock import IDENTIFIED_BY
-from protocol.devices import Device, Grant, Kind, Offer
+from protocol.devices import Amount, Device, Grant, Kind, Offer
 from protocol.objects import Container, Node, Pod
 from protocol.refusals import Refusal
 from protocol.requests import Request
+from protocol.topology import Topology
 
 if TYPE_CHECKING:  # Reading a booking takes the families.
     from protocol.booking import Booking
@@ -102,10 +103,42 @@ class Handoff(NamedTuple):
     """Empty if the plugin releases none: the bind then takes none."""
 
 
+class Served(NamedTuple):
+    """One container of a pod that is being bound, and what it is given of one family."""
+
+    container: str
+    request: Request | None
+    granted: Sequence[tuple[Device, Grant]]
+
+
+class Scene(Protocol):
+    """What a family may see of one node while a pod is fitted there."""
+
+    @property
+    def devices(self) -> Sequence[Device]:
+        """All of the family's, with room or without."""
+
+    @property
+    def earlier(self) -> Sequence[Device]:
+        """Those that the pod's earlier containers have been given."""
+
+    @property
+    def spreads(self) -> bool:
+        """Whether the pod's node policy is `spread`."""
+
+    def tenants(self, device: Device) -> Sequence["Booking"]: ...
+
+
 class Family(ABC):
     """Pure: the same arguments give the same answers, so callers may cache them."""
 
     names: Names
+    is_third_party = False
+    """Its vendor's plugin serves it. That need not answer the handshake, and advertises what it sees fit."""
+    sees_every_pod = True
+    """If not, it is asked only about pods that name a resource in its group, so that it costs the others nothing."""
+    rereads_requests = False
+    """Whether a bound pod's booking depends on its requests too: for `held`, `counted` and a request's `traits`."""
 
     @abstractmethod
     def complete(self, container: Container) -> Completion:
@@ -123,19 +156,33 @@ class Family(ABC):
         """Runs after `complete`, if that said `needs_scheduler` for any container. Raises InputError."""
         return _NO_CHANGE
 
-    def may_share(self, request: Request, tenants: Sequence["Booking"]) -> bool:
-        """Whether the request may join the pods on a device where its amounts fit. Not asked of an idle device.
+    def tenant_conflict(self, request: Request, device: Device, tenants: Sequence["Booking"]) -> Refusal | None:
+        """Why the request may not join the pods on a device where its amounts fit. Not asked of an idle device.
 
         A tenant's `loads` has that device alone. The pod's own earlier containers are one more tenant, with no name.
         """
-        return True
+        return None
 
-    def rank(self, request: Request, devices: Sequence[Device]) -> int | Refusal:
-        """How well this set of devices serves the request, among one node's sets. Lower is better.
+    def device_sets(
+        self, request: Request, candidates: Sequence[Device], scene: Scene
+    ) -> Iterable[Sequence[Device]] | Refusal | None:
+        """The only sets that the container may take, best first, or why there is none. None leaves it to the fit.
 
-        Ties go to the card policy. For partitions, only a refusal counts.
+        The candidates have room, are enough in number, and come in the card policy's order. Not asked for partitions.
         """
+        return None
+
+    def node_cost(self, request: Request, devices: Sequence[Device], scene: Scene) -> int:
+        """0 or more, for all that a pod would get here. The cheapest node wins, and ties go to the node policy."""
         return 0
+
+    def board_of(self, device: Device) -> str:
+        """Devices that are parts of one card have the same. The card policy `mutex` needs all of them idle."""
+        return device.id
+
+    def topology_of(self, devices: Sequence[Device]) -> Topology | None:
+        """Where the register itself says how the devices lie."""
+        return None
 
     def read_devices(self, node: Node) -> Register | None:
         """What the node's plugin has registered, or None if it has registered nothing. Raises InputError."""
@@ -160,6 +207,25 @@ class Family(ABC):
         """For all that a pod is given of this family. Its annotations may hold the time, so it is not cached."""
         return Handoff({})
 
+    def plugin_annotations(self, node_name: str, containers: Sequence[Served]) -> Mapping[str, str]:
+        """Like those of `handoff`, for a plugin that is told of each container. They come in start order."""
+        return {}
+
+    def written(self, device: Device, grant: Grant) -> tuple[str, Grant]:
+        """The type and the figures that stand for the grant in the assignment annotations."""
+        return self.names.family, grant
+
+    def held(self, request: Request, grant: Grant) -> Grant:
+        """Undoes `written`."""
+        return grant
+
+    def counted(self, request: Request, cost: Amount) -> Amount:
+        """What quotas count of one grant."""
+        return cost
+
+    def cores_in_metrics(self, kind: Kind, cores: int) -> int:
+        return cores
+
     def why_unusable(self, kind: Kind) -> str:
         """For a kind that can serve no request at all, as "cause; cure"."""
         return ""
@@ -176,8 +242,32 @@ class Family(ABC):
 Families = Mapping[str, Family]
 
 
+class _IndexedFamilies(dict[str, Family]):
+    def __init__(self, families: Iterable[Family]) -> None:
+        super().__init__((family.names.family, family) for family in families)
+        self.of_every_pod = {name: family for name, family in self.items() if family.sees_every_pod}
+        self.by_group: dict[str, set[str]] = {}
+        for name, family in self.items():
+            for resource in () if family.sees_every_pod else family.names.resources | family.names.aliases:
+                self.by_group.setdefault(resource.partition("/")[0], set()).add(name)
+
+
 def by_name(*families: Family) -> Families:
-    return {family.names.family: family for family in families}
+    return _IndexedFamilies(families)
+
+
+def families_concerned(pod: Pod, families: Families) -> Families:
+    """Leaves out those that have nothing to say of this pod, in a time that does not grow with their number."""
+    if not isinstance(families, _IndexedFamilies) or not families.by_group:
+        return families
+    named: set[str] = set()
+    for container in (*(pod.spec.init_containers or ()), *(pod.spec.containers or ())):
+        for resource in (*container.resources.limits, *container.resources.requests):
+            if in_group := families.by_group.get(resource.partition("/")[0]):
+                named |= in_group
+    if not named:
+        return families.of_every_pod
+    return {name: family for name, family in families.items() if family.sees_every_pod or name in named}
 
 
 def system_annotations(families: Families) -> frozenset[str]:

@@ -79,6 +79,10 @@ class Request(Struct, frozen=True, cache_hash=True):
     """Those of the container's for which a kubelet may call a plugin, where that depends on the device."""
     rule: DeviceRule | None = None
     """Set exactly if the request is a DRA claim's, and not a container's."""
+    traits: frozenset[str] = frozenset()
+    """What only its family understands, such as a class of service. The pod's booking keeps them."""
+    ignores_cores: bool = False
+    """It goes before the pods that have reserved a device's cores, so it may join although none is left."""
 
 
 Counts = tuple[tuple[str, int], ...]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from protocol.family import Completion, Families, Family, Names, PodCompletion
+from protocol.family import Completion, Families, Family, Names, PodCompletion, families_concerned
 from protocol.objects import Container, Pod, Role
 from protocol.quantity import Quantity
 from protocol.resources import aliased_count, device_count, uncounted_profiles
@@ -27,6 +27,7 @@ def complete_containers(pod: Pod, families: Families, *, leave_profiles: bool = 
     With `leave_profiles`, a container that asks only for partitions by profile is left to another plugin.
     """
     completed = Completed()
+    families = families_concerned(pod, families)
     completions_by_path: dict[str, list[Completion]] = {}
     for (path, container), (_, role) in zip(patch.container_paths(pod), pod.containers(), strict=True):
         completions_by_path[path] = [

@@ -1,4 +1,5 @@
 # For a switch from HAMi, after HAMi's own values: see docs/tasks/migration.md.
+vendorsAsInHami: true
 scheduler:
   admissionWebhook:
     failurePolicy: Fail

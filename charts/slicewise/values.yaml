@@ -50,6 +50,10 @@ mluResourceCores: cambricon.com/mlu.smlu.vcore
 resourceAliases: {} # more names for a count resource, such as {example.com/gpu: nvidia.com/gpu}
 serveMigNames: true # false leaves nvidia.com/mig-* to another plugin
 
+# See docs/reference/vendors.md, which also has each one's values.
+vendors: [] # the other vendors whose devices we schedule, or [all]
+vendorsAsInHami: false # turn on those that HAMi's chart has on
+
 legacyMetrics: false # also export HAMi's older metric names
 prometheus:
   enabled: false # render ServiceMonitors

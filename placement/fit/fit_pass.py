@@ -10,7 +10,7 @@ from placement.fit.nearby import sized_request
 from placement.fit.options import DeviceSurvey
 from placement.fit.refusing import refuse, refuse_counts
 from placement.fit.sets import DeviceSet, Option
-from placement.fit.vendor_rules import VendorRanking
+from placement.fit.vendor_rules import vendor_s_sets
 from placement.state.node import NodeState
 from placement.state.quota import Allowance, over_quota
 from protocol.accounting.loads import with_grants
@@ -88,14 +88,17 @@ class _NodeFit:
 
         # 2. Line up the sets of them that it could take, best first.
         choices = choices_for(fitter, node, request, options, chosen, self._budget)
-        ranking = ruled = None
+        veto = ruled = None
         if request.rule:
             earlier = [(claim.request, grants) for claim, grants in zip(self._claims, chosen, strict=False)]
             ruled = RuledChoices(request.rule, node.name, earlier, self._budget)
             choices = ruled.among(options, lambda pool: choices_for(fitter, node, request, pool, chosen, self._budget))
-        if request.family in fitter.families_that_rank:
-            ranking = VendorRanking(fitter.families[request.family], node, request, options)
-            choices = ranking.best_first(choices, self._budget)
+        elif request.family in fitter.families_that_pick_sets:
+            proposed = vendor_s_sets(fitter, node, request, options, chosen)
+            if isinstance(proposed, Refusal):
+                choices, veto = iter(()), proposed
+            elif proposed is not None:
+                choices = proposed
 
         # 3. Take the first set that leaves room for the later claims.
         later_refusal = None
@@ -112,9 +115,8 @@ class _NodeFit:
 
         # 4. There was no set to try. Say why.
         family = fitter.families[request.family]
-        veto = ranking.veto() if ranking else None
         if ruled:
-            veto = veto or ruled.veto(options, request.count)
+            veto = ruled.veto(options, request.count)
         return refuse(fitter.demand, family, position, request, node, options, survey.nearest_miss(), veto=veto)
 
     def _quota_refusal(self, assignment: Assignment) -> Refusal | None:
@@ -142,6 +144,7 @@ class _NodeFit:
             return True  # A percentage of a smaller card counts for less.
         claim = self._claims[position]
         is_partition = bool(grants[0].cost.mask)
-        if claim.role is Role.INIT and not is_partition:
+        may_tie_later_claims = is_partition or claim.request.family in self._fitter.families_that_pick_sets
+        if claim.role is Role.INIT and not may_tie_later_claims:
             return False  # Its share is free again before the next container starts.
         return any(later.request.family == claim.request.family for later in self._claims[position + 1 :])

@@ -8,7 +8,7 @@ from typing import Any
 from placement.fit.bars import Bars
 from placement.fit.distance import distance_of
 from placement.fit.fit_pass import FitPass
-from placement.fit.vendor_rules import families_with_own
+from placement.fit.vendor_rules import families_with_own, vendor_s_cost
 from placement.state.node import NodeState
 from placement.state.quota import Allowance
 from protocol.accounting.usage import least_usage
@@ -30,8 +30,10 @@ class Fitter:
         self.account = account
         self.shape = PodShape.of(demand)
         self.needs_idle_cards = CardRule.MUTEX in policy.card
-        self.families_that_pick_tenants = families_with_own("may_share", families)
-        self.families_that_rank = families_with_own("rank", families)
+        self.families_that_pick_tenants = families_with_own("tenant_conflict", families, demand)
+        self.families_that_pick_sets = families_with_own("device_sets", families, demand)
+        self.families_that_weigh_nodes = families_with_own("node_cost", families, demand)
+        self.families_with_boards = families_with_own("board_of", families, demand)
         self.bars: Bars | None = None
         self.needs: dict[Request, Any] = {}
         """For the room table to keep what it works out."""
@@ -48,11 +50,14 @@ class Fitter:
 
     @cached_property
     def compares_nodes(self) -> bool:
-        """Whether `distance` can differ between nodes."""
+        """Whether `distance` can differ between nodes that have a topology."""
         has_devices_to_keep_close = any(
             claim.request.count > 1 or claim.request.follows or claim.associated for claim in self.demand.claims
         )
         return self.uses_topology and has_devices_to_keep_close
+
+    def goes_by_distance(self, *, has_topologies: bool) -> bool:
+        return bool(self.families_that_weigh_nodes) or (has_topologies and self.compares_nodes)
 
     def behind(self, bars: Bars | None) -> "Fitter":
         """The same demand, kept off those cards. The two share what they have worked out."""
@@ -64,7 +69,7 @@ class Fitter:
         return twin
 
     def distance(self, node: NodeState, assignment: Assignment) -> int:
-        return distance_of(self.demand, assignment, node, self.policy)
+        return distance_of(self.demand, assignment, node, self.policy) + vendor_s_cost(self, node, assignment)
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         offers = self._offers.get((kind, request))

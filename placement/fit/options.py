@@ -7,7 +7,7 @@ from placement.fit.claim_rules import allowed_offers
 from placement.fit.policies import card_order
 from placement.fit.sets import Option
 from placement.fit.shortfalls import as_of_now, fits_share, naming_withheld, nearest, shortfall
-from placement.fit.vendor_rules import tenants_of
+from placement.fit.vendor_rules import as_a_tenant, has_a_busy_board, tenants_of
 from placement.state.node import NodeState
 from protocol.devices import Amount, Device, Kind, Offer
 from protocol.refusals import Reason, Refusal
@@ -79,7 +79,8 @@ class DeviceSurvey:
         inventory = self._node.inventory
         if selector.ids or inventory.cordoned or (selector.not_ids and not selector.not_ids.isdisjoint(inventory.rows)):
             return None
-        if self._request.rule or fitter.needs_idle_cards or kind.family in fitter.families_that_pick_tenants:
+        has_own_rules = self._request.rule or self._request.ignores_cores
+        if has_own_rules or fitter.needs_idle_cards or kind.family in fitter.families_that_pick_tenants:
             return None
         offers = self._offers(kind)
         if isinstance(offers, Refusal) or len(offers) != 1 or offers[0].cost.mask:
@@ -114,6 +115,10 @@ class DeviceSurvey:
             has_pods_of_another_mode = bool(used.mask) != bool(offers[0].cost.mask)
             if self._fitter.needs_idle_cards or has_pods_of_another_mode:
                 return Refusal(Reason.CARD_NOT_IDLE)
+        if self._fitter.needs_idle_cards and self._is_on_a_busy_board(device):
+            return Refusal(Reason.CARD_NOT_IDLE)
+        if self._request.ignores_cores:
+            used = used._replace(compute_milli=0)
 
         fitting: list[Offer] = []
         shortfalls: list[Refusal] = []
@@ -124,14 +129,20 @@ class DeviceSurvey:
                 fitting.append(offer)
         if not fitting:
             return naming_withheld(nearest(shortfalls), device)
-        if not self._may_join_tenants(device):
-            return Refusal(Reason.CARD_TENANTS)
+        if conflict := self._tenant_conflict(device):
+            return conflict
         bars = self._fitter.bars
         return (bars and bars.against(self._node.name, device)) or fitting
 
-    def _may_join_tenants(self, device: Device) -> bool:
+    def _is_on_a_busy_board(self, device: Device) -> bool:
+        fitter, name = self._fitter, self._request.family
+        return name in fitter.families_with_boards and has_a_busy_board(fitter.families[name], self._node, device)
+
+    def _tenant_conflict(self, device: Device) -> Refusal | None:
         fitter, request = self._fitter, self._request
         if request.family not in fitter.families_that_pick_tenants:
-            return True
-        tenants = tenants_of(self._node, device.id, self._running, fitter.account)
-        return not tenants or fitter.families[request.family].may_share(request, tenants)
+            return None
+        tenants = tenants_of(self._node, device.id)
+        if own_load := self._running.get(device.id):
+            tenants.append(as_a_tenant(self._node, {device.id: own_load}, request, fitter.account))
+        return fitter.families[request.family].tenant_conflict(request, device, tenants) if tenants else None

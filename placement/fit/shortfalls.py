@@ -24,6 +24,10 @@ def fits_share(capacity: Amount, used: Amount, offer: Offer) -> bool:
 
 def shortfall(capacity: Amount, used: Amount, offer: Offer) -> Refusal | None:
     cost = offer.cost
+    if cost.mask and not offer.profile:  # Its places are single cores.
+        free_cores = max(capacity.cores - used.cores, 0)
+        is_short = cost.mask & used.mask or free_cores < cost.cores
+        return Refusal(Reason.CARD_CORES, cost.cores, min(free_cores, cost.cores - 1)) if is_short else None
     if cost.mask:  # A partition needs nothing but its place.
         is_place_taken = cost.mask & used.mask
         return Refusal(Reason.CARD_PLACEMENT, detail=f"it needs {offer.profile}") if is_place_taken else None

@@ -1,100 +1,99 @@
-"""The fit's side of two optional hooks, `Family.may_share` and `Family.rank`."""
+"""The fit's side of a family's optional hooks: `tenant_conflict`, `device_sets`, `node_cost` and `board_of`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from placement.fit.budget import Budget
-from placement.fit.sets import DeviceSet, Option, groups
-from placement.fit.shortfalls import nearest, with_notes
+from placement.fit.budget import MAX_BACKTRACKS
+from placement.fit.sets import DeviceSet, Option
+from placement.fit.tightness import best_tightness
 from placement.state.node import NodeState
 from protocol.booking import Booking
-from protocol.devices import Amount
+from protocol.devices import Amount, Device
 from protocol.family import Families, Family
+from protocol.policy import Affinity, NodePolicy
 from protocol.quota import Account
 from protocol.refusals import Refusal
-from protocol.requests import Request
+from protocol.requests import Assignment, Demand, Request
+from protocol.topology import Topology, bits_of
+
+if TYPE_CHECKING:
+    from placement.fit.fitter import Fitter
 
 
-def families_with_own(hook: str, families: Families) -> frozenset[str]:
-    """Those that override the method of that name. The others are never asked."""
+def families_with_own(hook: str, families: Families, demand: Demand) -> frozenset[str]:
+    """Those of the demand's that override the method of that name. The others are never asked."""
     default = getattr(Family, hook)
-    methods = {name: getattr(type(family), hook, default) for name, family in families.items()}
-    return frozenset(name for name, method in methods.items() if method is not default)
+    asked = {claim.request.family for claim in demand.claims}
+    return frozenset(name for name in asked if getattr(type(families.get(name)), hook, default) is not default)
 
 
-def tenants_of(node: NodeState, device_id: str, running: Mapping[str, Amount], account: Account) -> list[Booking]:
-    """The bookings on one device, each with its load on that device alone.
-
-    What is `running` there of the pod that is being placed comes last, as a booking that names no pod.
-    """
-    tenants = [
+def tenants_of(node: NodeState, device_id: str) -> list[Booking]:
+    """The bookings on one device, each with its load on that device alone."""
+    return [
         structs.replace(booking, loads={device_id: booking.loads[device_id]})
         for booking in node.bookings.values()
         if device_id in booking.loads
     ]
-    if device_id in running:
-        own_load = {device_id: running[device_id]}
-        tenants.append(Booking(node.name, pod="", loads=own_load, counts=(), account=account, usage={}))
-    return tenants
 
 
-class VendorRanking:
-    """Puts one container's sets on one node into its family's order. Sets that rank alike keep the policy's."""
+def as_a_tenant(node: NodeState, loads: Mapping[str, Amount], request: Request, account: Account) -> Booking:
+    """The earlier containers of the pod that is being placed, as a booking that names no pod."""
+    return Booking(node.name, pod="", loads=loads, counts=(), account=account, usage={}, traits=request.traits)
 
-    def __init__(self, family: Family, node: NodeState, request: Request, options: Sequence[Option]) -> None:
-        self._family = family
+
+class NodeScene:
+    """A `protocol.family.Scene`, for the claim after those `chosen`."""
+
+    def __init__(self, fitter: "Fitter", node: NodeState, family: str, chosen: Assignment) -> None:
         self._node = node
-        self._request = request
-        self._options = options
-        self._devices = {option.device.id: option.device for option in options}
-        self._vetoes: list[Refusal] = []
-        self._is_cut_short = False
+        self.spreads = fitter.policy.node is NodePolicy.SPREAD
+        self.devices = [device for device in node.inventory.devices if device.kind.family == family]
+        chosen_ids = {grant.device_id for grants in chosen for grant in grants}
+        self.earlier = [device for device in self.devices if device.id in chosen_ids]
 
-    def best_first(self, choices: Iterable[DeviceSet], budget: Budget) -> Iterator[DeviceSet]:
-        if any(option.offer.cost.mask for option in self._options):
-            # Each further set of partitions costs a backtrack, so they keep their order and can only be ruled out.
-            return (grants for grants in choices if self._rank(grants) is not None)
+    def tenants(self, device: Device) -> Sequence[Booking]:
+        return tenants_of(self._node, device.id)
 
-        ranks: dict[DeviceSet, int] = {}
-        for grants in self._shortlist(iter(choices), budget):
-            rank = self._rank(grants)
-            if rank is not None:
-                ranks[grants] = rank
-        return iter(sorted(ranks, key=lambda grants: ranks[grants]))
 
-    def veto(self) -> Refusal | None:
-        """The nearest miss among the sets that the family has ruled out."""
-        if not self._vetoes:
-            return None
-        veto = nearest(self._vetoes)
-        return with_notes(veto, "there are too many sets of cards to try them all") if self._is_cut_short else veto
+def vendor_s_sets(
+    fitter: "Fitter", node: NodeState, request: Request, options: Sequence[Option], chosen: Assignment
+) -> Iterator[DeviceSet] | Refusal | None:
+    """None if the family leaves the choice to the fit."""
+    if len(options) < request.count or any(option.offer.cost.mask for option in options):
+        return None
+    scene = NodeScene(fitter, node, request.family, chosen)
+    proposed = fitter.families[request.family].device_sets(request, [option.device for option in options], scene)
+    if proposed is None or isinstance(proposed, Refusal):
+        return proposed
 
-    def _rank(self, grants: DeviceSet) -> int | None:
-        """None if the set is ruled out."""
-        devices = [self._devices[grant.device_id] for grant in grants]
-        outcome = self._family.rank(self._request, devices)
-        if isinstance(outcome, Refusal):
-            self._vetoes.append(outcome)
-            return None
-        return outcome
+    sets = list(islice(proposed, MAX_BACKTRACKS))  # No more could be tried.
+    topology = node.inventory.topologies.get(request.family)
+    if request.count > 1 and fitter.policy.affinity is Affinity.REQUIRED:
+        sets = [devices for devices in sets if topology and _looseness(devices, topology) == 0]
+    elif request.count > 1 and topology and fitter.uses_topology:
+        sets.sort(key=lambda devices: _looseness(devices, topology))
+    grants = {option.device.id: option.grant for option in options}
+    return (tuple(grants[device.id] for device in devices) for devices in sets)
 
-    def _shortlist(self, choices: Iterator[DeviceSet], budget: Budget) -> list[DeviceSet]:
-        shortlist = list(islice(choices, budget.most_sets_to_judge()))
-        budget.spend_judged_sets(len(shortlist))
-        self._is_cut_short = next(choices, None) is not None
 
-        # With a topology, the tightest sets have come first, and others may break the pod's affinity.
-        has_topology = self._request.family in self._node.inventory.topologies
-        if self._is_cut_short and not has_topology:
-            shortlist += self._runs_of_neighbours()
-        return shortlist
+def vendor_s_cost(fitter: "Fitter", node: NodeState, assignment: Assignment) -> int:
+    total = 0
+    for name in fitter.families_that_weigh_nodes:
+        request = next(claim.request for claim in fitter.demand.claims if claim.request.family == name)
+        given = NodeScene(fitter, node, name, assignment).earlier
+        total += fitter.families[name].node_cost(request, given, NodeScene(fitter, node, name, ()))
+    return total
 
-    def _runs_of_neighbours(self) -> Iterator[DeviceSet]:
-        """Wings, pairs and boards are numbered in a row, so these sets are the likeliest to be accepted."""
-        count = self._request.count
-        for group in groups(self._options, self._request):
-            in_a_row = sorted(group, key=lambda option: option.device.index)
-            for start in range(len(in_a_row) - count + 1):
-                yield tuple(option.grant for option in in_a_row[start : start + count])
+
+def has_a_busy_board(family: Family, node: NodeState, device: Device) -> bool:
+    board, name = family.board_of(device), device.kind.family
+    in_use = (other for other in node.inventory.devices if other.kind.family == name and node.used(other.id).slots)
+    return any(family.board_of(other) == board for other in in_use)
+
+
+def _looseness(devices: Sequence[Device], topology: Topology) -> int:
+    members = bits_of(topology.ids.index(device.id) for device in devices)
+    return best_tightness(topology.shape, len(devices), members).looseness

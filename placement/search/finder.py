@@ -114,4 +114,4 @@ class Finder:
         return mask
 
     def _compares_distances(self, fitter: Fitter) -> bool:
-        return fitter.compares_nodes and self.table.has_topologies
+        return fitter.goes_by_distance(has_topologies=self.table.has_topologies)

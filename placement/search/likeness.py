@@ -95,7 +95,7 @@ class _Sorting:
 
     def _by_itself(self, request: Request) -> Iterator[Alike]:
         fitter, build = self._fitter, self._build
-        has_own_rules = request.family in fitter.families_that_pick_tenants | fitter.families_that_rank
+        has_own_rules = request.family in fitter.families_that_pick_tenants | fitter.families_that_pick_sets
         if request.family not in build.families:
             return self._take(self._is_left)
         if request.family != build.kind.family or request.in_proportion or has_own_rules:

@@ -44,7 +44,7 @@ class Ranking:
     def __init__(self, table: RoomTable, waste: WasteModel, fitter: Fitter, possible: Mask) -> None:
         self._table = table
         self._fitter = fitter
-        self._by_distance = fitter.compares_nodes and table.has_topologies
+        self._by_distance = fitter.goes_by_distance(has_topologies=table.has_topologies)
         self._best_cards: NDArray[np.uint8] | None = None
 
         policy = fitter.policy.node

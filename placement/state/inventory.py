@@ -12,7 +12,7 @@ from protocol.codecs.partitions import Partition, decode_existing
 from protocol.codecs.register import Register
 from protocol.codecs.reports import decode_associated, decode_links, decode_memory
 from protocol.devices import Device
-from protocol.errors import InputError
+from protocol.errors import InputError, quoted
 from protocol.family import Families, Family, Names
 from protocol.objects import Node
 from protocol.quantity import whole_quantity
@@ -95,6 +95,7 @@ class _Reading:
             return None
         self.has_other_plugin = True
         self.devices += devices
+        self._add_topology(family, devices)
         return self._check_allocatable(names, devices)
 
     def _add_registered(self, family: Family, register: Register) -> Refusal | None:
@@ -103,13 +104,15 @@ class _Reading:
             self.instances += decode_existing(self._annotations.get(names.existing_partitions))
         except InputError as error:
             return _corrupt(names.existing_partitions, error)
+        if self.devices and (twice := {each.id for each in self.devices} & {each.id for each in register.devices}):
+            return _corrupt(names.register, InputError(f"another family has a device {quoted(min(twice))} too"))
         if register.is_ours:
             self.has_agent = True
         else:
             self.has_other_plugin |= bool(register.devices)
             register = register._replace(devices=tuple(_as_usable(device, family) for device in register.devices))
         self.devices += register.devices
-        self._add_topology(names, register.devices)
+        self._add_topology(family, register.devices)
         self.foreign_mib |= decode_memory(self._annotations.get(names.foreign_memory))
 
         if names.handshake and not self._is_alive(self._node, names, register):
@@ -117,9 +120,10 @@ class _Reading:
             return Refusal(Reason.NODE_PLUGIN_DOWN, detail=detail)
         return self._check_allocatable(names, register.devices) or lock_refusal(self._node)
 
-    def _add_topology(self, names: Names, devices: Sequence[Device]) -> None:
+    def _add_topology(self, family: Family, devices: Sequence[Device]) -> None:
+        names = family.names
         try:
-            topology = _read_topology(self._annotations, names, devices)
+            topology = _read_topology(self._annotations, names, devices) or family.topology_of(devices)
         except InputError as error:
             self.topology_problem = _corrupt(names.topology, error).detail
             return

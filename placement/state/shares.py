@@ -16,6 +16,8 @@ def share_totals(inventory: Inventory, families: Families) -> dict[str, int]:
             cores[device.kind.family] += device.kind.capacity.cores
     totals = {}
     for names in (family.names for name, family in families.items() if name in memory_mib):
+        if families[names.family].is_third_party:
+            continue
         memory = memory_mib[names.family] // names.memory_unit_mib
         for resource, total in ((names.memory_resource, memory), (names.cores_resource, cores[names.family])):
             if resource and total and not names.is_served(resource):  # Else it is for the node's plugin to say.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from protocol.accounting.loads import peak_loads
 from protocol.devices import Amount, Grant
 from protocol.errors import InputError, quoted
-from protocol.family import Families, Family, Names
+from protocol.family import Families, Family, Names, families_concerned
 from protocol.objects import Container, Pod, Role
 from protocol.quota import is_sized
 from protocol.requests import Claim, Counts, Demand, Host, Request
@@ -27,6 +27,7 @@ class Ask(NamedTuple):
 
 def read_demand(pod: Pod, families: Families) -> Demand:
     """Raises InputError."""
+    families = families_concerned(pod, families)
     claims: list[Claim] = []
     for container, role in pod.containers():
         claims += _claims(pod, container, role, families)
@@ -36,6 +37,7 @@ def read_demand(pod: Pod, families: Families) -> Demand:
 
 
 def read_ask(pod: Pod, families: Families) -> Ask:
+    families = families_concerned(pod, families)
     asked = []
     for family in families.values():
         if containers := asking_containers(pod, family.names):

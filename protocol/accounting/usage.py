@@ -5,9 +5,9 @@ from functools import lru_cache, reduce
 
 from protocol.accounting.loads import peak_loads
 from protocol.devices import NOTHING, Amount, Grant
-from protocol.family import Families, Names
+from protocol.family import Families, Family, Names
 from protocol.objects import Role
-from protocol.requests import Assignment, Demand
+from protocol.requests import Assignment, Demand, Request
 
 Usage = Mapping[str, int]
 
@@ -15,12 +15,23 @@ Usage = Mapping[str, int]
 def usage_of(demand: Demand, assignment: Assignment, families: Families) -> Usage:
     by_family: dict[str, list[tuple[Role, Sequence[Grant]]]] = {}
     for claim, grants in zip(demand.claims, assignment, strict=True):
-        by_family.setdefault(claim.request.family, []).append((claim.role, grants))
+        family = families.get(claim.request.family)
+        counted: Sequence[Grant] = grants
+        if isinstance(family, Family) and family.rereads_requests:
+            counted = counted_grants(family, claim.request, grants)
+        by_family.setdefault(claim.request.family, []).append((claim.role, counted))
     usages = []
     for name, containers in by_family.items():
         if name in families:
             usages.append(usage_of_loads(peak_loads(containers), families[name].names))
     return merged(usages)
+
+
+def counted_grants(family: Family, request: Request, grants: Sequence[Grant]) -> tuple[Grant, ...]:
+    """One that names no device is an estimate, and in the quota's terms already."""
+    return tuple(
+        grant._replace(cost=family.counted(request, grant.cost)) if grant.device_id else grant for grant in grants
+    )
 
 
 def least_usage(demand: Demand, families: Families) -> Usage:

@@ -15,10 +15,15 @@ _LONGEST_KEPT = 100
 
 
 def encode_segments(segments: Iterable[Sequence[Grant]], *, family: str) -> str:
+    return encode_typed_segments([(family, grant) for grant in segment] for segment in segments)
+
+
+def encode_typed_segments(segments: Iterable[Sequence[tuple[str, Grant]]]) -> str:
+    """Each grant comes with what to write for its type."""
     pieces = []
     for segment in segments:
-        for grant in segment:
-            pieces.append(f"{grant.device_id},{family},{grant.cost.memory_mib},{grant.cost.cores}:")
+        for type_name, grant in segment:
+            pieces.append(f"{grant.device_id},{type_name},{grant.cost.memory_mib},{grant.cost.cores}:")
         pieces.append(";")
     return "".join(pieces)
 

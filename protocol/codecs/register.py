@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
@@ -98,6 +99,12 @@ def decode_register(value: str, *, family: str, with_custom_info: bool = False) 
     return Register(devices, answers_handshake=is_text or is_ours, is_ours=is_ours)
 
 
+def checked_devices(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """For a register in a vendor's own format. Raises InputError."""
+    _check_ids(devices)
+    return tuple(replace(device, kind=_shared(device.kind)) for device in devices)
+
+
 def _entry(device: Device) -> _Entry:
     kind = device.kind
     return _Entry(
@@ -157,7 +164,7 @@ def _text_entry(card: str, position: int) -> _Entry:
     )
 
 
-def _check_ids(entries: list[_Entry]) -> None:
+def _check_ids(entries: Sequence[_Entry | Device]) -> None:
     if len(entries) > MAX_DEVICES:
         raise InputError(f"it lists {len(entries)} devices, and the limit is {MAX_DEVICES}")
     seen: set[str] = set()

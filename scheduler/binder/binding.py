@@ -1,20 +1,17 @@
 """A pod's Binding, and the annotations by which it tells the node's plugins what the pod was given."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from placement.ledger.records import Plan
 from placement.state.node import NodeState
 from protocol import keys
-from protocol.codecs.assignment import encode_for_pod
+from protocol.codecs.assignment import encode_typed_segments
 from protocol.codecs.partitions import State, encode_partitions, plan_partitions
-from protocol.devices import Grant
-from protocol.family import Names
+from protocol.family import Family, Served
 from protocol.objects import Pod
 from protocol.quota import deadline_scope
-
-_GrantsByContainer = Mapping[str, Sequence[Grant]]
 
 
 class PlanDescription(NamedTuple):
@@ -26,16 +23,16 @@ class PlanDescription(NamedTuple):
 def describe_plan(plan: Plan, node: NodeState, *, under_quota: bool) -> PlanDescription:
     annotations = {keys.QUOTA_SCOPE: deadline_scope(plan.pod)} if under_quota else {}
     locks = set()
-    devices = {device.id: device for device in node.inventory.devices}
-    for name, family in plan.fitter.families.items():
-        grants = _grants_of_family(plan, name)
-        granted = [(devices[grant.device_id], grant) for own in grants.values() for grant in own]
+    for name in dict.fromkeys(claim.request.family for claim in plan.fitter.demand.claims):
+        family, containers = plan.fitter.families[name], _served_by(name, plan, node)
+        granted = [pair for served in containers for pair in served.granted]
         if all(device.kind.is_foreign for device, _ in granted):
             continue  # No plugin would read an assignment, or release a lock.
         handoff = family.handoff(granted)
         annotations |= _common_annotations(plan)
-        annotations |= _assignment_annotations(plan.pod, grants, family.names)
+        annotations |= _assignment_annotations(plan.pod, containers, family)
         annotations |= handoff.annotations
+        annotations |= family.plugin_annotations(plan.node, containers)
         if handoff.lock:
             locks.add(handoff.lock)
     return PlanDescription(annotations, sorted(locks))
@@ -68,20 +65,27 @@ def _common_annotations(plan: Plan) -> dict[str, str]:
     }
 
 
-def _grants_of_family(plan: Plan, family_name: str) -> _GrantsByContainer:
-    served = zip(plan.fitter.demand.claims, plan.assignment, strict=True)
-    of_containers = ((claim, grants) for claim, grants in served if claim.request.rule is None)
-    return {claim.container: grants for claim, grants in of_containers if claim.request.family == family_name}
+def _served_by(family_name: str, plan: Plan, node: NodeState) -> list[Served]:
+    """Every container, in start order."""
+    devices = {device.id: device for device in node.inventory.devices}
+    containers = {container.name: Served(container.name, None, ()) for container, _ in plan.pod.containers()}
+    for claim, grants in zip(plan.fitter.demand.claims, plan.assignment, strict=True):
+        if claim.request.family == family_name and claim.request.rule is None:
+            granted = [(devices[grant.device_id], grant) for grant in grants]
+            containers[claim.container] = Served(claim.container, claim.request, granted)
+    return list(containers.values())
 
 
-def _assignment_annotations(pod: Pod, grants: _GrantsByContainer, names: Names) -> dict[str, str]:
-    assignment = encode_for_pod(pod, grants, family=names.family)
+def _assignment_annotations(pod: Pod, containers: Sequence[Served], family: Family) -> dict[str, str]:
+    names = family.names
+    assignment = encode_typed_segments([family.written(*pair) for pair in served.granted] for served in containers)
     annotations = {names.allocated: assignment}
     if names.to_allocate:
         annotations[names.to_allocate] = assignment
+    if not names.partitions:
+        return annotations
 
-    in_start_order = (grants.get(container.name, ()) for container, _ in pod.containers())
-    partitions = plan_partitions(in_start_order, State.CREATED)
+    partitions = plan_partitions(([grant for _, grant in served.granted] for served in containers), State.CREATED)
     if partitions:
         annotations[names.partitions] = encode_partitions(partitions)
     elif names.partitions in pod.metadata.annotations:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -89,7 +89,10 @@ class Liveness:
         answer_timeout_s: float = ANSWER_TIMEOUT_S,
         ask_interval_s: float = ASK_INTERVAL_S,
         write_spacing_s: float = WRITE_SPACING_S,
+        may_stay_silent: Container[str] = (),
     ) -> None:
+        """`may_stay_silent` has the families whose plugins are asked, but never given up on."""
+        self._may_stay_silent = may_stay_silent
         self._clock = clock
         self._write_spacing_s = write_spacing_s
         self._plugins: dict[_Key, _Plugin] = {}
@@ -105,6 +108,8 @@ class Liveness:
         state = decode_handshake(node.metadata.annotations.get(names.handshake, ""))
         is_new = key not in self._plugins
         plugin = self._update_plugin(key, register, state)
+        if names.family in self._may_stay_silent:
+            plugin.answers = plugin.is_silent = False
         plugin.last_seen = node.metadata.annotations.get(names.handshake)
 
         if state is Handshake.REQUESTING and plugin.answers:

@@ -19,6 +19,7 @@ from placement.state.node import NodeState
 from placement.state.quota import Quota, QuotaBook
 from placement.steps import Steps
 from protocol.devices import Device
+from protocol.family import Families
 from scheduler.line.features import PodSeries
 from scheduler.line.pacing import paced
 from scheduler.service.exposition import Exposition
@@ -111,7 +112,14 @@ def metrics_routes(service: SchedulerService, *, legacy: bool, per_pod: bool = T
         try:
             async with one_at_a_time:
                 more = service.pod_series if per_pod else ()
-                steps = rendering(service.ledger, legacy=legacy, per_pod=per_pod, is_dropped=hung_up.done, more=more)
+                steps = rendering(
+                    service.ledger,
+                    legacy=legacy,
+                    per_pod=per_pod,
+                    is_dropped=hung_up.done,
+                    more=more,
+                    families=service.families,
+                )
                 pieces = await paced(steps)
                 if hung_up.done():
                     return Response()
@@ -130,7 +138,13 @@ async def _one_by_one(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
 
 
 def rendering(
-    ledger: Ledger, *, legacy: bool, per_pod: bool, is_dropped: Callable[[], bool], more: Sequence[PodSeries] = ()
+    ledger: Ledger,
+    *,
+    legacy: bool,
+    per_pod: bool,
+    is_dropped: Callable[[], bool],
+    more: Sequence[PodSeries] = (),
+    families: Families | None = None,
 ) -> Steps[Iterable[bytes]]:
     """A node at a time, so that neither the rows of all nodes nor a long turn of the event loop are needed."""
     text = Exposition(_GAUGES, legacy=legacy)
@@ -138,7 +152,7 @@ def rendering(
     for node in list(ledger.nodes.values()):
         if is_dropped():
             return []
-        yield from text.add(_tables_of(node, per_pod=per_pod))
+        yield from text.add(_tables_of(node, families or {}, per_pod=per_pod))
         for series in more:
             yield from own.add(series.tables_of(node.name))
     quotas_by_namespace: defaultdict[str, list[Quota]] = defaultdict(list)
@@ -149,15 +163,15 @@ def rendering(
     return chain(text.pieces(), own.pieces())
 
 
-def _tables_of(node: NodeState, *, per_pod: bool) -> dict[str, list[Row]]:
+def _tables_of(node: NodeState, families: Families, *, per_pod: bool) -> dict[str, list[Row]]:
     tables: dict[str, list[Row]] = {"cards": [], "others": [], "slices": list(_slice_rows(node))}
     for device in node.inventory.devices:
         if device.kind.capacity.memory_mib:
-            tables["cards"].append(_card_row(node, device))
+            tables["cards"].append(_card_row(node, device, families))
         else:
             tables["others"].append(_other_device_row(node, device))
     if per_pod:
-        tables["shares"] = list(_share_rows(node))
+        tables["shares"] = list(_share_rows(node, families))
     return tables
 
 
@@ -165,16 +179,21 @@ def _device_labels(node: NodeState, device: Device) -> Row:
     return {"node": node.name, "device_uuid": device.id, "device_index": device.index, "device_type": device.kind.model}
 
 
-def _card_row(node: NodeState, device: Device) -> Row:
+def _shown_cores(device: Device | None, cores: int, families: Families) -> int:
+    family = families.get(device.kind.family) if device else None
+    return family.cores_in_metrics(device.kind, cores) if device and family else cores
+
+
+def _card_row(node: NodeState, device: Device, families: Families) -> Row:
     capacity = device.kind.capacity
     booked = node.booked(device.id)
     return {
         **_device_labels(node, device),
-        "device_cores": capacity.cores,
+        "device_cores": _shown_cores(device, capacity.cores, families),
         "device_memory_limit": capacity.memory_mib,
         "bytes": capacity.memory_mib * _MIB,
         "booked_bytes": booked.memory_mib * _MIB,
-        "booked_cores": booked.cores,
+        "booked_cores": _shown_cores(device, booked.cores, families),
         "booked_slots": booked.slots,
         "booked_part": booked.memory_mib / capacity.memory_mib,
         "foreign_bytes": node.inventory.foreign_mib.get(device.id, 0) * _MIB,
@@ -187,14 +206,14 @@ def _other_device_row(node: NodeState, device: Device) -> Row:
     return {**_device_labels(node, device), "booked_slots": node.booked(device.id).slots}
 
 
-def _share_rows(node: NodeState) -> Iterator[Row]:
-    memory_mib_by_id = {device.id: device.kind.capacity.memory_mib for device in node.inventory.devices}
+def _share_rows(node: NodeState, families: Families) -> Iterator[Row]:
     # By name, since a pod and its replacement can overlap, and Prometheus rejects a series given twice.
     bookings_by_name = {booking.pod: booking for booking in node.bookings.values()}
     for full_name, booking in bookings_by_name.items():
         namespace, _, pod_name = full_name.partition("/")
         for device_id, load in booking.loads.items():
-            card_mib = memory_mib_by_id.get(device_id)  # None for a card that has left the node.
+            device = node.inventory.device(device_id)  # None for a card that has left the node.
+            card_mib = device.kind.capacity.memory_mib if device else None
             if card_mib == 0:  # Not a card.
                 continue
             yield {
@@ -204,7 +223,7 @@ def _share_rows(node: NodeState) -> Iterator[Row]:
                 "container_index": 0,
                 "device_uuid": device_id,
                 "bytes": load.memory_mib * _MIB,
-                "cores": load.cores,
+                "cores": _shown_cores(device, load.cores, families),
                 "part": load.memory_mib / card_mib if card_mib else 0,
             }
 

@@ -70,7 +70,12 @@ class SchedulerService:
         self._api = api
         self._events = EventWriter(api, component=settings.scheduler_name)
         self._line = WaitingLine()
-        self._liveness = Liveness(clock=clock, answer_timeout_s=settings.handshake_timeout_s)
+        self.families = settings.families
+        self._liveness = Liveness(
+            clock=clock,
+            answer_timeout_s=settings.handshake_timeout_s,
+            may_stay_silent={name for name, family in settings.families.items() if family.is_third_party},
+        )
         self._locks = _node_locks(settings, api, clock)
         self._sharing = SharedLocks(self._locks[keys.NODE_LOCK], settings.timings, clock)
         self.journal = Journal(self._events)

@@ -6,8 +6,9 @@ from pathlib import Path
 from protocol.gangs.wishes import read_levels
 from protocol.policy import Affinity, CardRule, NodePolicy
 from protocol.text import comma_list, parse_bool, parse_duration_s
+from slicewise.config.families import vendor_names
 from slicewise.config.flags import aliases, label_keys, namespaced_name, verbosity
-from vendors.catalog import VENDORS
+from vendors.catalog import OPTIONAL_VENDORS, VENDORS
 from vendors.common import flags
 from vendors.common.flags import INERT_GROUP, Flags, Groups, inert, one_of, option, some_of
 
@@ -19,6 +20,7 @@ def scheduler(parser: ArgumentParser) -> None:
     _admission(groups["admission"])
     for vendor in VENDORS:
         vendor.settings.scheduler_flags(groups)
+    _optional_vendors(groups["the vendors that --vendors turns on"])
     _placement(groups["placement"])
     _leadership(groups["leadership"])
 
@@ -60,6 +62,7 @@ def shared_flags(parser: Flags) -> None:
     """Those of the scheduler's that the tools go by."""
     name_flags(parser)
     _admission(parser)
+    _optional_vendors(parser)
     _placement(parser)
 
 
@@ -67,6 +70,13 @@ def requests_flags(group: Flags) -> None:
     for vendor in VENDORS:
         vendor.settings.request_flags(group)
     option(group, "--resource-aliases", aliases, "", "more names for a count resource", shape="ALIAS=RESOURCE,...")
+    names = ", ".join(vendor.name for vendor in OPTIONAL_VENDORS if not vendor.is_always_on)
+    option(group, "--vendors", vendor_names, "", f"also schedule their devices: all, or {names}", shape="LIST")
+
+
+def _optional_vendors(group: Flags) -> None:
+    for vendor in OPTIONAL_VENDORS:
+        vendor.add_flags(group)
 
 
 def accounting_flags(group: Flags) -> None:

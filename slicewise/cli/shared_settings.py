@@ -43,6 +43,8 @@ def complete_args(args: Namespace, published: PublishedSettings | None) -> None:
         theirs, _ = _parser().parse_known_args(published.flags if published else [])
     except ArgumentError as error:
         raise InputError(str(error)) from None
+    if "vendors" in args.given:  # Their sections of the device config are read only if they are on.
+        theirs.vendors = args.vendors
     if published and published.device_config.strip():
         apply_device_config_text(published.device_config, theirs, theirs.options, source="its device config")
     for attribute in theirs.options.keys() - args.given:

@@ -1,5 +1,6 @@
 """HAMi's device config and node config. Each key stands for a flag, and its value is checked as that flag's is."""
 
+import json
 import os
 from argparse import Namespace
 from collections.abc import Mapping
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from protocol.errors import InputError, quoted
-from slicewise.config.families import config_sections, node_config_keys, zero_is_unset
+from slicewise.config.families import config_sections, node_config_keys, sections_that_are_off, zero_is_unset
 from vendors.common.flags import Option
+from vendors.common.optional import LIST_KEY
 from vendors.common.userfile import parse_user_text, read_user_file
 
 _Section = dict[str, Any]
@@ -42,19 +44,29 @@ def apply_device_config_text(text: str, args: Namespace, options: Mapping[str, O
 
 def _apply_sections(sections: _Section, args: Namespace, options: Mapping[str, Option], *, path: str) -> list[str]:
     keys_by_section = config_sections()
-    known = [name for name in keys_by_section if isinstance(sections.get(name), dict)]
+    known: dict[str, _Section] = {}
+    for name, keys in keys_by_section.items():
+        section = sections.get(name.lower())
+        if isinstance(section, dict):
+            known[name] = section
+        elif isinstance(section, list) and LIST_KEY in keys:
+            known[name] = {LIST_KEY: section}
     if not known:
         first, *others = (f"`{name}:`" for name in keys_by_section)
         raise InputError(f"{path} has no section {first} with keys under it, nor {', '.join(others)}")
 
     warnings = []
-    for name in known:
-        reading = _read_section(sections[name], keys_by_section[name], options, place=f"{path}: {name}")
+    off = [name for name in sections_that_are_off(args) if name in known]  # Not even checked: HAMi's file has them all.
+    for name in (name for name in known if name not in off):
+        reading = _read_section(known[name], keys_by_section[name], options, place=f"{path}: {name}")
         for attribute, value in reading.values.items():
             if attribute not in args.given:
                 setattr(args, attribute, value)
         warnings += reading.warnings
-    unknown = [name for name in sections if name not in known]
+    if off:
+        listed = ", ".join(off)
+        warnings.append(f"{path}: sections {listed!r} have no effect, unless the scheduler's --vendors names them")
+    unknown = [name for name in sections if name not in map(str.lower, known)]
     if unknown:
         warnings.append(f"{path}: sections {quoted(', '.join(unknown))} have no effect")
     return warnings
@@ -105,7 +117,7 @@ def _read_section(
             continue
         attribute = attributes_by_key[key]
         is_for_another_command = attribute not in options
-        is_unset = value == "" or (value == "0" and attribute in zero_is_unset())
+        is_unset = value == "" or (value == [] and key == LIST_KEY) or (value == "0" and attribute in zero_is_unset())
         if is_for_another_command or is_unset:
             continue
         try:
@@ -118,6 +130,8 @@ def _read_section(
 def as_flag(value: object) -> str:
     if isinstance(value, dict):
         return ",".join(f"{key}={item}" for key, item in value.items())
+    if isinstance(value, list | tuple) and any(isinstance(item, dict) for item in value):
+        return json.dumps(value)
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)

@@ -63,7 +63,6 @@ def test_what_has_no_effect_is_warned_of_and_nothing_of_our_own():
     assert unused(HAMI) == [
         "dcuResourceName",
         "devicePlugin.image",
-        "devices.ascend",
         "global.imageTag",
         "scheduler.extender.image",
         "version",

@@ -22,6 +22,7 @@ ALL_CORES = 100
 MAX_MODELS = 256
 MAX_IDS = 8192
 _LONGEST_MODES = 256
+_ANY = 2**63
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class FromRegister:
 
     annotation: str
     handshake: str = ""
+    cores: int = 0
+    """If set, each device has so many, whatever its plugin says."""
+    link_group: str = ""
+    """The key in each device's `custominfo` whose value is the same for devices that are linked."""
 
 
 @dataclass(frozen=True)
@@ -164,8 +169,12 @@ class DescribedFamily(Family):
     def complete(self, container: Container) -> Completion:
         if self.request(container, {}) is not None:
             return Completion(needs_scheduler=True)
-        if any(whole_number(container, resource) for resource in self.names.share_resources):
-            return Completion(warnings=[f"it gets no device, because {self.description.count} is missing or 0"])
+        if any(whole_number(container, resource, most=_ANY) for resource in self.names.share_resources):
+            # With a count of 0 it is meant to run, and the default scheduler would look for its share on the nodes.
+            is_meant = container.quantity(self.description.count) is not None
+            return Completion(
+                is_meant, warnings=[f"it gets no device, because {self.description.count} is missing or 0"]
+            )
         return Completion()
 
     def request(self, container: Container, annotations: Mapping[str, str]) -> Request | None:
@@ -186,7 +195,9 @@ class DescribedFamily(Family):
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         is_ours = self.description.word.upper() in kind.model.upper()
-        if not is_ours or not request.selector.allows_model(kind.model):
+        if not is_ours:
+            return Refusal(Reason.CARD_TYPE, detail=f"its plugin names a model without {self.description.word}")
+        if not request.selector.allows_model(kind.model):
             return Refusal(Reason.CARD_TYPE)
         capacity = kind.capacity
         if self.description.whole_devices:
@@ -215,7 +226,11 @@ class DescribedFamily(Family):
         memory = self.description.memory
         if memory is None:
             return 0
-        units = whole_number(container, memory.resource, most=MOST_MIB // memory.unit_mib)
+        try:
+            units = whole_number(container, memory.resource, most=MOST_MIB // memory.unit_mib)
+        except InputError as error:
+            unit = "MiB" if memory.unit_mib == 1 else f"units of {memory.unit_mib} MiB"
+            raise InputError(f"{error}, in {unit} and with no suffix") from None
         return (units or 0) * memory.unit_mib
 
     def _cores(self, container: Container) -> int:

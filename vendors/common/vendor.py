@@ -60,6 +60,7 @@ class Vendor:
 def joined(families: Sequence[Family], aliases: Mapping[str, str]) -> Families:
     """Families that were just built, as one set. `aliases` gives each its count resource. Raises InputError."""
     _add_aliases(families, aliases)
+    _check_distinct_keys(families)
     taken = _distinct_resources(families)
     for family in families:
         clashes = family.names.aliases & taken
@@ -75,6 +76,16 @@ def _add_aliases(families: Iterable[Family], aliases: Mapping[str, str]) -> None
             raise InputError(f"alias {quoted(alias)} is for unknown {quoted(target)}; use one of {', '.join(by_count)}")
         family = by_count[target]
         family.names = family.names._replace(aliases=family.names.aliases | {alias})
+
+
+def _check_distinct_keys(families: Iterable[Family]) -> None:
+    taken: set[str] = set()
+    for family in families:
+        names = family.names
+        own = {names.family, names.register, names.allocated, names.to_allocate} - {""}
+        if clashes := own & taken:
+            raise InputError(f"two device families have {quoted(min(clashes))}; give each a word and keys of its own")
+        taken |= own
 
 
 def _distinct_resources(families: Iterable[Family]) -> set[str]:

@@ -32,6 +32,8 @@ fallbacks:
   mluResourceMem: cambricon.com/mlu.smlu.vmemory
   mluResourceCores: cambricon.com/mlu.smlu.vcore
   resourceAliases: {}
+  vendors: [] # Theirs are settled by templates/_vendors.tpl.
+  vendorsAsInHami: false
   serveMigNames: false
   legacyMetrics: false
   prometheus: { enabled: false, rules: false, grafanaDashboard: false, labels: {} }

@@ -1,6 +1,6 @@
 {{/* A CEL list of the pod annotations that only we may write. */}}
 {{- define "slicewise.systemAnnotations" -}}
-{{ (include "slicewise.vendors" . | fromJson).systemAnnotations | toJson }}
+{{ concat (include "slicewise.vendors" . | fromJson).systemAnnotations (include "slicewise.namesOfVendors" . | fromJson).annotations | toJson }}
 {{- end }}
 
 {{/* CEL: all containers of the pod. */}}

@@ -25,6 +25,9 @@
 - --node-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy }}
 - --gpu-scheduler-policy={{ $scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy }}
 - --cambricon-mlu-name={{ .Values.mluResourceName }}
+{{- with include "slicewise.vendorNames" . }}
+- --vendors={{ . }}
+{{- end }}
 - --preemption={{ $scheduler.preemption }}
 - --drain-failed-cards={{ $scheduler.drainFailedCards }}
 - --gangs={{ $scheduler.gangs.enabled }}

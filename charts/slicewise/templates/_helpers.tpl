@@ -70,7 +70,7 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- printf "[\"%s\"]" (join "\", \"" $groups) }}
 {{- end }}
 
-{{/* A JSON list of the resources that no node advertises. */}}
+{{/* A JSON list of the resources that no node advertises, and of all that the optional vendors have. */}}
 {{- define "slicewise.unadvertised" -}}
 {{- $shares := list .Values.resourceMem .Values.resourceMemPercentage .Values.resourceCores .Values.resourcePriority }}
 {{- $mlus := list .Values.mluResourceName "cambricon.com/vmlu" }}
@@ -81,7 +81,8 @@ namespace: {{ (first .).Release.Namespace | quote }}
   {{- if and $name (not (hasPrefix "cambricon.com/mlu" $name)) }}{{ $mlus = append $mlus $name }}{{ end }}
 {{- end }}
 {{- $fixed := (include "slicewise.vendors" . | fromJson).unadvertised }}
-{{- concat $shares $mlus $fixed (keys .Values.resourceAliases | sortAlpha) | uniq | toJson }}
+{{- $ofVendors := (include "slicewise.namesOfVendors" . | fromJson).resources }}
+{{- concat $shares $mlus $fixed $ofVendors (keys .Values.resourceAliases | sortAlpha) | uniq | toJson }}
 {{- end }}
 
 {{/* A mapping as JSON, with its keys in lower case: the config files take them in any. Anything else is {}. */}}

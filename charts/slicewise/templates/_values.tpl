@@ -11,6 +11,7 @@ name, and has its type. .Unused then lists the given values that have no effect.
   {{- if kindIs "string" $kubeScheduler.image }}{{/* as in HAMi up to v2.6 */}}
     {{- $_ = set $kubeScheduler "image" (dict "repository" $kubeScheduler.image) }}
   {{- end }}
+  {{- include "slicewise.takeVendorValues" (list . $values) }}
   {{- $walk := dict "root" . "keys" $keys "respelled" dict "values" $values "fallbacks" $keys.fallbacks "path" "" }}
   {{- include "slicewise.sortKeys" $walk }}
   {{- include "slicewise.settleSection" $walk }}

@@ -62,11 +62,20 @@ WARNING: global.managedNodeSelectorEnable has no effect without global.managedNo
       {{- $lost = append $lost $key }}
     {{- end }}
   {{- end }}
+  {{- $ofVendors := list }}
+  {{- range $name, $section := $.Vendors }}
+    {{- $about := get ($.Files.Get "files/vendors.json" | fromJson).optional $name }}
+    {{- $ofVendors = append $ofVendors (lower $about.section) }}
+    {{- if and $section (not (hasKey $content (lower $about.section))) }}{{ $lost = append $lost $about.section }}{{ end }}
+  {{- end }}
   {{- with $lost }}
 WARNING: device-config.content replaces the whole device config, so the values for these keys do not reach it: {{ join ", " . }}.
   {{- end }}
   {{- $read := concat (keys $made) (list "observeOnly" "vgpu" "optOutNamespaces") | join " " | lower | splitList " " }}
-  {{- $unread := keys (omit $content "nvidia" "cambricon") }}
+  {{- $unread := list }}
+  {{- range keys (omit $content "nvidia" "cambricon") }}
+    {{- if not (has . $ofVendors) }}{{ $unread = append $unread . }}{{ end }}
+  {{- end }}
   {{- range $key := keys $given }}
     {{- if not (has $key $read) }}{{ $unread = append $unread (print "nvidia." $key) }}{{ end }}
   {{- end }}

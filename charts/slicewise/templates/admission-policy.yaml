@@ -37,7 +37,17 @@ spec:
         {{ include "slicewise.containers" . }}.filter(c,
         {{ include "slicewise.asksFor" (printf "resource in %s" (toJson $shares)) }})
   validations:
+    {{- $ofVendors := include "slicewise.namesOfVendors" . | fromJson }}
+    {{- if $ofVendors.assignments }}
+    # A vendor's plugin works through its pods' annotations. It may write pods in all namespaces, which no tenant may.
+    - expression: >-
+        size(variables.changed) == 0 || (variables.changed.all(key, key in {{ toJson $ofVendors.pluginEdits }}) &&
+        {{ toJson $ofVendors.assignments }}.exists(key, key in variables.before) &&
+        (authorizer.group("").resource("pods").check("patch").allowed() ||
+        authorizer.group("").resource("pods").check("update").allowed()))
+    {{- else }}
     - expression: size(variables.changed) == 0
+    {{- end }}
       messageExpression: >-
         'only the GPU scheduler may write annotation ' + variables.changed[0] + '; leave it as it was'
       reason: Forbidden

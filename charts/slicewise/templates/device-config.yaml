@@ -34,7 +34,7 @@ cambricon:
   resourceCoreName: {{ .Values.mluResourceCores }}
 {{- end }}
 {{- define "slicewise.deviceConfig" -}}
-{{ index .Values "device-config" "content" | default (include "slicewise.deviceConfigOfValues" .) }}
+{{ index .Values "device-config" "content" | default (print (include "slicewise.deviceConfigOfValues" .) (include "slicewise.vendorSections" .)) }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap

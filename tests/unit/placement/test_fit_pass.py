@@ -1,8 +1,9 @@
 """One search at a time on a shared fitter, and a made-up family's say in the fit."""
 
+import itertools
+
 import pytest
 
-from placement.fit.budget import FREE_JUDGED_SETS, SPARE_JUDGED_SETS_PER_PASS
 from placement.fit.fit_pass import FitPass
 from placement.fit.fitter import Fitter
 from placement.state.node import Inventory, NodeState
@@ -33,23 +34,21 @@ class Plain(Family):
 
 
 class OneSizeACard(Plain):
-    def may_share(self, request, tenants):
+    def tenant_conflict(self, request, device, tenants):
         loads = [load for tenant in tenants for load in tenant.loads.values()]
-        return all(load.memory_mib == load.slots * request.memory_mib for load in loads)
+        is_alike = all(load.memory_mib == load.slots * request.memory_mib for load in loads)
+        return None if is_alike else Refusal(Reason.CARD_TENANTS)
 
 
 class Aligned(Plain):
     """Takes N cards in a row from a multiple of N, the lowest first."""
 
-    def __init__(self):
-        self.sets_seen = 0
-
-    def rank(self, request, devices):
-        self.sets_seen += 1
-        blocks = {device.index // request.count for device in devices}
-        if len(blocks) > 1:
-            return Refusal(Reason.AFFINITY, request.count, 1, "they must be aligned")
-        return blocks.pop()
+    def device_sets(self, request, candidates, scene):
+        blocks = {}
+        for device in sorted(candidates, key=lambda device: device.index):
+            blocks.setdefault(device.index // request.count, []).append(device)
+        whole = [block for block in blocks.values() if len(block) == request.count]
+        return whole or Refusal(Reason.AFFINITY, request.count, 1, "they must be aligned")
 
 
 def node_of(cards, *tenants):
@@ -92,7 +91,7 @@ def test_a_pass_that_has_spent_its_backtracks_leaves_another_all_of_its_own():
 
 
 def test_a_family_without_the_hooks_is_never_asked(monkeypatch):
-    for hook in ("may_share", "rank"):
+    for hook in ("tenant_conflict", "device_sets", "node_cost", "board_of"):
         monkeypatch.setattr(Family, hook, lambda *_: pytest.fail("it was asked"))
     assert placed(FitPass(fitter_of(Plain(), (2, 1000))), node_of(3, {0: 2000})) == [[0, 2]]
 
@@ -126,51 +125,38 @@ NOT_ALIGNED = "AffinityNotMet: needs 2 close cards, the largest free group has 1
 @pytest.mark.parametrize(
     ("asks", "node", "expected"),
     [
-        pytest.param([(2, 8000)], node_of(8), [[0, 1]], id="the lowest rank beats the card policy"),
+        pytest.param([(2, 8000)], node_of(8), [[0, 1]], id="the family's first set beats the card policy"),
         pytest.param([(2, 8000)], node_of(8, {1: 1}), [[2, 3]], id="a set that is ruled out is passed over"),
         pytest.param([(2, 8000), (4, 8000)], node_of(6), [[4, 5], [0, 1, 2, 3]], id="a later container needs the best"),
         pytest.param([(2, 8000)], node_of(4, {1: 1, 2: 1}), NOT_ALIGNED, id="the refusal is the family's"),
         pytest.param([(2, 8000)] * 2, node_of(5, {1: 1}), f"{NOT_ALIGNED}; for container c1", id="and says whose"),
-        pytest.param([(8, 8000)], node_of(16, {15: 1}), [list(range(8))], id="the policy's very last set"),
-        pytest.param([(8, 8000)], node_of(32), [list(range(8))], id="neighbours are tried where sets are too many"),
+        pytest.param(
+            [(8, 8000)], node_of(16, {15: 1}), [list(range(8))], id="what would be the policy's very last set"
+        ),
+        pytest.param([(8, 8000)], node_of(32), [list(range(8))], id="among ten million sets"),
         pytest.param(
             [(2, 8000)],
             node_of(1),
             "NodeInsufficientDevice: needs 2 physical cards, the largest node has 1",
-            id="with no set to rank, the refusal is the usual one",
+            id="with too few cards, the refusal is the usual one",
         ),
     ],
 )
-def test_a_family_ranks_the_sets(asks, node, expected):
+def test_a_family_picks_the_sets(asks, node, expected):
     assert placed(FitPass(fitter_of(Aligned(), *asks)), node) == expected
 
 
-def test_sets_that_rank_alike_keep_the_card_policy_s_order():
+def test_a_family_is_shown_the_candidates_in_the_card_policy_s_order():
     class Even(Plain):
-        def rank(self, request, devices):
-            return devices[0].index % 2
+        def device_sets(self, request, candidates, scene):
+            return ([device] for device in candidates if device.index % 2 == 0)
 
     assert placed(FitPass(fitter_of(Even(), (1, 1000))), node_of(6, {1: 4000}, {2: 2000})) == [[2]]
 
 
-def test_a_pass_shows_the_family_a_bounded_number_of_sets():
-    family, hopeless, nodes = Aligned(), node_of(32, {0: 1, 8: 1, 16: 1, 24: 1}), 20
-    fit_pass = FitPass(fitter_of(family, (8, 8000)))
-    for _ in range(nodes):
-        assert placed(fit_pass, hopeless).endswith("there are too many sets of cards to try them all")
-    assert family.sets_seen <= SPARE_JUDGED_SETS_PER_PASS + nodes * (FREE_JUDGED_SETS + 32)
-    assert not fit_pass.can_backtrack
-    assert placed(fit_pass, node_of(32)) == [list(range(8))]
+def test_only_a_bounded_number_of_a_family_s_sets_is_taken():
+    class Endless(Plain):
+        def device_sets(self, request, candidates, scene):
+            return itertools.repeat(candidates[:1])
 
-
-def test_a_family_can_rule_out_a_partition():
-    class Halves(Plain):
-        def offers(self, kind, request):
-            return [Offer(Amount(1, 4000, mask=mask), profile="half") for mask in (0b01, 0b10)]
-
-        def rank(self, request, devices):
-            return Refusal(Reason.CARD_ID, detail="card 0 is kept whole") if devices[0].index == 0 else 0
-
-    fit_pass = FitPass(fitter_of(Halves(), (1, 4000)))
-    assert placed(fit_pass, node_of(2)) == [[1]]
-    assert placed(fit_pass, node_of(1)).endswith("card 0 is kept whole")
+    assert placed(FitPass(fitter_of(Endless(), (1, 1000))), node_of(2)) == [[1]]

@@ -1,0 +1,3 @@
+"""AWS's Inferentia and Trainium devices."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Biren's GPUs."""
+
+__all__: list[str] = []

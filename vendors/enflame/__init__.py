@@ -1,0 +1,3 @@
+"""Enflame's GCUs: whole, or cut into DRS slices."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Iluvatar's GPUs."""
+
+__all__: list[str] = []

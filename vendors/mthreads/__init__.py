@@ -1,0 +1,3 @@
+"""Moore Threads' GPUs."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Vastai's accelerators."""
+
+__all__: list[str] = []
