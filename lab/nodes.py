@@ -1,7 +1,8 @@
 """Emulated nodes, many to a process: `python -m lab.nodes ADMIN_KUBECONFIG PLUGIN_KUBECONFIG DIR NAME=LAYOUT...`.
 
 An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin. A LAYOUT may end in @MODE.
-With @foreign, a stand-in for NVIDIA's plugin runs in place of ours. $LAB_IDLE_AFTER_S stands for `--idle-after`.
+With @foreign, a stand-in for NVIDIA's plugin runs in place of ours, and with COUNTxFAMILY@vendor one for that
+family's. $LAB_IDLE_AFTER_S stands for `--idle-after`.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from deviceplugin.agent import Agent
 from deviceplugin.node.rpc import KubeletDir
 from deviceplugin.node.settings import AgentSettings
 from kube.api import Api
+from lab import _vendor_plugin
 from lab._whole_cards import WholeCardPlugin
 from lab.kubelet import StandInKubelet
 from protocol.devices import FOREIGN_MODE
@@ -46,7 +48,12 @@ async def run_nodes(
             name, _, layout_and_mode = node.partition("=")
             layout, _, mode = layout_and_mode.partition("@")
             root = Path(folder) / name
-            theirs = WholeCardPlugin(name, layout, KubeletDir(root)) if mode == FOREIGN_MODE else None
+            theirs: WholeCardPlugin | _vendor_plugin.VendorPlugin | None = None
+            if mode == FOREIGN_MODE:
+                theirs = WholeCardPlugin(name, layout, KubeletDir(root))
+            elif mode == _vendor_plugin.MODE:  # The admission policy does not know its account.
+                api = await stack.enter_async_context(Api.connect(admin_kubeconfig))
+                theirs = _vendor_plugin.VendorPlugin(api, name, layout, KubeletDir(root))
             if admin_kubeconfig:
                 api = await stack.enter_async_context(Api.connect(admin_kubeconfig))
                 labels = theirs.node_labels if theirs else None

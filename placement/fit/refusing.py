@@ -73,6 +73,9 @@ def refuse_affinity(options: Sequence[Option], count: int, topology: Topology | 
 def _cause(
     request: Request, node: NodeState, card_count: int, options: list[Option], nearest_miss: Refusal | None
 ) -> Refusal:
+    if options and options[0].offer.cost.mask and not options[0].offer.profile:
+        needed = options[0].offer.cost.cores
+        return Refusal(Reason.CARD_CORES, needed, needed - 1, "the others stay with the pod's init containers")
     if any(option.offer.cost.mask for option in options):
         return _refuse_partitions(node, request)
     if card_count < request.count and not _may_take_partitions(node, request):

@@ -53,8 +53,8 @@ def is_counted(resource: str, families: Families) -> bool:
     """kube-scheduler ignores a family's whole resource group, so every real resource in it is ours to count."""
     if "/" not in resource:
         return False
-    if any(resource in family.names.aliases for family in families.values()):
-        return False
+    if any(resource in each.names.aliases or resource in each.names.share_resources for each in families.values()):
+        return False  # Asked of all, since several families can have one group.
     return any(_is_real_resource_of(family.names, resource) for family in families.values())
 
 
@@ -64,7 +64,7 @@ def _is_real_resource_of(names: Names, resource: str) -> bool:
     if resource.startswith(names.profile_prefixes):
         return True
     group, _, _ = resource.partition("/")
-    return names.count_resource.startswith(f"{group}/") and resource not in names.share_resources
+    return names.count_resource.startswith(f"{group}/")
 
 
 def _claims(pod: Pod, container: Container, role: Role, families: Families) -> list[Claim]:

@@ -108,7 +108,9 @@ class Mthreads(ThirdPartyFamily):
         if not scene.earlier:
             return None
         same = [device for device in candidates if device in scene.earlier]
-        return [same[: request.count]] if len(same) >= request.count else Refusal(Reason.CARD_APART)
+        if len(same) < min(request.count, len(scene.earlier)):
+            return Refusal(Reason.CARD_APART)
+        return [[*same, *(device for device in candidates if device not in same)][: request.count]]
 
     def plugin_annotations(self, node_name: str, containers: Sequence[Served]) -> Mapping[str, str]:
         return {_INDEXES: indexes_of_the_last(containers), _TIME: str(time.time_ns()), _NODE: node_name}
