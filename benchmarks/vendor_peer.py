@@ -181,7 +181,7 @@ class Comparison:
                 differ(
                     "admission", ours if isinstance(ours, str) else None, theirs if isinstance(theirs, str) else None
                 )
-            return
+            return None
         if _as_stored(ours) != _as_stored(theirs):
             return differ("admission", _as_stored(ours), _as_stored(theirs))
         counts["both admit"] += 1

@@ -31,13 +31,17 @@ _RETRY_S = 0.2
 
 class VendorPlugin:
     def __init__(self, api: Api, node_name: str, layout: str, folder: rpc.KubeletDir) -> None:
-        """`layout` is COUNTxFAMILY."""
+        """`layout` is COUNTxFAMILY. After it, `,OLD>NEW` renames a model or an id in the register."""
+        layout, *renamings = layout.split(",")
         families = {word: family for word, family in every_family().items() if isinstance(family, ThirdPartyFamily)}
         match = re.fullmatch(r"([1-9][0-9]?)x(.+)", layout)
         if match is None or match[2] not in families:
             raise LabError(f"{layout!r} is not COUNTxFAMILY, with one of {', '.join(families)}")
         self._family = families[match[2]]
         self._sample = self._family.sample_node(node_name, int(match[1]))
+        self._register = dict(self._sample.annotations)
+        for old, _, new in (renaming.partition(">") for renaming in renamings):
+            self._register = {key: value.replace(old, new) for key, value in self._register.items()}
         self._api = api
         self._node_name = node_name
         self._folder = folder
@@ -49,12 +53,12 @@ class VendorPlugin:
                 ids = [f"token-{index}" for index in range(count)]
                 plugin = PlainPlugin(resource, ids, self._serve, self._folder, f"vendor-{number}.sock")
                 tasks.create_task(plugin.run())
-            while self._sample.annotations:
+            while self._register:
                 await asyncio.sleep(_REPORT_EVERY_S if await self._report() else _RETRY_S)
 
     async def _report(self) -> bool:
         """False while the node does not exist."""
-        annotations = dict(self._sample.annotations)
+        annotations = dict(self._register)
         if handshake := self._family.names.handshake:
             annotations[handshake] = encode_handshake(Handshake.REPORTED, datetime.now(UTC))
         with suppress(ApiError):

@@ -25,7 +25,7 @@ from lab.tools import kubernetes_tools
 from placement.state.inventory import read_inventory
 from protocol import keys
 from protocol.objects import Node
-from vendors.catalog import all_families
+from vendors.catalog import every_family
 
 _NODES = (
     ("node-a", "2xA100-40GB"),
@@ -36,6 +36,7 @@ _NODES = (
     ("node-f", "2xH100-80GB@foreign"),
     ("node-g", "3xL4"),
     ("node-h", "3xL4"),
+    ("node-i", "2xAscend910B3@vendor"),
 )
 _QUIET_S = 2.0  # Long enough for a controller to make its pods.
 _LONGEST_WAIT_S = 30.0
@@ -58,7 +59,7 @@ def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
             applied = _apply(plane, manifests or [asset("examples"), asset("examples") / "gangs"], console)
             with console.status("Waiting for the pods"):
                 pods = _settled_pods(plane)
-            print_report(console, all_families(), plane.client.get("/api/v1/nodes")["items"], pods)
+            print_report(console, every_family(), plane.client.get("/api/v1/nodes")["items"], pods)
             if not manifests:
                 applied &= _show_queues(plane, console) and _show_winnings(plane, console)
             if keep:
@@ -74,7 +75,7 @@ def _start(plane: ControlPlane, console: Console) -> None:
     plane.start()
     console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
     scheduler = {"preemption": True, "resizeNamespaces": ["*"], "queues": {"existingConfigMap": "queues"}}
-    release = Release(plane, {"scheduler": {**scheduler, "usage": {"interval": "2s"}}})
+    release = Release(plane, {"vendors": ["ascend"], "scheduler": {**scheduler, "usage": {"interval": "2s"}}})
     release.start_nodes(dict(_NODES), idle_after_s=_IDLE_AFTER_S)
 
     def nodes_are_up() -> bool:
@@ -89,10 +90,10 @@ def _start(plane: ControlPlane, console: Console) -> None:
 
 
 def _has_cards(node: Node) -> bool:
-    families = all_families()
-    if "gpu" not in node.metadata.labels:  # Our plugin does not run there.
-        return any(family.foreign_devices(node) for family in families.values())
+    families = every_family()
     inventory = read_inventory(node, families)
+    if "gpu" not in node.metadata.labels and not inventory.devices:  # Our plugin does not run there.
+        return any(family.foreign_devices(node) for family in families.values())
     return bool(inventory.devices) and not inventory.closed
 
 

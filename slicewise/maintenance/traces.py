@@ -10,8 +10,7 @@ def our_annotations(cluster: Cluster, node: Node) -> set[str]:
     ours = {key for key in annotations if key.startswith("slicewise.io/node-")}
     state = cluster.ledger.nodes.get(node.metadata.name)
     if state and state.inventory.has_agent:
-        for family in cluster.settings.families.values():
-            names = family.names
+        for names in (family.names for family in cluster.settings.families.values() if not family.is_third_party):
             ours |= annotations.keys() & {names.register, names.handshake, names.link_scores}
         ours |= annotations.keys() & {"cambricon.com/mlu-count", "mluLinkPolicyUnsatisfied"}
     return ours

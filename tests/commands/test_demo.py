@@ -78,6 +78,7 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     assert re.search(r"whole-t4 +main +node-b +GPU-\w{8} +15360 +100\n", output)
     assert re.search(r"slice +main +node-d +GPU-\w{8} 2g.12gb +11968 +50\n", output)
     assert len(re.findall(r"mlu-ring +main +node-e +MLU-\w{8} +32768 +100\n", output)) == 2
+    assert re.search(r"ascend +main +node-i +node-i-dev\d +16384 +0\n", output)
     assert re.search(r"whole-h100 +node-f +its plugin's choice", output)
     assert re.findall(r"Why (\S+) waits\n.*needs 50000 MiB, the best card has", output) == ["too-big"]
     assert output.count("Why ") == 1

@@ -75,7 +75,7 @@ class ThirdPartyFamily(DescribedFamily):
     def sample_entry(self, node_name: str, index: int, count: int) -> dict[str, object]:
         sample, word = self.sample, self.description.word
         return {
-            "id": f"{node_name}-{index}-{word}",
+            "id": sample_id(node_name, index),
             "index": index,
             "count": sample.slots,
             "devmem": sample.memory_mib,
@@ -83,6 +83,10 @@ class ThirdPartyFamily(DescribedFamily):
             "type": sample.model or word,
             "health": True,
         }
+
+
+def sample_id(node_name: str, index: int) -> str:
+    return f"{node_name}-dev{index}"
 
 
 def with_cores(device: Device, cores: int) -> Device:

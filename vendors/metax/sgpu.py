@@ -22,7 +22,7 @@ from protocol.resources import invalid_value
 from protocol.text import INT32_MAX, decode_json, is_true
 from vendors.common.description import ALL_CORES, MOST_MIB, Cores, Description, FromRegister, Memory, PodKeys, Selectors
 from vendors.common.optional import Values
-from vendors.common.third_party import SampleNode, ThirdPartyFamily, compact_json, one_of_the_values
+from vendors.common.third_party import SampleNode, ThirdPartyFamily, compact_json, one_of_the_values, sample_id
 from vendors.common.units import MIB
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ class MetaxSgpu(ThirdPartyFamily):
 
     def sample_node(self, name: str, count: int) -> SampleNode:
         card = {"model": "MXC500", "totalDevCount": 16, "totalCompute": ALL_CORES, "totalVRam": 65536, "healthy": True}
-        cards = [{"uuid": f"{name}-{index}-{_WORD}", **card, _ZONE: 1 + index // 4} for index in range(count)]
+        cards = [{"uuid": sample_id(name, index), **card, _ZONE: 1 + index // 4} for index in range(count)]
         return SampleNode({self.names.count_resource: 16 * count}, {_REGISTER: json.dumps(cards)})
 
 

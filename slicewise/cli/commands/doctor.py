@@ -18,6 +18,7 @@ from slicewise.diagnosis.finding import Finding
 from slicewise.diagnosis.hami.leftovers import check_leftovers
 from slicewise.diagnosis.hami.settings import check_device_config, check_node_config, check_privileged
 from slicewise.diagnosis.hami.switch import check_switch
+from slicewise.diagnosis.hami.vendors import vendors_that_are_off
 from slicewise.diagnosis.kueue import check_kueue
 from slicewise.diagnosis.nodes.competitors import check_competitors
 from slicewise.diagnosis.nodes.faults import check_faults
@@ -113,6 +114,9 @@ async def _examine(flags: _Flags, cluster: Cluster, api: Api) -> AsyncIterator[t
         yield title, await _run(parts)
     advice = await _run([check_priorities(api, cluster)])
     yield "priorities", advice._replace(is_advice=True)
+    off = list(vendors_that_are_off(cluster))
+    is_meant = not any(vendor.is_missed for vendor in off)
+    yield "vendors", _Outcome([vendor.finding for vendor in off], [forbidden] if forbidden else [], is_advice=is_meant)
     for title, parts in _node_checks(flags, api, cluster).items():
         yield title, _Outcome(findings=[], errors=[forbidden]) if forbidden else await _run(parts)
 

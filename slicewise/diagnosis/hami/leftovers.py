@@ -10,6 +10,7 @@ from protocol.refusals import Reason
 from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import objects
 from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.hami.vendors import vendors_that_are_off
 from slicewise.diagnosis.objects import COMPONENT_LABEL, NAME_LABEL, list_of
 from slicewise.diagnosis.release.remains import release_namespaces
 from slicewise.terminal import counted
@@ -64,10 +65,14 @@ def _other_vendors(cluster: Cluster) -> Iterator[Finding]:
     for name, node in sorted(cluster.nodes.items()):
         for key in _other_vendors_registers(cluster, node):
             nodes_by_key.setdefault(key, []).append(name)
+    for off in vendors_that_are_off(cluster):  # They have a check of their own.
+        for key in off.registers:
+            nodes_by_key.pop(key, None)
     for key, names in sorted(nodes_by_key.items()):
         yield Finding(
             f"{key} lists devices that we do not serve, on {counted(len(names), 'node')} such as {names[0]}",
-            f"keep HAMi for them, under another schedulerName; or if they are gone, {_removal(names, [key])}",
+            "describe them in the device config, as docs/reference/vendors.md says; "
+            f"or if they are gone, {_removal(names, [key])}",
         )
 
 

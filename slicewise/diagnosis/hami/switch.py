@@ -42,4 +42,5 @@ def _is_served_by_hami(cluster: Cluster, node: Node) -> bool:
     return any(
         family.names.register in node.metadata.annotations and not is_abandoned(cluster, node, family.names)
         for family in cluster.settings.families.values()
+        if not family.is_third_party
     )

@@ -39,8 +39,12 @@ def _unregistered(cluster: Cluster) -> Iterator[Finding]:
         for resource, amount in node.status.allocatable.items():
             if any(names.is_served(resource) for names in others) and whole_quantity(amount):
                 nodes_by_resource.setdefault(resource, []).append(name)
+    third_parties = [family.names for family in cluster.settings.families.values() if family.is_third_party]
     for resource, node_names in nodes_by_resource.items():
+        cure = "run our plugin there in its place"
+        if any(names.is_served(resource) for names in third_parties):
+            cure = "run the vendor's plugin for HAMi there, turn the vendor off"
         yield Finding(
             f"another plugin serves {resource} on {some_nodes(node_names)}, where we place no pod that asks for it",
-            "run our plugin there in its place, or label the pods for those nodes hami.io/webhook=ignore",
+            f"{cure}, or label the pods for those nodes hami.io/webhook=ignore",
         )

@@ -109,6 +109,8 @@ def check_cordons(cluster: Cluster) -> Iterator[Finding]:
 def check_counts(cluster: Cluster) -> Iterator[Finding]:
     """Of two plugins for one resource, the kubelet hears only the one that registered last."""
     for node, names, register in _registers(cluster):
+        if cluster.settings.families[names.family].is_third_party:
+            continue  # What its plugin counts is its own affair.
         slots = sum(device.kind.capacity.slots for device in register.devices if not device.kind.resources)
         counted = whole_quantity(node.status.capacity.get(names.count_resource, 0))
         if slots and counted and counted != slots:
