@@ -35,7 +35,7 @@ test-matrix: .venv/.dev $(LIMITER)
 	$(BIN)/pytest -m matrix
 	SLICEWISE_KUBERNETES=$(OLDEST_KUBERNETES) $(BIN)/pytest -m "not matrix" $(IN_LANES) tests/integration
 	newest=$$($(BIN)/python -m lab._build_kubernetes $(NEWEST_KUBERNETES)) && \
-	SLICEWISE_KUBERNETES=$$newest $(BIN)/pytest -m "not matrix" $(IN_LANES) tests/integration tests/e2e
+	SLICEWISE_KUBERNETES=$$newest $(BIN)/pytest -m "not matrix" $(IN_LANES) tests/integration tests/dra tests/e2e
 
 # Builds a release that conda-forge lacks, with Go, and prints the folder to put in $SLICEWISE_KUBERNETES.
 kubernetes: .venv/.lab
@@ -56,6 +56,7 @@ $(KIT)/run: $(shell find limiter protocol slicewise vendors tests/gpu tests/fake
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.in_process
+	$(BIN)/python -m benchmarks.claims
 
 # On the traces in a folder: make bench-packing ARGS=FOLDER
 bench-packing: .venv/.dev

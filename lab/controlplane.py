@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lab.client import Client
 from lab.processes import Processes, free_ports, run
+from protocol.dra.names import GROUP as DRA_GROUP
 from webhook.certificates import make_ca, make_serving
 
 SERVICE_RANGE = "10.96.0.0/24"
@@ -53,6 +54,10 @@ class ControlPlane:
         if not with_controllers:
             return
         self._start("kube-scheduler", kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0)
+        # Stand-in kubelets send no heartbeats.
+        self.start_controllers("*,-node-lifecycle-controller" if self._on_loopback else "*")
+
+    def start_controllers(self, which: str) -> None:
         self._start(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig,
@@ -63,9 +68,11 @@ class ControlPlane:
             root_ca_file=self._ca,
             service_account_private_key_file="api.key",
             flex_volume_plugin_dir="flex",
-            # Stand-in kubelets send no heartbeats.
-            controllers="*,-node-lifecycle-controller" if self._on_loopback else "*",
+            controllers=which,
         )
+
+    def serves_dra(self) -> bool:
+        return DRA_GROUP in self.client.get("/")["paths"]
 
     def start_api_server(self) -> None:
         self._start(

@@ -24,6 +24,7 @@ from lab.report import Json, print_report, why_not_running
 from lab.tools import kubernetes_tools
 from placement.state.inventory import read_inventory
 from protocol import keys
+from protocol.dra.names import CLAIMS
 from protocol.objects import Node
 from vendors.catalog import every_family
 
@@ -56,10 +57,12 @@ def run_demo(manifests: Sequence[Path], *, keep: bool) -> None:
         try:
             plane = ControlPlane(Path(folder), tools, processes)
             _start(plane, console)
-            applied = _apply(plane, manifests or [asset("examples"), asset("examples") / "gangs"], console)
+            folders = ["", "gangs", *(["dra"] if plane.serves_dra() else [])]
+            applied = _apply(plane, manifests or [asset("examples") / folder for folder in folders], console)
             with console.status("Waiting for the pods"):
                 pods = _settled_pods(plane)
-            print_report(console, every_family(), plane.client.get("/api/v1/nodes")["items"], pods)
+            claims = plane.client.get(CLAIMS)["items"] if plane.serves_dra() else []
+            print_report(console, every_family(), plane.client.get("/api/v1/nodes")["items"], pods, claims)
             if not manifests:
                 applied &= _show_queues(plane, console) and _show_winnings(plane, console)
             if keep:
@@ -75,8 +78,9 @@ def _start(plane: ControlPlane, console: Console) -> None:
     plane.start()
     console.print(f"Starting Slicewise and {len(_NODES)} emulated nodes")
     scheduler = {"preemption": True, "resizeNamespaces": ["*"], "queues": {"existingConfigMap": "queues"}}
-    release = Release(plane, {"vendors": ["ascend"], "scheduler": {**scheduler, "usage": {"interval": "2s"}}})
-    release.start_nodes(dict(_NODES), idle_after_s=_IDLE_AFTER_S)
+    values = {"vendors": ["ascend"], "dra": {"enabled": plane.serves_dra()}}
+    release = Release(plane, {**values, "scheduler": {**scheduler, "usage": {"interval": "2s"}}})
+    release.start_nodes(dict(_NODES), idle_after_s=_IDLE_AFTER_S, dra=plane.serves_dra())
 
     def nodes_are_up() -> bool:
         nodes = msgspec.convert(plane.client.get("/api/v1/nodes")["items"], list[Node])

@@ -2,7 +2,7 @@
 
 An empty ADMIN_KUBECONFIG leaves out the kubelets, and an empty LAYOUT that node's plugin. A LAYOUT may end in @MODE.
 With @foreign, a stand-in for NVIDIA's plugin runs in place of ours, and with COUNTxFAMILY@vendor one for that
-family's. $LAB_IDLE_AFTER_S stands for `--idle-after`.
+family's. $LAB_IDLE_AFTER_S stands for `--idle-after`, and $LAB_DRA for `--dra`.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from deviceplugin.node.rpc import KubeletDir
 from deviceplugin.node.settings import AgentSettings
 from kube.api import Api
 from lab import _vendor_plugin
+from lab._claims import cdi_folder
 from lab._whole_cards import WholeCardPlugin
 from lab.kubelet import StandInKubelet
 from protocol.devices import FOREIGN_MODE
@@ -29,6 +30,7 @@ from vendors.cambricon.factory import emulated_mlus
 from vendors.catalog import VENDORS
 from vendors.common.driver import Driver
 from vendors.common.node import NodeSetup, emulated_models
+from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import DriverSettings, NvidiaDriver
 from vendors.nvidia.family import Nvidia
 from vendors.nvidia.hardware.emulated import MODELS as NVIDIA_MODELS
@@ -62,14 +64,16 @@ async def run_nodes(
                 tasks.create_task(theirs.run())
             elif layout:
                 api = await stack.enter_async_context(Api.connect(plugin_kubeconfig))
-                drivers = emulated_drivers(name, layout, mode, state=root / "state")
+                drivers = emulated_drivers(
+                    name, layout, mode, state=root / "state", dra=bool(settings and settings.dra)
+                )
                 agent = Agent(
                     api, drivers, node_name=name, kubelet=KubeletDir(root), state_dir=root / "state", settings=settings
                 )
                 tasks.create_task(agent.run())
 
 
-def emulated_drivers(name: str, layout: str, mode: str, *, state: Path) -> list[Driver]:
+def emulated_drivers(name: str, layout: str, mode: str, *, state: Path, dra: bool = False) -> list[Driver]:
     node = NodeSetup(name, state, layout, all_models=emulated_models(VENDORS))
     others = node.all_models
     drivers: list[Driver] = []
@@ -79,6 +83,8 @@ def emulated_drivers(name: str, layout: str, mode: str, *, state: Path) -> list[
             mode=mode or DriverSettings.mode,
             limits=LimitSettings(state / "containers"),
             mig=EmulatedMig(cards, state / "emulated-mig.json"),
+            listing=Listing(cdi_folder=cdi_folder(state.parent)),
+            serves_claims=dra,
         )
         drivers.append(NvidiaDriver(cards, Nvidia().names, settings))
     if node.emulates(MLU_MODELS):
@@ -92,4 +98,5 @@ def emulated_drivers(name: str, layout: str, mode: str, *, state: Path) -> list[
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
     idle_after_s = float(os.environ.get("LAB_IDLE_AFTER_S", AgentSettings.idle_after_s))
-    uvloop.run(run_nodes(*sys.argv[1:], settings=AgentSettings(idle_after_s=idle_after_s)))
+    agents = AgentSettings(idle_after_s=idle_after_s, dra="LAB_DRA" in os.environ)
+    uvloop.run(run_nodes(*sys.argv[1:], settings=agents))

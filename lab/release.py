@@ -65,16 +65,19 @@ class Release:
         )
 
     def start_nodes(
-        self, layouts: Mapping[str, str], *, name: str = "nodes", idle_after_s: float | None = None
+        self, layouts: Mapping[str, str], *, name: str = "nodes", idle_after_s: float | None = None, dra: bool = False
     ) -> None:
         """Stand-in kubelets in one process. Each node with a layout also runs the real plugin there."""
-        if idle_after_s is None:
+        env = {"LAB_DRA": "true"} if dra else {}
+        if idle_after_s is not None:
+            env["LAB_IDLE_AFTER_S"] = str(idle_after_s)
+        if not env:
             self._start_nodes(name, self._plane.kubeconfig, self.plugin_kubeconfig, layouts)
             return
         nodes = [f"{node}={layout}" for node, layout in layouts.items()]
         paths = self._plane.kubeconfig, self.plugin_kubeconfig, self._plane.folder
         command: list[str | Path] = [sys.executable, "-m", "lab.nodes", *paths, *nodes]
-        self._processes.start(name, command, env={"LAB_IDLE_AFTER_S": str(idle_after_s)})
+        self._processes.start(name, command, env=env)
 
     def start_plugins(self, layouts: Mapping[str, str], *, name: str, kubeconfig: Path) -> None:
         """Plugins in a process of their own, for kubelets that were started without."""

@@ -11,11 +11,15 @@ from rich.text import Text
 
 from lab._gang_report import HEADINGS, gang_rows
 from placement.state.inventory import read_inventory
-from protocol.accounting.holders import read_holders
+from protocol.accounting.holders import Holder, read_holders
+from protocol.accounting.loads import with_grants
 from protocol.booking import read_booking
 from protocol.devices import NOTHING, Device
+from protocol.dra.booking import read_granted
+from protocol.dra.objects import ResourceClaim
+from protocol.dra.shelf import claim_keys
 from protocol.family import Families
-from protocol.objects import Node, Pod
+from protocol.objects import Node, Pod, Role
 
 Json = dict[str, Any]
 
@@ -30,7 +34,14 @@ def why_not_running(pod: Json) -> str:
     return message.partition(" no new claims to deallocate")[0].partition(" preemption:")[0]
 
 
-def print_report(console: Console, families: Families, raw_nodes: Sequence[Json], raw_pods: Sequence[Json]) -> None:
+def print_report(
+    console: Console,
+    families: Families,
+    raw_nodes: Sequence[Json],
+    raw_pods: Sequence[Json],
+    raw_claims: Sequence[Json] = (),
+) -> None:
+    claimed = {claim.key: read_granted(claim) for claim in msgspec.convert(raw_claims, list[ResourceClaim])}
     nodes = msgspec.convert(raw_nodes, list[Node])
     cards: dict[str, tuple[str, Device]] = {
         device.id: (node.metadata.name, device) for node in nodes for device in read_inventory(node, families).devices
@@ -41,6 +52,8 @@ def print_report(console: Console, families: Families, raw_nodes: Sequence[Json]
         if not pod.started:
             continue
         holders = [holder for family in families.values() for holder in read_holders(pod, family.names)]
+        for key in claim_keys(pod):
+            holders += [Holder(f"(claim {each.request})", Role.APP, (each.grant,)) for each in claimed.get(key, ())]
         for holder in holders:
             for card_id, cost, profile in holder.grants:
                 card = f"{card_id[:12]} {profile}".rstrip()
@@ -50,6 +63,8 @@ def print_report(console: Console, families: Families, raw_nodes: Sequence[Json]
             card = "its plugin's choice" if booking and booking.counts else "none"
             _add(placed, _shown(pod), "", pod.spec.node_name, card, "", "")
         used |= {card_id: used[card_id].plus(load) for card_id, load in (booking.loads if booking else {}).items()}
+
+    used = with_grants(used, (each.grant for granted in claimed.values() for each in granted))
 
     booked = _table("Node", "Card", "Model", "Booked MiB", "Booked cores")
     for card_id, (node_name, device) in cards.items():

@@ -12,11 +12,16 @@ from tests.needs import cannot_run
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 pytest.register_assert_rewrite(
-    "tests.cluster", "tests.kubelet_contract", "tests.e2e.site", "tests.fake_cuda.boxes", "tests.memory_contract"
+    "tests.cluster",
+    "tests.dra.site",
+    "tests.kubelet_contract",
+    "tests.e2e.site",
+    "tests.fake_cuda.boxes",
+    "tests.memory_contract",
 )
 
 # In a run with several lanes, a lane that is free takes the next piece of work. The longest come first.
-ORDER_OF_TIERS = ("e2e", "chaos", "limiter", "integration", "commands", "unit")
+ORDER_OF_TIERS = ("e2e", "chaos", "limiter", "dra", "integration", "commands", "unit")
 CONTROL_NODE = Path("/dev/nvidiactl")
 
 
@@ -24,9 +29,11 @@ def tier_of(path):
     return path.relative_to(Path(__file__).parent).parts[0]
 
 
-def piece_of_work(path):
+def piece_of_work(item):
     """A file, except where files share what is slow to make."""
-    tier = tier_of(path)
+    path, tier = item.path, tier_of(item.path)
+    if tier == "dra":
+        return f"{tier}/{item.callspec.params['plane']}"
     if tier == "limiter":
         return tier
     if tier == "e2e":  # On one node, this tier would outlast all the others.
@@ -56,7 +63,7 @@ def pytest_collection_modifyitems(config, items):
     ranks = {tier: rank for rank, tier in enumerate(ORDER_OF_TIERS)}
     items.sort(key=lambda item: ranks.get(tier_of(item.path), len(ranks)))
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(piece_of_work(item.path)))
+        item.add_marker(pytest.mark.xdist_group(piece_of_work(item)))
 
 
 @pytest.fixture(scope="session")

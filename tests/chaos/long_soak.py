@@ -45,9 +45,9 @@ def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
         assert soak.calm() == set()
         print(f"\n{time.monotonic() - began_s:4.0f} s, {workload.created:5} pods: well after {after}", end="")
 
-    workload.gangs.is_on = False  # The first release has none.
+    workload.gangs.is_on = workload.has_claims = False  # The first release has neither.
     met = upgrade.roll(soak, pods_per_step=3 * NODES)
-    workload.gangs.is_on = True
+    workload.gangs.is_on = workload.has_claims = True
     soak.define_queues()
     soak.churn(6 * NODES, [KILL] * 4)
     calm(f"the upgrade and the scheduler's kills; pods ran under {dict(met)}")

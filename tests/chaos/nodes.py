@@ -11,4 +11,5 @@ from lab.nodes import run_nodes
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
-    uvloop.run(run_nodes(*sys.argv[1:], settings=AgentSettings(timings=Timings(poll_s=2, device_report_round_s=10))))
+    settings = AgentSettings(timings=Timings(poll_s=2, device_report_round_s=10), dra=True)
+    uvloop.run(run_nodes(*sys.argv[1:], settings=settings))

@@ -38,7 +38,7 @@ class Site:
         self.plugins = {f"plugins-{each}": self.nodes[each::PLUGIN_PROCESSES] for each in range(PLUGIN_PROCESSES)}
         self.kubelets = {"kubelets": self.nodes[1:-1], "frail-kubelets": [self.nodes[0], self.nodes[-1]]}
         scheduler = {"preemption": True, "resizeNamespaces": ["*"], "queues": {"existingConfigMap": "queues"}}
-        self.release = ReleaseFromSource(plane, {"scheduler": scheduler})
+        self.release = ReleaseFromSource(plane, {"scheduler": scheduler, "dra": {"enabled": True}})
         # The proxy tells the processes apart by these.
         self.tokens = {name: plane.token_for(NAMESPACE, f"{NAME}-device-plugin") for name in self.plugins}
         self.tokens["scheduler"] = self.release.scheduler_token

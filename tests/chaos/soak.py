@@ -37,6 +37,7 @@ def soak_cluster(logs, *, nodes, source=None, **settings):
         timeline = Timeline(stack.enter_context((logs / "timeline.log").open("w", buffering=1)))
         plane = ControlPlane(folder, tools, stack.enter_context(ThriftyProcesses(folder)))
         plane.start(with_controllers=False)
+        plane.start_controllers("resourceclaim-controller")
         site = Site(plane, stack.enter_context(FaultyProxy(plane)), nodes=nodes)
         site.start(source=source)
         soak = Soak(site, timeline, **settings)
@@ -104,6 +105,8 @@ class Soak:
             self._make_way(tide)
             self.create(self.workload.next_pod())
             self.workload.maybe_resize_one()
+            if number % PODS_PER_EDIT == 0:
+                self.workload.delete_unused_claims()
 
     def calm(self):
         """Leave the cluster alone, with more pods than fit. Return all that is wrong."""
@@ -141,7 +144,7 @@ class Soak:
 
     def clear(self):
         self.workload.end_all()
-        eventually(lambda: not self.checker.pods(), within_s=SETTLE_S)
+        eventually(lambda: not self.checker.pods() and not self.checker.claims.allocated(), within_s=SETTLE_S)
 
     def summary(self):
         checker = self.checker
@@ -151,6 +154,7 @@ class Soak:
             f"{len(checker.assignments.ran)} of {self.workload.created} pods ran on {len(self.site.nodes)} nodes, "
             f"and {len(checker.assignments.resized)} were resized\n"
             f"{len(checker.evictions.evicted)} were evicted, for pods then {dict(checker.evictions.outcomes())}\n"
+            f"{len(checker.claims.served)} of them had a DRA claim\n"
             f"gangs: {dict(checker.gangs.counts)}; queues: {dict(checker.queues.counts)}\n"
             f"the longest wait beside room, with no fault to excuse it: {waited_s} s, of {whose}\n"
             f"faults: {dict(sorted(self.faults.counts.items()))}\n"
@@ -163,6 +167,7 @@ class Soak:
         assert set(+self.faults.counts) == {*self.faults.kinds, *(f"write: {each}" for each in WRITE_FAULTS)}
         assert len(checker.assignments.ran) > 0.6 * pods
         assert min(len(checker.evictions.evicted), len(checker.assignments.resized)) > pods / 150
+        assert len(checker.claims.served & checker.assignments.ran) > pods / 20
         assert checker.gangs.counts["started whole"] > pods / 100
         assert min(checker.queues.counts["reclaimed"], checker.queues.counts["writes with a reservation"]) > 0
         assert len(checker.assignments.places_by_uuid) > 4 * len(self.site.sliced)

@@ -1,19 +1,23 @@
 """The pods that come, are resized and go."""
 
+import json
 import random
 from contextlib import suppress
 
 from lab.client import HttpError
 from lab.errors import LabError
 from tests.builders import container, init, pod, slices
-from tests.chaos.checker.pods import RESIZE, gang_of, is_waiting, name_of
+from tests.chaos.checker.claims import AS_LIMITS
+from tests.chaos.checker.pods import RESIZE, asks, gang_of, is_waiting, name_of, profile_of
 from tests.chaos.gang_controller import GangController
 from tests.chaos.site import CARDS_PER_NODE, MAIN, NODES_PER_SLICED, SIDE
+from tests.claims import GROUP, a_slice, asking, claim, devices, using
 
 PROFILES = ["1g.6gb", "1g.6gb", "1g.6gb.me", "2g.12gb", "4g.24gb"]
 SHARED = {"nvidia.com/vgpu-mode": "hami-core"}
 SIDE_RATE = 0.1
 RESIZE_RATE = 0.15
+CLAIM_RATE = 0.25
 
 # Pods for each card. About 1.7 fit.
 EBB, FLOOD = 1.3, 2.1
@@ -24,6 +28,9 @@ MOST_WAITING = 20  # kube-scheduler tries each of them again and again, which te
 class Workload:
     def __init__(self, site, checker, *, seed, urgent_rate):
         self.created = 0
+        self.has_claims = True
+        self._unmade_claims, self._made_claims = {}, set()
+        self._kinds = random.Random(f"{seed}/kinds")
         self._site, self._checker, self._api = site, checker, site.api
         self._shapes, self._choices = (random.Random(f"{seed}/{use}") for use in ("shapes", "choices"))
         self._urgent_rate = urgent_rate
@@ -34,7 +41,8 @@ class Workload:
         raw = self.gangs.next_member() or self._random_pod(f"p{self.created}")
         raw["metadata"].setdefault("namespace", SIDE if self._shapes.random() < SIDE_RATE else MAIN)
         self.created += 1
-        return raw
+        may_claim = self.has_claims and "initContainers" not in raw["spec"]
+        return self._with_a_claim(raw) if may_claim and self._kinds.random() < CLAIM_RATE else raw
 
     def whole_card_pods(self):
         for number in range(self._site.cards):
@@ -53,11 +61,47 @@ class Workload:
 
     def try_to_create(self, raw):
         """Raises LabError."""
+        namespace, name = raw["metadata"].get("namespace", MAIN), name_of(raw)
+        if name in self._unmade_claims:
+            self._post(f"{GROUP}/namespaces/{namespace}/resourceclaims", self._unmade_claims[name])
+        self._post(f"/api/v1/namespaces/{namespace}/pods", raw)
+        if self._unmade_claims.pop(name, None):
+            self._made_claims.add((namespace, name))
+
+    def delete_unused_claims(self):
+        """The soak has no garbage collector, which would take the pods of its made-up controllers."""
+        with suppress(LabError):
+            for namespace, name in list(self._made_claims):
+                if name in self._checker.gone:
+                    self._made_claims.remove((namespace, name))
+                    self._api.delete(f"{GROUP}/namespaces/{namespace}/resourceclaims/{name}")
+
+    def _post(self, collection, raw):
         try:
-            self._api.post(f"/api/v1/namespaces/{raw['metadata'].get('namespace', MAIN)}/pods", raw)
+            self._api.post(collection, raw)
         except HttpError as error:
             if error.status != 409:  # An earlier try has landed after all.
                 raise
+
+    def _with_a_claim(self, raw):
+        """The same request, by a claim of the pod's name. The checker reads it as the limits that it had."""
+        (main,), name = raw["spec"]["containers"], name_of(raw)
+        limits = main["resources"]["limits"]
+        if profile := profile_of(raw):
+            (count,) = limits.values()
+            wanted, limits = a_slice(profile) | {"count": int(count)}, {**limits, "nvidia.com/gpu": count}
+        else:
+            count, mib, cores = asks(main)
+            wanted = asking(count=count, memory=f"{mib}Mi", cores=cores) if mib else asking(count=count)
+            limits = limits if mib else {**limits, "nvidia.com/gpucores": "100"}
+        self._unmade_claims[name] = claim(name, devices(wanted))
+        metadata = {**raw["metadata"], "annotations": {**raw["metadata"]["annotations"], AS_LIMITS: json.dumps(limits)}}
+        entries = [{"name": "gpu", "resourceClaimName": name}]
+        return {
+            **raw,
+            "metadata": metadata,
+            "spec": {**raw["spec"], "containers": [using("gpu")], "resourceClaims": entries},
+        }
 
     def staying(self):
         return [

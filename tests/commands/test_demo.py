@@ -75,6 +75,7 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     output = process.communicate()[0]
     assert process.returncode == 0, output
     assert re.search(r"share +main +node-\w +GPU-\w{8} +3000 +30\n", output)
+    assert re.search(r"claim +\(claim gpu\) +node-\w +GPU-\w{8} +4096 +30\n", output)
     assert re.search(r"whole-t4 +main +node-b +GPU-\w{8} +15360 +100\n", output)
     assert re.search(r"slice +main +node-d +GPU-\w{8} 2g.12gb +11968 +50\n", output)
     assert len(re.findall(r"mlu-ring +main +node-e +MLU-\w{8} +32768 +100\n", output)) == 2

@@ -53,6 +53,8 @@ class Allocator:
             new = decode_json(question.object, ResourceClaim, what="the claim")
             if old.status.allocation or not new.status.allocation or not new.status.allocation.our_results():
                 return allowance()
+            if new.metadata.resource_version not in ("", old.metadata.resource_version):
+                raise _ConflictError("the object has been modified")  # The API server would say so only after us.
             await self._catch_up_with(old)
             pod = await self._pod_for(old.key, new.status.reserved_for or ())
             draft = Draft(self._as_we_know_it(old), new.status.allocation, self._state)

@@ -8,6 +8,7 @@ import urllib3
 from lab.errors import LabError
 from tests.chaos.checker.assignments import Assignments
 from tests.chaos.checker.cards import Cards
+from tests.chaos.checker.claims import Claims
 from tests.chaos.checker.evictions import Evictions
 from tests.chaos.checker.gangs import Gangs
 from tests.chaos.checker.leftovers import left_on_node, left_on_pod
@@ -15,8 +16,10 @@ from tests.chaos.checker.pods import is_waiting, name_of, node_of
 from tests.chaos.checker.queues import Queues
 from tests.chaos.checker.room import Room
 from tests.chaos.checker.waits import Waits
+from tests.claims import GROUP
 
 LOOK_S = 1
+PODS = "/api/v1/pods"
 
 
 class Checker:
@@ -25,7 +28,10 @@ class Checker:
     def __init__(self, client, disturbances, timeline, *, card_mib):
         self.violations = set()
         self.cards = Cards()
-        self._room = Room(self.cards)
+        self.gone = set()
+        """The names of the pods that have been deleted."""
+        self.claims = Claims(client)
+        self._room = Room(self.cards, self.claims)
         self.assignments = Assignments(self.cards, self._room, disturbances, self._report)
         self.queues = Queues(self._room, disturbances, self._report, card_mib=card_mib)
         self.gangs = Gangs(self._room, self.queues, disturbances, self._report)
@@ -39,9 +45,10 @@ class Checker:
         self._threads = [
             threading.Thread(target=self._guard, args=job)
             for job in (
-                (self._follow, "nodes", self._nodes_listed, self._node_changed),
-                (self._follow, "pods", self._pods_listed, self._pod_changed),
-                (self._follow, "namespaces/kube-system/configmaps", self._states_listed, self._state_changed),
+                (self._follow, "/api/v1/nodes", self._nodes_listed, self._node_changed),
+                (self._follow, PODS, self._pods_listed, self._pod_changed),
+                (self._follow, f"{GROUP}/resourceclaims", self.claims.see_all, self.claims.see),
+                (self._follow, "/api/v1/namespaces/kube-system/configmaps", self._states_listed, self._state_changed),
                 (self._look_at_waits,),
             )
         ]
@@ -66,6 +73,11 @@ class Checker:
             found = {each for node in self._nodes.values() for each in left_on_node(node, self._room)}
             for pod in self._pods.values():
                 found.update(left_on_pod(pod, self.cards, self._room, self.queues, self._disturbances))
+            found.update(
+                f"claim {name} is allocated for no pod"
+                for name in self.claims.allocated()
+                if not self._room.held_by(name)
+            )
             found.update(self.gangs.left_partial())
             found.update(f"gang {name} waits although it fits" for name in self.gangs.that_fit(self.cards.now))
         return found
@@ -105,6 +117,7 @@ class Checker:
         self._pods_seen_s = time.monotonic()
         if change == "DELETED":
             self._timeline.note_gone(pod)
+            self.gone.add(name_of(pod))
             self._pods.pop(name_of(pod), None)
             self._room.drop(name_of(pod))
             self.gangs.drop(pod)
@@ -145,17 +158,21 @@ class Checker:
                 version = None
 
     def _list(self, kind, listed):
-        listing = self._client.get(f"/api/v1/{kind}")
+        listing = self._client.get(kind)
+        items = (
+            list(filter(None, map(self.claims.as_plain_pod, listing["items"]))) if kind == PODS else listing["items"]
+        )
         with self._mutex:
-            listed(listing["items"])
+            listed(items)
         return listing["metadata"]["resourceVersion"]
 
     def _watch(self, kind, version, changed):
         """Return where to go on from, or nothing if we must list again."""
-        for event in self._client.stream(f"/api/v1/{kind}?watch=true&timeoutSeconds=2&resourceVersion={version}"):
+        for event in self._client.stream(f"{kind}?watch=true&timeoutSeconds=2&resourceVersion={version}"):
             if event["type"] == "ERROR":
                 return None
+            item = self.claims.as_plain_pod(event["object"]) if kind == PODS else event["object"]
             with self._mutex:
-                changed(event["type"], event["object"])
+                changed(event["type"] if item else "DELETED", item or event["object"])
             version = event["object"]["metadata"]["resourceVersion"]
         return version

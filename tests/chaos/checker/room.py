@@ -7,10 +7,10 @@ from tests.chaos.checker.pods import asks, containers, load, name_of, node_of, p
 
 
 class Room:
-    def __init__(self, cards):
+    def __init__(self, cards, claims):
         self.used = defaultdict(Counter)
         """By node, then by card and measure."""
-        self._cards = cards
+        self._cards, self._claims = cards, claims
         self._held = {}
 
     def put(self, pod):
@@ -31,8 +31,12 @@ class Room:
     def held_by(self, name):
         return self._held[name][1] if name in self._held else Counter()
 
+    def taken(self, node_name):
+        """With the claims that are allocated, and that no bound pod has yet or any more."""
+        return self.used[node_name] + self._claims.load_on(node_name, but_for=self.held_by)
+
     def fits(self, pod, node_name):
-        used, cards = self.used[node_name], self._cards.now[node_name].values()
+        used, cards = self.taken(node_name), self._cards.now[node_name].values()
         if profile := profile_of(pod):
             return _free_slices(cards, profile, used) >= asks(containers(pod)[0])[0]
         cards = [card for card in cards if card["mode"] != "mig"]
@@ -46,10 +50,11 @@ class Room:
         _, mib, cores = asks(containers(pod)[0])
         count = 0
         for name in node_names:
+            used = self.taken(name)
             for card in self._cards.now[name].values():
-                if card["mode"] != "mig" and _has_room(card, mib, cores, self.used[name]):
+                if card["mode"] != "mig" and _has_room(card, mib, cores, used):
                     needs = {"count": 1, "devmem": mib, "devcore": cores}
-                    count += min((card[key] - self.used[name][card["id"], key]) // need for key, need in needs.items())
+                    count += min((card[key] - used[card["id"], key]) // need for key, need in needs.items())
         return count
 
 
