@@ -122,7 +122,7 @@ def test_after_uninstalling_the_cleanup_release_lets_the_pods_of_claims_go(site)
     site.plane.helm("uninstall", NAME, f"--namespace={NAMESPACE}", "--wait")
     site.plane.helm("install", *WITH_DRA, "--set=cleanup=true", "--wait")
     site.space.clear(grace_s=1)
-    eventually(lambda: not site.space.api.get(f"{GROUP}/resourceclaims")["items"])
+    eventually(lambda: not site.space.api.get(f"{GROUP}/namespaces/{site.space.name}/resourceclaims")["items"])
     site.plane.helm("upgrade", *WITH_DRA, "--wait")
 
 
@@ -132,5 +132,5 @@ def test_turning_it_off_leaves_no_claim_stuck(site):
     site.space.running("p")
     site.plane.helm("upgrade", *INSTALL, "--wait")
     site.space.clear(grace_s=1)
-    eventually(lambda: not site.space.api.get(f"{GROUP}/resourceclaims")["items"])
+    eventually(lambda: not site.space.api.get(f"{GROUP}/namespaces/{site.space.name}/resourceclaims")["items"])
     assert not site.space.api.get(f"{GROUP}/deviceclasses")["items"]
