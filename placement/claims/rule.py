@@ -47,6 +47,9 @@ class ClaimRule:
         self._drafted = drafted
         self._tolerations = convert(want.tolerations, list[Toleration])
 
+    def for_a_new_node(self) -> "ClaimRule":
+        return _BySizeAlone(self.claim, self.want, (), self._catalog, is_first=self._is_first)
+
     def refusal(self, node_name: str, grant: Grant) -> Refusal | None:
         listed = self._catalog.find(node_name, grant)
         why = self._why_not(node_name, listed) if listed else "its node publishes no ResourceSlice for the card"
@@ -119,6 +122,13 @@ class ClaimRule:
     def _value(self, node_name: str, grant: Grant, constraint: Constraint) -> AttributeValue | None:
         listed = self._catalog.find(node_name, grant)
         return listed.attribute(constraint.attribute) if listed else None
+
+
+class _BySizeAlone(ClaimRule):
+    """A node that does not exist has published nothing. An autoscaler checks selectors on its own template."""
+
+    def refusal(self, node_name: str, grant: Grant) -> Refusal | None:
+        return None
 
 
 def _smallest_profiles_first(pools: Iterable[Sequence[Grant]]) -> Iterator[set[Grant]]:

@@ -187,10 +187,13 @@ class Extender:
         """Needs no ledger, so any replica can answer."""
         if args.nodes is None:
             raise InputError("a trial needs whole nodes in Nodes; set nodeCacheCapable to false")
-        fitter = self._settings.fitter_for(args.pod)
-        if fitter.demand.empty:
-            return wire.FilterResult(nodes=args.nodes, node_names=args.node_names)
-        return (yield from trial_steps(fitter, args.nodes, self._settings.families))
+        for fitter in self._settings.every_fitter_for(args.pod):  # Several only if a claim has alternatives.
+            if fitter.demand.empty:
+                return wire.FilterResult(nodes=args.nodes, node_names=args.node_names)
+            result = yield from trial_steps(fitter, args.nodes, self._settings.families)
+            if result.nodes and result.nodes.items:
+                break
+        return result
 
     def _read(self, pod: Pod) -> Fitter:
         try:

@@ -4,6 +4,9 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from msgspec import structs
+
+from placement.claims.rule import ClaimRule
 from placement.fit.fitter import Fitter
 from placement.ledger.ledger import Ledger
 from placement.state.inventory import read_inventory
@@ -11,6 +14,7 @@ from placement.state.node import Inventory
 from placement.steps import Steps, run_to_end
 from protocol.family import Families
 from protocol.objects import Node
+from protocol.requests import Claim
 from protocol.topology import NUMA, build_topology
 from scheduler import wire
 
@@ -20,6 +24,9 @@ def run_trial(fitter: Fitter, nodes: wire.NodeList, families: Families) -> wire.
 
 
 def trial_steps(fitter: Fitter, nodes: wire.NodeList, families: Families) -> Steps[wire.FilterResult]:
+    if any(claim.request.rule for claim in fitter.demand.claims):
+        demand = fitter.demand._replace(claims=tuple(map(_for_a_new_node, fitter.demand.claims)))
+        fitter = Fitter(demand, fitter.policy, fitter.families, fitter.account)
     scratch = Ledger(clock=time.monotonic)
     sent = {}
     for raw in nodes.items or ():
@@ -32,6 +39,13 @@ def trial_steps(fitter: Fitter, nodes: wire.NodeList, families: Families) -> Ste
     for name, _ in scratch.fits(fitter, survey.findings.not_refused()):
         return wire.FilterResult(nodes=wire.NodeList([sent[name]]))
     return wire.FilterResult(nodes=wire.NodeList([]), failed_nodes=(yield from survey.findings.messages()))
+
+
+def _for_a_new_node(claim: Claim) -> Claim:
+    rule = claim.request.rule
+    if not isinstance(rule, ClaimRule):
+        return claim
+    return claim._replace(request=structs.replace(claim.request, rule=rule.for_a_new_node()))
 
 
 def _as_new(node: Node, families: Families) -> Inventory:

@@ -19,6 +19,7 @@ from tests.builders import as_pod, pod
 from tests.driver_roots import fill_proc
 from tests.needs import cannot_run
 from tests.unit.deviceplugin.test_mig_node import NOBODY, Plugin
+from vendors.common.claims import claim_tenant, write_claim_spec
 from vendors.common.driver import Occupancy, Tenant
 from vendors.nvidia.delivery.listing import Listing
 from vendors.nvidia.driver import NvidiaDriver
@@ -48,7 +49,7 @@ def served(nvml_machine, tmp_path, clock, monkeypatch):
     nvml_machine.install("A100-40GB", "A30")
     on_our_clock = partial(NvidiaDriver, clock_ns=lambda: int(clock() * 10**9))
     monkeypatch.setattr(f"{Plugin.__module__}.NvidiaDriver", on_our_clock)
-    plugin = Plugin(nvml_machine, tmp_path, clock, listing=listing, card_modes={"1": "hami-core"})
+    plugin = Plugin(nvml_machine, tmp_path, clock, listing=listing, card_modes={"1": "hami-core"}, serves_claims=True)
     share = Tenant(as_pod(pod()), "main", [Grant(plugin.devices[1].id, Amount(1, 100))])
     handovers = plugin.hand_over(plugin.provide("a", ("1g.5gb", 0))), plugin.driver.hand_over(share)
     yield plugin, share, [name for each in handovers for name in each.cdi_devices]
@@ -73,13 +74,17 @@ def test_a_spec_lists_what_pods_hold_and_goes_with_the_last_of_them(served, tmp_
     assert list((tmp_path / "cdi").iterdir()) == []
 
 
-def test_a_spec_is_valid(served, tmp_path):
+def test_the_specs_of_containers_and_of_claims_are_valid(served, tmp_path):
     needs(SCHEMA.exists(), "the CDI schema")
     schema, definitions = (json.loads((SCHEMA / name).read_text()) for name in ("schema.json", "defs.json"))
     registry = Registry().with_resource("defs.json", Resource.from_contents(definitions, DRAFT7))
     validator = jsonschema.Draft7Validator(schema, registry=registry)
-    [spec] = (json.loads(path.read_text()) for path in (tmp_path / "cdi").iterdir())
+    plugin, share, _ = served
+    tenant = claim_tenant("uid-c", "default", "c", share.grants)
+    write_claim_spec(tmp_path / "cdi", "uid-c", *plugin.driver.edits_for(tenant, share.grants))
+    spec, other = (json.loads(path.read_text()) for path in (tmp_path / "cdi").iterdir())
     validator.validate(spec)
+    validator.validate(other)
     spec["devices"][0]["containerEdits"]["deviceNodes"] = [{}]
     assert not validator.is_valid(spec)
 

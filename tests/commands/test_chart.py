@@ -283,3 +283,31 @@ def test_queues_are_rendered_from_values_or_text_and_only_then_may_they_be_read(
     assert "queues" not in render()
     with pytest.raises(LabError, match="give only one of"):
         render(scheduler={"queues": {"config": config, "existingConfigMap": "mine"}})
+
+
+def test_dra_adds_classes_a_closed_webhook_and_a_flag_only_when_it_is_on():
+    def parts(rendered):
+        entries = rendered["MutatingWebhookConfiguration", "hami-webhook"]["webhooks"]
+        return (
+            sum(kind == "DeviceClass" for kind, _ in rendered),
+            [each["failurePolicy"] for each in entries if each["name"].startswith("allocations")],
+            [parsed_args(rendered, kind)["dra"] for kind in ("Deployment", "DaemonSet")],
+        )
+
+    version = "--kube-version=1.34.3"
+    assert parts(objects(version)) == (0, [], [False, False])
+    assert parts(objects(version, dra={"enabled": True})) == (5, ["Fail"], [True, True])
+    assert parts(objects(version, dra={"enabled": True, "peerClasses": False})) == (2, ["Fail"], [True, True])
+
+
+@pytest.mark.parametrize(
+    ("flag", "needed"),
+    [
+        ("--kube-version=1.33.5", "Kubernetes 1.34 or later"),
+        ("--set=scheduler.admissionWebhook.enabled=false", "scheduler.admissionWebhook.enabled"),
+        ("--set=scheduler.kubeScheduler.dynamicResources=false", "scheduler.kubeScheduler.dynamicResources"),
+    ],
+)
+def test_dra_is_refused_where_it_cannot_work(flag, needed):
+    with pytest.raises(LabError, match=f"dra.enabled needs {needed}"):
+        render("--kube-version=1.34.3", flag, dra={"enabled": True})

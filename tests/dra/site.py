@@ -32,18 +32,19 @@ class Site:
 
     # Nodes
 
-    def start_node(self, word, layout):
+    def start_node(self, word, layout, **timings):
         """Its agent is a process of its own."""
         (self.nodes[word],) = self.rig.start_nodes("")
-        self.start_plugin(word, layout)
+        self.start_plugin(word, layout, **timings)
         self.rig.wait_for_cards(self.nodes[word])
         eventually(lambda: self.published(word))
 
-    def start_plugin(self, word, layout, *, dra=True):
+    def start_plugin(self, word, layout, *, dra=True, **timings):
         name, folder = self.nodes[word], self.folder_of(word)
         flags = f"--emulate={layout}", f"--state-dir={folder / 'state'}", f"--dra={json.dumps(dra)}"
         cdi = f"--cdi-dir={cdi_folder(folder)}"
-        self.plugins[word] = self.rig.start_plugin(name, *flags, cdi, timings={"poll_s": 0.3, "last_pod_s": 0})
+        timings |= {"poll_s": 0.3, "last_pod_s": 0}
+        self.plugins[word] = self.rig.start_plugin(name, *flags, cdi, timings=timings)
 
     def folder_of(self, word):
         return self.plane.folder / self.nodes[word]

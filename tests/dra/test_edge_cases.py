@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 
@@ -155,7 +156,8 @@ def test_a_card_that_is_tied_to_another_driver_s_device_keeps_the_drafted_value(
     site.ask("second", **tied)
     site.space.waiting_event("second", "does not fit node")
     site.space.waiting_event("second", "it is tried again shortly")
-    assert site.in_ledger_mib("t4") == 2 * 15360
+    time.sleep(0.6)  # Two rounds of the waker, which must not get the other two cards held for it.
+    eventually(lambda: site.in_ledger_mib("t4") == 2 * 15360, within_s=2)
     site.space.delete("first", grace_s=1)
     assert sorted(grant["uuid"] for grant in site.granted("second")) == sorted(site.cards("t4")[2:])
 
@@ -242,3 +244,28 @@ def test_a_node_s_claims_outlast_its_plugin_its_checkpoint_and_turning_dra_off(s
     site.submit(share(24000, gpu=2), on="own")
     assert site.seen_by("p")[0]["NVIDIA_VISIBLE_DEVICES"].count("GPU-") == len(cards)
     assert not list(site.folder_of("own").glob("plugins_registry/*"))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "refusal"),
+    [
+        ({"gpu": asking(memory="40Gi", where=f"{NVIDIA}.architecture == 'Ampere'")}, ""),
+        ({"gpu": asking(memory="41Gi")}, "needs 41984 MiB"),
+        ({"gpu": [("large", asking(memory="41Gi")), ("small", asking(memory="1Gi"))]}, ""),
+        ({name: asking(memory="1Gi") for name in "abc"}, "each request of a claim needs a card of its own"),
+    ],
+    ids=["fits", "memory", "second choice", "cards"],
+)
+def test_an_autoscaler_s_trial_reads_the_claims(site, wanted, refusal):
+    site.template("share", **wanted)
+    template = site.space.node(site.nodes["a100"])
+    template["metadata"]["name"] = "template"
+    raw = claim_pod(templates=["share"])
+    raw["metadata"]["namespace"] = site.space.name
+
+    def is_judged_rightly():
+        answer = site.rig.extender.post("/filter", {"Pod": raw, "Nodes": {"items": [template]}})
+        why = (answer["FailedNodes"] or {}).get("template", "")
+        return answer["Nodes"]["items"] == ([] if refusal else [template]) and refusal in why
+
+    eventually(is_judged_rightly)

@@ -6,6 +6,8 @@ import shutil
 import msgspec
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from deviceplugin.node.checkpoint import Checkpoint
 from protocol import keys
@@ -18,7 +20,10 @@ from protocol.codecs.register import decode_register, encode_text_register
 from protocol.codecs.reports import Disagreements, decode_disagreements
 from protocol.codecs.resize import read_status
 from protocol.codecs.usage import decode_head, decode_part, encode_head, encode_period
-from protocol.devices import Amount
+from protocol.devices import Amount, Grant, mask_of
+from protocol.dra.booking import Granted, booking_config, read_granted
+from protocol.dra.names import DRIVER
+from protocol.dra.objects import ResourceClaim
 from protocol.objects import ConfigMap, Metadata, Node, Pod, PodSpec
 from protocol.queues.tickets import encode_ticket, read_ticket
 from slicewise.cluster.report import describe_cluster
@@ -94,6 +99,36 @@ def test_the_totals_of_usage_and_a_plan_of_moves_open_whole():
     assert encode_period(*decode_part(stored["slicewise-usage-1"]).popitem()) == stored["slicewise-usage-1"]
     moves = decode_moves(ConfigMap(data=stored["slicewise-moves"]))
     assert encode_moves(plan=moves.plan, progress=moves.progress) == stored["slicewise-moves"]
+
+
+def test_a_booking_and_a_prepared_claim_of_version_1_open(tmp_path):
+    raw = yaml.safe_load((FIXTURES / "claim-v1.yaml").read_text())
+    claim = msgspec.convert(raw, ResourceClaim)
+    granted = read_granted(claim)
+    assert [each.grant for each in granted] == [
+        Grant("GPU-a", Amount(1, 4096, 300)),
+        Grant("GPU-b", Amount(1, 4864, 140, mask_of(3, 1)), "1g.5gb"),
+    ]
+    assert (
+        json.loads(json.dumps([booking_config("uid-c", granted)])) == raw["status"]["allocation"]["devices"]["config"]
+    )
+
+    shutil.copy(FIXTURES / "checkpoint-claims-v1.json", tmp_path / "checkpoint.json")
+    assert Checkpoint(tmp_path).claims()["uid-c"].grants == [each.grant for each in granted]
+
+
+@given(
+    st.builds(Amount, st.just(1), st.integers(0, 2**31 - 1), st.sampled_from(range(0, 1001, 10)), st.just(0)),
+    st.none() | st.tuples(st.integers(0, 7), st.integers(1, 8), st.booleans()),
+)
+def test_a_booking_keeps_its_grant(cost, place):
+    grant = Grant("GPU-a", cost)
+    if place:
+        grant = Grant("GPU-a", cost._replace(mask=mask_of(*place[:2], exclusive=place[2])), "1g.5gb")
+    results = [{"request": "gpu", "driver": DRIVER, "pool": "n1", "device": "gpu-0"}]
+    devices = {"results": results, "config": [booking_config("uid-c", (Granted.of("gpu", grant),))]}
+    stored = json.dumps({"metadata": {"uid": "uid-c"}, "status": {"allocation": {"devices": devices}}})
+    assert [each.grant for each in read_granted(msgspec.json.decode(stored, type=ResourceClaim))] == [grant]
 
 
 def test_each_of_our_annotations_has_a_sample():

@@ -21,6 +21,7 @@ from scheduler.features.dra.claim_writes import ClaimWrites
 from scheduler.line.features import Parts, Ruling
 from scheduler.line.node_sets import NodeSets
 from scheduler.line.pacing import paced
+from scheduler.line.turns import end_turn
 
 
 class _Undecided(NamedTuple):
@@ -79,6 +80,8 @@ class Usher(Listener):
                 detail = f"its gang is starting, and claim {key[1]} is being allocated for another member"
                 return Ruling(offered, Refusal(Reason.GANG, detail=detail))
         shunned = self._shunned[uid].until_s if uid in self._shunned else {}
+        if (hold := self._ledger.hold_of(uid)) and hold.node in shunned:
+            end_turn(self._ledger, uid)
         names = [name for name in offered if name not in shunned] if shunned else offered
         if offered and not names:
             detail = "no card with room goes with what kube-scheduler drafted there; it is tried again shortly"
@@ -91,6 +94,10 @@ class Usher(Listener):
     def shun(self, pod: Pod, node_name: str) -> None:
         shunned = self._shunned.setdefault(pod.metadata.uid, _Shunned(pod, {}))
         shunned.until_s[node_name] = self._ledger.clock() + self._parts.settings.timings.shunned_s
+
+    def can_use_a_turn(self, pod: Pod) -> bool:
+        """The line would hold room for it on the very node that it keeps off."""
+        return pod.metadata.uid not in self._shunned and self.escorts(pod)
 
     def _choose(self, pod: Pod, offered: Iterable[str]) -> Steps[None]:
         uid = pod.metadata.uid

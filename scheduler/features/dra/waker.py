@@ -29,7 +29,7 @@ class Waker:
     """
 
     def __init__(self, parts: Parts, state: ClaimState, usher: Usher) -> None:
-        self.unasked = Unasked(parts, is_wanted=usher.escorts, nodes_for=self._nodes_for)
+        self.unasked = Unasked(parts, is_wanted=usher.can_use_a_turn, nodes_for=self._nodes_for)
         self._parts = parts
         self._state = state
         self._usher = usher
