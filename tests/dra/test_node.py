@@ -75,7 +75,8 @@ def test_the_kubelet_is_told_when_a_card_fails(site):
                 seen.append({(each.device.pool_name, each.health, each.message) for each in report.devices})
                 layout.write_text("cards: [{model: A30, fault: fell off the bus}]")
                 if seen[-1] != seen[0]:
-                    return seen[0], seen[-1]
+                    break
+        return seen[0], seen[-1]
 
     name = site.nodes["own"]
     assert asyncio.run(healths()) == ({(name, pb.HEALTHY, "")}, {(name, pb.UNHEALTHY, "fell off the bus")})
