@@ -69,6 +69,10 @@ def _sized(devices: DeviceClaim, claims: Claims) -> Iterator[tuple[str, str, dic
 
 def _check(devices: DeviceClaim, claims: Claims) -> list[str]:
     """Returns warnings. Raises InputError."""
+    for name in class_names(devices) - claims.shelf.classes.items.keys():
+        if why := claims.family.unserved_classes.get(name):
+            raise InputError(f"DeviceClass {name} does not exist, and {why}")
+
     names = []
     for _, name, alternative in _ours(devices, claims):
         names.append(name)

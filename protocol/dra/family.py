@@ -15,6 +15,8 @@ class ClaimFamily(Protocol):
     names: Names
     peer_classes: Mapping[str, str]
     """The DeviceClasses of other DRA drivers for the same devices, each with its driver."""
+    unserved_classes: Mapping[str, str]
+    """Those of their classes that we cannot stand in for, each with "cause; cure"."""
 
     def claim_request(self, count: int, size: Size, *, is_partition: bool) -> Request: ...
 

@@ -198,7 +198,7 @@ def test_a_claim_cannot_be_resized(site):
 
 def test_a_taint_rule_keeps_claims_off_a_card_unless_they_tolerate_it(site):
     if site.plane.minor < 37 or not site.plane.has_gates:
-        pytest.skip("taint rules need Kubernetes 1.37")
+        pytest.skip("taint rules need Kubernetes 1.37, with their gate on")
     chosen = {"driver": DRIVER, "pool": site.nodes["a100"], "device": "gpu-1"}
     spec = {"deviceSelector": chosen, "taint": {"key": "example.com/repair", "effect": "NoSchedule"}}
     site.create(f"{GROUP}/devicetaintrules", {"metadata": {"name": "repair"}, "spec": spec})

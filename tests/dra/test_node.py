@@ -31,7 +31,7 @@ def allocated_without_us(site, name, memory_mib=None):
     """As while somebody has taken our webhook away."""
     raw_claim = site.claim(name, asking(memory="1Gi"))
     grants = (Granted("gpu", site.cards("own")[0], memory_mib, 0),) if memory_mib else ()
-    config = [booking_config(raw_claim["metadata"]["uid"], grants)] if grants else []
+    config = json.loads(json.dumps([booking_config(raw_claim["metadata"]["uid"], grants)])) if grants else []
     drafted = site.drafted(raw_claim, "own", config=config)
     drafted["status"]["reservedFor"] = [{"apiGroup": "example.com", "resource": "jobs", "name": name, "uid": name}]
     entries = site.plane.client.get(WEBHOOKS)["webhooks"]

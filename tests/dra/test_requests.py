@@ -150,8 +150,12 @@ def test_constraints_hold_between_our_own_cards(site):
     if site.plane.has_gates:  # Without, the API server drops the field.
         far = site.run("far", asking(memory="1Gi", count=2), constraints=[{"distinctAttribute": root}], on="t4")
         assert [len(half & {grant["uuid"] for grant in far}) for half in halves] == [1, 1]
-    site.ask("three", asking(memory="1Gi", count=3), constraints=[{"matchAttribute": root}], on="t4")
+    site.ask("three", **pair, third=asking(memory="1Gi"), constraints=[{"matchAttribute": root}], on="t4")
     site.space.waiting_event("three", f"do not meet matchAttribute {root}")
+
+    # kube-scheduler may find no draft for this one, and then gives only its own reason.
+    site.ask("count", asking(memory="1Gi", count=3), constraints=[{"matchAttribute": root}], on="t4")
+    eventually(lambda: f"do not meet matchAttribute {root}" in site.rig.tool("explain", "count"))
 
 
 def test_alternatives_are_tried_in_order_and_any_of_them_ends_a_wait(site):
@@ -211,6 +215,7 @@ def test_a_slice_with_no_profile_is_the_smallest_that_has_the_size(site):
 MPS = opaque("gpu.nvidia.com", kind="GpuConfig", sharing={"strategy": "MPS"})
 FORGED = opaque(apiVersion="slicewise.io/v1", kind="Booking", grants=[])
 NOT_SERVED = {
+    "does not exist, and cards are not passed through": devices(asking("vfio.gpu.nvidia.com")),
     "write it with a unit, as in 4096Mi": devices(asking(memory=4096)),
     "write a whole number from 0 to 100": devices(asking(cores=150)),
     "ask for memory and cores": devices(asking("gpu.nvidia.com", capacity={"requests": {"shares": "2"}})),

@@ -20,12 +20,13 @@ PEERS = (NVIDIA_DRIVER, HAMI_DRIVER)
 PEER_CLASSES = MappingProxyType(
     {NVIDIA_DRIVER: NVIDIA_DRIVER, "mig.nvidia.com": NVIDIA_DRIVER, HAMI_DRIVER: HAMI_DRIVER}
 )
+_NO_VFIO = "cards are not passed through with VFIO; use NVIDIA's own driver on nodes of their own"
+UNSERVED_CLASSES = MappingProxyType({f"vfio.{NVIDIA_DRIVER}": _NO_VFIO})
 
 _ALL = 100
 _SIZE_IT = f"ask for capacity {{requests: {{memory: 4Gi, cores: 30}}}}, or write a config of kind {SHARE}"
 _ONLY_A_PEER = re.compile(rf"""\s*device\.driver\s*==\s*["']({"|".join(map(re.escape, PEERS))})["']\s*(&&|$)""")
 _VFIO = re.compile(r"""\btype["'\]\s]*==\s*["']vfio["']""")
-_NO_VFIO = "cards are not passed through with VFIO; use NVIDIA's own driver on nodes of their own"
 
 
 def claim_request(count: int, size: Size, *, is_partition: bool) -> Request:

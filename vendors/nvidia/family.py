@@ -59,6 +59,7 @@ def _description(settings: NvidiaSettings) -> Description:
 
 class Nvidia(DescribedFamily):
     peer_classes: Mapping[str, str] = claims.PEER_CLASSES
+    unserved_classes: Mapping[str, str] = claims.UNSERVED_CLASSES
 
     def __init__(self, settings: NvidiaSettings | None = None) -> None:
         settings = settings or NvidiaSettings()
