@@ -54,7 +54,8 @@ class VendorPlugin:
                 plugin = PlainPlugin(resource, ids, self._serve, self._folder, f"vendor-{number}.sock")
                 tasks.create_task(plugin.run())
             while self._register:
-                await asyncio.sleep(_REPORT_EVERY_S if await self._report() else _RETRY_S)
+                has_reported = await self._report()
+                await asyncio.sleep(_REPORT_EVERY_S if has_reported else _RETRY_S)
 
     async def _report(self) -> bool:
         """False while the node does not exist."""

@@ -111,6 +111,14 @@ class Served(NamedTuple):
     granted: Sequence[tuple[Device, Grant]]
 
 
+class Figures(NamedTuple):
+    """What a container can ask for and get just that, each in rising order. None allows any."""
+
+    counts: Sequence[int] | None = None
+    memory_mib: Sequence[int] | None = None
+    cores: Sequence[int] | None = None
+
+
 class Scene(Protocol):
     """What a family may see of one node while a pod is fitted there."""
 
@@ -225,6 +233,10 @@ class Family(ABC):
 
     def cores_in_metrics(self, kind: Kind, cores: int) -> int:
         return cores
+
+    def figures(self, request: Request) -> Figures:
+        """For each part of the request, were the others to stay. The tools suggest no others."""
+        return Figures()
 
     def why_unusable(self, kind: Kind) -> str:
         """For a kind that can serve no request at all, as "cause; cure"."""

@@ -167,7 +167,7 @@ def _send_to_scheduler(pod: Pod, settings: WebhookSettings, admission: Admission
 
 
 def _strip_forgeries(pod: Pod, settings: WebhookSettings, admission: Admission) -> None:
-    if forged := settings.system_annotations & pod.metadata.annotations.keys():
+    if forged := settings.system_annotations.intersection(pod.metadata.annotations):
         admission.operations += patch.remove_keys("/metadata/annotations", forged)
         admission.warnings.append(f"removed annotations that only the scheduler may write: {', '.join(sorted(forged))}")
     admission.operations += patch.remove_keys("/metadata/labels", pod.metadata.labels.keys() & {keys.ASSIGNED_NODE})

@@ -1,7 +1,7 @@
 """The largest requests short of a pod's own that would fit now, found by asking the scheduler's own fit."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -58,7 +58,13 @@ def edited(fitter: Fitter, edit: Callable[[Request], Request]) -> Fitter:
         claim if claim.request.follows else claim._replace(request=edit(claim.request))
         for claim in fitter.demand.claims
     )
-    changed = Fitter(fitter.demand._replace(claims=claims), fitter.policy, fitter.families, fitter.account)
+    # A vendor's plugin counts devices or their memory, and those counts would shrink with the request.
+    families = (fitter.families[claim.request.family] for claim in claims)
+    shrinking = {resource for family in families if family.is_third_party for resource in family.names.resources}
+    counts = tuple((resource, count) for resource, count in fitter.demand.counts if resource not in shrinking)
+    changed = Fitter(
+        fitter.demand._replace(claims=claims, counts=counts), fitter.policy, fitter.families, fitter.account
+    )
     return changed.behind(fitter.bars)
 
 
@@ -79,6 +85,7 @@ class _Search:
         self._node_names = node_names
 
         names = fitter.families[largest.family].names
+        self._figures = fitter.families[largest.family].figures(largest)
         self._count_name = _short(names.count_resource)
         self._memory_name = _short(names.memory_resource)
         self._cores_name = _short(names.cores_resource)
@@ -114,34 +121,38 @@ class _Search:
             yield Suggestion(loss, f"{self._memory_name} {units.figure}{self._unit_name} fits now on {units.node}")
 
     def fewer_cores(self) -> Iterator[Suggestion]:
-        if cores := self._highest(range(self._asked_cores), lambda cores: _Ceiling(self._asked_cards, cores)):
+        some_cores = _among(range(self._asked_cores), self._figures.cores)
+        if cores := self._highest(some_cores, lambda cores: _Ceiling(self._asked_cards, cores)):
             loss = 1 - cores.figure / self._asked_cores
             yield Suggestion(loss, f"{self._cores_name} {cores.figure} fits now on {cores.node}")
 
     def fewer_cards(self) -> Iterator[Suggestion]:
-        if cards := self._highest(range(1, self._asked_cards), lambda cards: _Ceiling(cards, self._asked_cores)):
+        some_counts = _among(range(1, self._asked_cards), self._figures.counts)
+        if cards := self._highest(some_counts, lambda cards: _Ceiling(cards, self._asked_cores)):
             loss = 1 - cards.figure / self._asked_cards
             yield Suggestion(loss, f"{self._count_name} {cards.figure} fits now on {cards.node}")
 
     def less_memory_and_cores(self) -> Iterator[Suggestion]:
         """The most memory that fits at all, and then the most cores that go with it."""
-        units = self._most_memory_units(cores=0) if self._asked_cores else None
+        units = self._most_memory_units(cores=0) if self._asked_cores and self._figures.cores != () else None
         if units is None:
             return
         memory_mib = units.figure * self._unit_mib
         some_cores = range(1, self._asked_cores + 1)
         cores = self._highest(some_cores, lambda cores: _Ceiling(self._asked_cards, cores, memory_mib))
         cores = cores or _Found(0, units.node)
-        if cores.figure < self._asked_cores:
+        if cores.figure in _among(range(self._asked_cores), self._figures.cores):
             loss = 2 - memory_mib / self._asked_mib - cores.figure / self._asked_cores
             figures = f"{self._memory_name} {units.figure}{self._unit_name} with {self._cores_name} {cores.figure}"
             yield Suggestion(loss + _TIE_BREAK, f"{figures} fits now on {cores.node}")
 
     def _most_memory_units(self, *, cores: int) -> _Found | None:
-        some_units = range(1, self._asked_mib // self._unit_mib + 1)
+        sizes_mib = self._figures.memory_mib
+        sizes = None if sizes_mib is None else [size_mib // self._unit_mib for size_mib in sizes_mib]
+        some_units = _among(range(1, self._asked_mib // self._unit_mib + 1), sizes)
         return self._highest(some_units, lambda units: _Ceiling(self._asked_cards, cores, units * self._unit_mib))
 
-    def _highest(self, figures: range, ceiling_for: Callable[[int], _Ceiling]) -> _Found | None:
+    def _highest(self, figures: Sequence[int], ceiling_for: Callable[[int], _Ceiling]) -> _Found | None:
         @cache
         def node_for(figure: int) -> str:
             return self._fits_on(ceiling_for(figure).applied_to)
@@ -154,6 +165,10 @@ class _Search:
 
     def _fits_on(self, edit: Callable[[Request], Request]) -> str:
         return first_fit(self._cluster, edited(self._fitter, edit), self._node_names)
+
+
+def _among(figures: range, allowed: Sequence[int] | None) -> Sequence[int]:
+    return figures if allowed is None else [figure for figure in allowed if figure in figures]
 
 
 def _with_profile(profile: str, request: Request) -> Request:

@@ -112,7 +112,8 @@ def release():
     with tempfile.TemporaryDirectory(prefix="slicewise-") as folder, ForkingProcesses(Path(folder)) as processes:
         plane = ControlPlane(Path(folder), kubernetes_tools(), processes)
         plane.start()
-        values = {"vendors": ["all"], "devices": {"biren": {"enabled": False}}, "scheduler": {"preemption": True}}
+        scheduler = {"preemption": True, "queues": {"existingConfigMap": "queues"}}
+        values = {"vendors": ["all"], "devices": {"biren": {"enabled": False}}, "scheduler": scheduler}
         release = Release(plane, values | OWN_FAMILY)
         release.start_nodes({"npu": "1xAscend910B3@vendor", "inf": "2xAWSNeuron@vendor", "mtt": "1xMthreads@vendor"})
         plane.client.post("/api/v1/nodes", node(name="own", allocatable={"acme.example/npu": "4"}))
@@ -157,6 +158,20 @@ def test_pods_run_by_their_annotations_and_the_tools_show_them(space):
     space.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "urgent"}, "value": 9})
     space.create(asking({NPU: 1}, name="urgent", priorityClassName="urgent"))
     space.running("urgent")
+
+
+def test_a_gang_starts_together_and_a_queue_limits_it(space):
+    queues = {"pools": {"npus": {"models": ["Ascend910B3"]}}, "queues": {"team": {"limit": {"npus": 0.5}}}}
+    queues["queues"]["team"]["namespaces"] = [space.name]
+    config_maps = "/api/v1/namespaces/kube-system/configmaps"
+    space.api.post(config_maps, {"metadata": {"name": "queues"}, "data": {"queues.yaml": json.dumps(queues)}})
+    gang = {"labels": {"slicewise.io/gang": "g"}, "annotations": {"slicewise.io/gang-size": "2"}}
+    for rank in range(2):
+        space.create(asking({NPU: 1, NPU_MEMORY: 16384}, name=f"g-{rank}", **gang))
+    assert [space.running(f"g-{rank}")["spec"]["nodeName"] for rank in range(2)] == ["npu", "npu"]
+    space.create(asking({NPU: 1, NPU_MEMORY: 16384}, name="third"))
+    space.waiting_event("third", "QueueLimitReached")
+    space.api.delete(f"{config_maps}/queues")
 
 
 def test_a_plugin_may_edit_what_it_works_through_and_a_tenant_nothing(space):

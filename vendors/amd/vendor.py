@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Grant, Kind, Offer
+from protocol.family import Figures
 from protocol.objects import Container
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request
@@ -30,6 +31,9 @@ class Amd(ThirdPartyFamily):
             return offers
         units = max(kind.capacity.cores * request.compute_milli // (ALL_CORES * MILLI_PER_CORE), 1)
         return (Offer(offers[0].cost._replace(compute_milli=units * MILLI_PER_CORE)),)
+
+    def figures(self, request: Request) -> Figures:
+        return Figures(cores=range(1, ALL_CORES + 1))
 
     def written(self, device: Device, grant: Grant) -> tuple[str, Grant]:
         return re.sub("[,:;]", " ", device.kind.model), grant

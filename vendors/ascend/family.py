@@ -9,7 +9,7 @@ from msgspec import structs
 
 from protocol.codecs.register import MAX_DEVICES, Register
 from protocol.devices import Device, Kind, Offer
-from protocol.family import Completion, PodCompletion, Scene, Served
+from protocol.family import Completion, Figures, PodCompletion, Scene, Served
 from protocol.objects import Container, Node, Pod
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request
@@ -73,9 +73,7 @@ class Ascend(ThirdPartyFamily):
             request = self.request(container, pod.metadata.annotations)
             if request is None:
                 continue
-            limits = {names.count_resource: request.count}
-            if self._is_paired and self._chip.super_pod and request.count == 1:
-                limits[names.count_resource] = 2
+            limits = {names.count_resource: max(request.count, self._least_count)}
             if request.memory_mib:
                 limits[names.memory_resource] = request.memory_mib // names.memory_unit_mib
             changes[container.name] = {
@@ -98,8 +96,7 @@ class Ascend(ThirdPartyFamily):
             rule = f"a template has its own cores; leave it out, or annotate the pod with {_MODE_KEY}: {_SOFT}"
             raise invalid_value(container, self.names.cores_resource, rule)
         memory_mib = self._rounded_up(container, request.memory_mib) if is_sized else self._chip.memory_allocatable
-        one_card = 2 if self._is_paired and self._chip.super_pod else 1
-        if request.count > one_card and memory_mib != self._chip.memory_allocatable:
+        if request.count > self._least_count and memory_mib != self._chip.memory_allocatable:
             whole = self._in_units(self._chip.memory_allocatable)
             rule = f"several NPUs come only whole; leave it out, or ask for {whole}"
             raise invalid_value(container, self.names.memory_resource, rule)
@@ -123,6 +120,16 @@ class Ascend(ThirdPartyFamily):
     @property
     def _is_paired(self) -> bool:
         return self._chip.common_word == IN_PAIRS
+
+    @property
+    def _least_count(self) -> int:
+        return 2 if self._is_paired and self._chip.super_pod else 1
+
+    def figures(self, request: Request) -> Figures:
+        counts = sorted({self._least_count, *range(2, MAX_DEVICES, 2)}) if self._is_paired else None
+        if _SOFT in request.traits:
+            return Figures(counts)
+        return Figures(counts, [mib for mib, _ in self._sizes] if request.count <= self._least_count else (), ())
 
     # Scheduling
 

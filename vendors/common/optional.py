@@ -23,6 +23,11 @@ LIST_KEY = "configs"
 WORD_PATTERN = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,38}[A-Za-z0-9])?$"  # It becomes a part of annotation keys.
 KEY_PATTERN = r"^(([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?$"
 RESOURCE_PATTERN = r"^([a-z0-9][a-z0-9.-]*/[A-Za-z0-9][A-Za-z0-9._-]*)?$"
+_PATTERNS_IN_WORDS = {
+    WORD_PATTERN: "up to 40 letters, digits and inner dashes, such as Acme-X1",
+    KEY_PATTERN: "an annotation's key, such as acme.example/devices",
+    RESOURCE_PATTERN: "a resource with a domain, such as acme.example/npu",
+}
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name.replace("_", "")):
@@ -101,7 +106,10 @@ def entries_of(record: type[T]) -> Callable[[str], tuple[T, ...]]:
         try:
             return parse_user_text(text, tuple[record, ...], source="the list")  # type: ignore[valid-type]
         except InputError as error:
-            raise InputError(f"{error}; docs/reference/vendors.md has the keys of an entry") from None
+            problem = str(error)
+            for pattern, words in _PATTERNS_IN_WORDS.items():
+                problem = problem.replace(f"`str` matching regex {pattern!r}", words)
+            raise InputError(f"{problem}; docs/reference/vendors.md has the keys of an entry") from None
 
     return parse
 

@@ -11,7 +11,7 @@ import msgspec
 from protocol.codecs.register import Register, checked_devices
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind, Offer
 from protocol.errors import InputError
-from protocol.family import Completion, Served
+from protocol.family import Completion, Figures, Served
 from protocol.objects import Container, Node
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request
@@ -85,6 +85,9 @@ class EnflameDrs(ThirdPartyFamily):
             return None
         selector = self.description.selectors.read(annotations)
         return Request(_WORD, 1, memory, compute_milli=cores * MILLI_PER_CORE, selector=selector, parts=size or 0)
+
+    def figures(self, request: Request) -> Figures:
+        return Figures(memory_mib=(), cores=())  # They differ from node to node.
 
     def offers(self, kind: Kind, request: Request) -> Sequence[Offer] | Refusal:
         slices = _slices(kind.mode.split())

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from protocol.family import Completion
+from protocol.family import Completion, Figures
 from protocol.objects import Container
+from protocol.requests import Request
 from protocol.resources import device_count
 from vendors.common.description import ALL_CORES, Cores, Description, FromRegister, Memory, PodKeys, Selectors
 from vendors.common.optional import LIST_KEY, RESOURCE_PATTERN, WORD_PATTERN, Entry, OptionalVendor, Setting, entries_of
@@ -49,6 +50,9 @@ class Iluvatar(ThirdPartyFamily):
             if stated_cores:
                 completion.warnings.append(f"{cores_resource} was raised: several cards come with all their cores")
         return completion
+
+    def figures(self, request: Request) -> Figures:
+        return Figures(cores=() if request.count > 1 else None)
 
     def _cores(self, container: Container) -> int:
         return ALL_CORES if device_count(container, self.names.count_resource) > 1 else super()._cores(container)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from protocol.devices import Device
-from protocol.family import Completion, Scene, Served
+from protocol.family import Completion, Figures, Scene, Served
 from protocol.objects import Container, Node
 from protocol.refusals import Reason, Refusal
 from protocol.requests import Request
@@ -40,6 +40,9 @@ class _InWings(ThirdPartyFamily):
         only_in_newer = newer.ids - older.ids if older.ids else frozenset()
         both = newer._replace(ids=newer.ids or older.ids, not_ids=newer.not_ids | older.not_ids | only_in_newer)
         return structs.replace(request, selector=both)
+
+    def figures(self, request: Request) -> Figures:
+        return Figures(COUNTS, _SIZES_MIB, ())
 
     def topology_of(self, devices: Sequence[Device]) -> Topology | None:
         return linked_in_groups(devices, [wing_of(device) for device in devices])

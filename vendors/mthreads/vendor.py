@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from protocol.codecs.register import MAX_DEVICES
 from protocol.devices import MILLI_PER_CORE, Amount, Device, Kind
 from protocol.errors import InputError
-from protocol.family import Completion, PodCompletion, Scene, Served
+from protocol.family import Completion, Figures, PodCompletion, Scene, Served
 from protocol.objects import Container, Node, Pod
 from protocol.quantity import whole_quantity
 from protocol.refusals import Reason, Refusal
@@ -70,6 +70,11 @@ class Mthreads(ThirdPartyFamily):
         counts = [device_count(container, self.names.count_resource) for container, _ in pod.containers()]
         several = [count for count in counts if count > 1]
         return PodCompletion({_SEVERAL_CARDS: str(several[-1])} if several else {})
+
+    def figures(self, request: Request) -> Figures:
+        if request.count > 1:
+            return Figures(memory_mib=(), cores=())
+        return Figures(memory_mib=[units * _UNIT_MIB for units in self._sizes])
 
     def _takes_whole_cards(self, container: Container) -> bool:
         names = self.names

@@ -16,7 +16,12 @@ from slicewise.config.records import settings_from
 from slicewise.diagnosis.dra import check_dra
 from slicewise.diagnosis.finding import Finding
 from slicewise.diagnosis.hami.leftovers import check_leftovers
-from slicewise.diagnosis.hami.settings import check_device_config, check_node_config, check_privileged
+from slicewise.diagnosis.hami.settings import (
+    check_device_config,
+    check_node_config,
+    check_privileged,
+    check_vendor_sections,
+)
 from slicewise.diagnosis.hami.switch import check_switch
 from slicewise.diagnosis.hami.vendors import vendors_that_are_off
 from slicewise.diagnosis.kueue import check_kueue
@@ -157,6 +162,7 @@ def _node_checks(flags: _Flags, api: Api, cluster: Cluster) -> dict[str, list[_P
             check_switch(api, cluster, scheduler_name=name),
             check_node_config(api, cluster),
             check_device_config(api),
+            check_vendor_sections(api, cluster),
             check_privileged(api, cluster),
         ],
         "leftovers": [check_leftovers(api, cluster, scheduler_name=name)],

@@ -12,6 +12,7 @@ from slicewise.cluster.view import Cluster
 from slicewise.diagnosis import objects
 from slicewise.diagnosis.config_maps import DEVICE_CONFIG, NODE_CONFIG, Section, node_entries, nvidia_section
 from slicewise.diagnosis.finding import Finding
+from slicewise.diagnosis.hami.vendors import families_unlike_ours
 from slicewise.diagnosis.objects import COMPONENT_LABEL, Workload, full_name, list_of, our_component
 
 _HAMI_S_PLUGIN = f"{COMPONENT_LABEL}=hami-device-plugin"
@@ -47,6 +48,16 @@ async def check_device_config(api: Api) -> AsyncIterator[Finding]:
             if differences:
                 problem = f"unlike our device config, HAMi's ConfigMap {full_name(found)} has {'; '.join(differences)}"
                 yield Finding(problem, _copy(found, DEVICE_CONFIG, "device-config.content"))
+
+
+async def check_vendor_sections(api: Api, cluster: Cluster) -> AsyncIterator[Finding]:
+    """Such as a chip that was added to HAMi's list."""
+    for found in (await _config_maps(api, _HAMI_S_SCHEDULER, "hami-scheduler-device")).values():
+        if words := families_unlike_ours(found.data.get(DEVICE_CONFIG, ""), cluster.settings.families):
+            problem = (
+                f"HAMi's ConfigMap {full_name(found)} describes {', '.join(words)} otherwise than our device config"
+            )
+            yield Finding(problem, _copy(found, DEVICE_CONFIG, "device-config.content"))
 
 
 async def check_privileged(api: Api, cluster: Cluster) -> AsyncIterator[Finding]:

@@ -1,12 +1,16 @@
-"""The doctor's check for vendors whose devices are in the cluster, and that are off."""
+"""The doctor's checks for the optional vendors: those that are present and off, and those that HAMi has otherwise."""
 
+from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from protocol.family import Names
+from protocol.errors import InputError
+from protocol.family import Families, Family, Names
 from protocol.objects import Node
 from protocol.quantity import whole_quantity
+from protocol.requests import Request
 from slicewise.cluster.view import Cluster
+from slicewise.config.files import apply_device_config_text
 from slicewise.diagnosis.finding import Finding, some_nodes
 from vendors.catalog import OPTIONAL_VENDORS
 
@@ -15,7 +19,7 @@ class OffVendor(NamedTuple):
     finding: Finding
     registers: frozenset[str]
     is_missed: bool
-    """Its plugin or its pods show that it relies on a scheduler. If not, the vendor's plain plugin may well be meant."""
+    """Its plugin or its pods show that it relies on a scheduler. If not, its plain plugin may well be meant."""
 
 
 def vendors_that_are_off(cluster: Cluster) -> Iterator[OffVendor]:
@@ -41,3 +45,27 @@ def vendors_that_are_off(cluster: Cluster) -> Iterator[OffVendor]:
 def _has_devices(node: Node, all_names: Sequence[Names]) -> bool:
     advertised = {resource for resource, amount in node.status.capacity.items() if whole_quantity(amount)}
     return any(names.register in node.metadata.annotations or advertised & names.resources for names in all_names)
+
+
+def families_unlike_ours(device_config: str, ours: Families) -> list[str]:
+    """Of the vendors that are on, by their resources and sizes."""
+    words = []
+    for vendor in OPTIONAL_VENDORS:
+        parser = ArgumentParser()
+        parser.set_defaults(options={}, given=frozenset(), vendors=(vendor.name,))
+        vendor.add_flags(parser)
+        args = parser.parse_args([])
+        try:
+            apply_device_config_text(device_config, args, args.options, source="")
+            theirs = vendor.families(args)
+        except InputError:
+            continue  # HAMi cannot be using it either.
+        if any(family.names.family in ours for family in (*theirs, *vendor.families())):
+            words += [each.names.family for each in theirs if _terms(each) != _terms(ours.get(each.names.family))]
+    return words
+
+
+def _terms(family: Family | None) -> object:
+    if family is None:
+        return None
+    return family.names._replace(aliases=frozenset()), family.figures(Request(family.names.family, count=1))

@@ -15,6 +15,8 @@ from protocol.errors import InputError
 from protocol.family import families_concerned
 from scheduler.service.liveness import Liveness
 from scheduler.service.metrics import rendering
+from slicewise.cluster.smaller_requests import smaller_requests
+from slicewise.cluster.view import Cluster
 from tests.builders import as_node, as_pod, node, share
 from tests.unit.vendors.site import FAMILIES, Site, asking, node_of
 
@@ -81,7 +83,8 @@ WRITTEN = [
         "metax-tech.com/gpu-devices-allocated": '[[{"uuid":"n1-dev0","vRam":4096}]]'}),
     ("GCU", [{"enflame.com/gcu": 1}], {}, twice("enflame-gcu", "n1-GCU-0,GCU,100,100:;")),
     ("Enflame", [{GCU_MEMORY: 20480, GCU_CORES: 40}, {DRS: 1}], {}, {
-        "hami.io/enflame-vgpu-devices-allocated": "n1-enflame-drs-0,Enflame,20480,50:;n1-enflame-drs-0,Enflame,6144,17:;",
+        "hami.io/enflame-vgpu-devices-allocated":
+            "n1-enflame-drs-0,Enflame,20480,50:;n1-enflame-drs-0,Enflame,6144,17:;",
         "enflame.com/gcu-assigned": "false", "enflame.com/gcu-assigned-time": NANOSECONDS,
         "enflame.com/gcu-assigned-id": "0", "enflame.com/gcu-assigned-index": "0",
         "enflame.com/gcu-assigned-minor": "0", "enflame.com/gcu-request-size": "3",
@@ -402,6 +405,28 @@ def test_a_vendor_s_plugin_is_asked_but_lives_by_its_allocatable_count(clock):
     assert writes == ["Requesting", None, "Requesting"]
     raw["status"]["allocatable"]["hygon.com/dcunum"] = "0"
     assert "no allocatable hygon.com/dcunum" in str(read_inventory(as_node(raw), FAMILIES).closed["DCU"])
+
+
+@pytest.mark.parametrize(
+    ("word", "devices", "held", "asked", "expected"),
+    [
+        ("Ascend310P", 1, {"": 1, "-memory": 12288}, {"": 1}, ["Ascend310P-memory 6144"]),
+        ("Mthreads", 1, {MT: 1, MT_MEMORY: 8}, {MT: 1, MT_MEMORY: 96}, ["sgpu-memory 64"]),
+        ("kunlun", 8, {XPU: 1}, {XPU: 8}, ["xpu 4"]),
+        ("Ascend910C", 4, {PAIR: 2}, {PAIR: 4}, ["Ascend910C 2"]),
+    ],
+)
+def test_explain_suggests_only_what_can_be_asked_for(word, devices, held, asked, expected):
+    def named(limits):
+        return asking({key if "/" in key else f"huawei.com/{word}{key}": value for key, value in limits.items()})
+
+    site = site_of(word, devices)
+    assert site.bind(named(held))
+    cluster = Cluster(site.settings)
+    cluster.put_node(as_node(site.nodes[0]))
+    cluster.put_pod(as_pod(site.bound[0], phase="Running"))
+    suggestions = smaller_requests(cluster, site.settings.fitter_for(as_pod(site.admitted(named(asked)))), ["n1"])
+    assert [each.text.removesuffix(" fits now on n1") for each in suggestions] == expected
 
 
 def test_only_the_families_that_a_pod_names_are_asked_about_it():

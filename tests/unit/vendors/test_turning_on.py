@@ -10,7 +10,7 @@ from slicewise.cli.shared_settings import _spelled_flags, complete_args
 from slicewise.cluster.view import Cluster
 from slicewise.config.families import families_for
 from slicewise.config.files import apply_device_config_text
-from slicewise.diagnosis.hami.vendors import vendors_that_are_off
+from slicewise.diagnosis.hami.vendors import families_unlike_ours, vendors_that_are_off
 from tests.builders import ROOT, as_node, as_pod
 from tests.unit.vendors.site import FAMILIES, Site, asking, node_of
 
@@ -71,7 +71,8 @@ def test_the_section_of_a_vendor_that_is_off_is_not_even_checked():
         ),
         (
             [],
-            "{resourceCountName: hygon.com/hcunum, resourceMemoryName: hygon.com/hcumem, resourceCoreName: hygon.com/hcucores}",
+            "{resourceCountName: hygon.com/hcunum, resourceMemoryName: hygon.com/hcumem, "
+            "resourceCoreName: hygon.com/hcucores}",
             {"DCU": "hygon.com/dcunum", "HCU": "hygon.com/hcunum"},
         ),
         (["--hcu-name=hygon.com/dcunum"], "{}", {"HCU": "hygon.com/dcunum"}),
@@ -83,7 +84,8 @@ def test_both_of_hygon_s_generations_are_served(flags, section, expected):
 
 
 CHIP = "{commonWord: Ascend9, resourceName: a.example/n, resourceMemoryName: a.example/m, memoryAllocatable: 8192, "
-CHIP += "memoryFactor: 1024, aiCPU: 7, runtimeClassName: npu, templates: [{name: b, memory: 4369}, {name: a, memory: 2184}]}"
+CHIP += "memoryFactor: 1024, aiCPU: 7, runtimeClassName: npu, "
+CHIP += "templates: [{name: b, memory: 4369}, {name: a, memory: 2184}]}"
 
 
 @pytest.mark.parametrize("section", [f"[{CHIP}]", f"{{hamiVnpuCore: no, configs: [{CHIP}]}}"], ids=["to v2.8", "since"])
@@ -168,6 +170,7 @@ def test_a_family_of_the_operator_s_own_is_placed():
     ("keys", "words"),
     [
         ("", "give either registerAnnotation, or deviceId"),
+        ("registerAnnotation: a b", r"Expected an annotation's key, such as \S+ - at `\$\[0\].registerannotation`"),
         ("deviceId: card", r"write deviceId like \{node\}-acme-\{index\}"),
         ("deviceId: '{node}{index}{x}'", "write deviceId like"),
         ("deviceId: '{node}{index}', resourceMemoryName: a.example/m", "needs deviceMemory"),
@@ -194,3 +197,10 @@ def test_the_doctor_names_a_vendor_that_is_present_and_off():
         ("vendor kunlun is off, and has devices on 1 node, such as n3", True),
         ("vendor awsneuron is off, and has devices on 1 node, such as n2", False),
     ]
+
+
+def test_the_doctor_names_a_chip_that_only_hami_s_config_has():
+    ours = families_for(configured("--vendors=ascend,mthreads")[0])
+    hami = f"vnpus: [{CHIP}]\nmthreads: {{memoryPerCard: 160}}\namd: {{resourceCountName: a.example/off}}"
+    assert families_unlike_ours(hami, ours) == ["Ascend9", "Mthreads"]
+    assert families_unlike_ours("nvidia: {}", ours) == families_unlike_ours("[", ours) == []
