@@ -63,10 +63,11 @@ def _apply_sections(sections: _Section, args: Namespace, options: Mapping[str, O
             if attribute not in args.given:
                 setattr(args, attribute, value)
         warnings += reading.warnings
-    if off:
-        listed = ", ".join(off)
-        warnings.append(f"{path}: sections {listed!r} have no effect, unless the scheduler's --vendors names them")
     unknown = [name for name in sections if name not in map(str.lower, known)]
+    if "vendors" not in options:  # Only the scheduler knows which are on. A section with no known key is idle anyway.
+        unknown += [name for name in off if known[name].keys().isdisjoint(map(str.lower, keys_by_section[name]))]
+    elif off:
+        warnings.append(f"{path}: sections {', '.join(off)!r} have no effect until --vendors names them")
     if unknown:
         warnings.append(f"{path}: sections {quoted(', '.join(unknown))} have no effect")
     return warnings

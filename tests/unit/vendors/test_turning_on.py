@@ -57,7 +57,7 @@ def test_ascend_has_three_spellings_and_an_unknown_vendor_is_refused_with_the_kn
 
 def test_the_section_of_a_vendor_that_is_off_is_not_even_checked():
     _, warnings = configured(config="vnpus: {configs: [{a: b}]}\namd: {resourceCountName: '?'}")
-    assert warnings == ["config: sections 'vnpus, amd' have no effect, unless the scheduler's --vendors names them"]
+    assert warnings == ["config: sections 'vnpus, amd' have no effect until --vendors names them"]
 
 
 @pytest.mark.parametrize(
