@@ -83,7 +83,7 @@ def emulated_drivers(name: str, layout: str, mode: str, *, state: Path, dra: boo
             mode=mode or DriverSettings.mode,
             limits=LimitSettings(state / "containers"),
             mig=EmulatedMig(cards, state / "emulated-mig.json"),
-            listing=Listing(cdi_folder=cdi_folder(state.parent)),
+            listing=Listing(cdi_folder=cdi_folder(state.parent), assume_cdi=dra),  # The stand-in kubelet applies specs.
             serves_claims=dra,
         )
         drivers.append(NvidiaDriver(cards, Nvidia().names, settings))

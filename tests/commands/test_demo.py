@@ -95,7 +95,7 @@ def test_the_demo_says_who_got_which_card_and_why_one_pod_waits(demo):
     assert re.search(r"GPU-HOURS.*COST\n(default|vision) +0\.\d*[1-9]", output)
 
 
-def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, tmp_path):
+def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, installed, tmp_path):
     template = pod(container(mem="2Gi"), labels={"app": "web"})
     spec = {
         "replicas": 2,
@@ -117,6 +117,7 @@ def test_the_demo_applies_a_user_s_file_and_stays_up_until_ctrl_c(demo, tmp_path
     assert run([kubernetes_tools() / "kubectl", "get", "pods", f"--kubeconfig={kubeconfig}"]).count("Running") == 3
     rollout = ["rollout", "status", "deployment/web", "--timeout=60s", f"--kubeconfig={kubeconfig}"]
     assert "successfully rolled out" in run([kubernetes_tools() / "kubectl", *rollout])
+    assert "ok       dra" in run([installed / "slicewise", "doctor", f"--kubeconfig={kubeconfig}"])
 
     process.send_signal(signal.SIGINT)
     assert (process.communicate()[0], process.returncode) == ("", 130)
