@@ -148,6 +148,7 @@ async def _measure(api: Api, *, namespace: str, count: int, pids: list[int]) -> 
 
     (started_s, at_first, cpu_before), (ended_s, at_last, cpu_after) = await until(1), await until(count)
     watching.cancel()
+    await asyncio.wait([watching])
     served = max(at_last - at_first, 1)
     spent_ms = [1000 * (after - before) / served for before, after in zip(cpu_before, cpu_after, strict=True)]
     return served / (ended_s - started_s), spent_ms

@@ -40,7 +40,7 @@ def extender_routes(service: Scheduler, *, only_trials: bool = False) -> APIRout
     if not only_trials:
         router.post("/prioritize")(calls.prioritize)
         router.post("/preempt")(calls.preempt)
-        router.post("/bind")(calls.bind)
+        QuickRoute(calls.bind).add_to(router, "/bind")
     return router
 
 
@@ -65,16 +65,19 @@ class _Calls:
         except InputError as error:
             return _json(wire.ErrorResult(str(error)), status=400)
 
-    async def bind(self, request: Request) -> Response:
+    async def bind(self, request: Request) -> bytes:
+        return msgspec.json.encode(wire.ErrorResult(await self._failure_to_bind(request)))
+
+    async def _failure_to_bind(self, request: Request) -> str:
         try:
             args = await self._read(request, wire.BindArgs)
         except InputError as error:
-            return _json(wire.ErrorResult(str(error)))
+            return str(error)
         # With the body read, the only message left to come is the disconnect.
         hung_up: asyncio.Future[object] = asyncio.ensure_future(request.receive())
         try:
             if held_back := await self._service.extender.hold_bind(args, hung_up=hung_up):
-                return _json(wire.ErrorResult(held_back))
+                return held_back
             failure = await self._service.binder.bind(args, hung_up=hung_up)
         finally:
             hung_up.cancel()
@@ -83,7 +86,7 @@ class _Calls:
             log.warning("pod %s/%s was not bound to %s: %s", args.pod_namespace, args.pod_name, args.node, failure)
         else:
             log.info("bound pod %s/%s to %s", args.pod_namespace, args.pod_name, args.node)
-        return _json(wire.ErrorResult(failure))
+        return failure
 
     async def preempt(self, request: Request) -> Response:
         try:

@@ -15,7 +15,9 @@
 {{- $requests := "(request.kind.kind == 'ResourceClaim' ? object.?spec.?devices.?requests : object.?spec.?spec.?devices.?requests).orValue([])" }}
 {{- $isOurs := printf "%s.exists(r, r.?exactly.?deviceClassName.orValue('') in %s || r.?firstAvailable.orValue([]).exists(a, a.?deviceClassName.orValue('') in %s))" $requests $names $names }}
 {{- /* An operator's own class may select our driver too. Other drivers' claims must not depend on us, though. */}}
-{{- range list (list "claims" "Fail" 10 $isOurs) (list "other-claims" "Ignore" 3 (printf "!%s" $isOurs)) }}
+{{- $entries := list (list "claims" "Fail" 10 "CREATE" $isOurs) (list "other-claims" "Ignore" 3 "CREATE" (printf "!%s" $isOurs)) }}
+{{- /* For a second `kubectl apply`. A spec that is left changed is refused by the API server itself. */}}
+{{- range append $entries (list "reapplied-claims" "Ignore" 3 "UPDATE" "object.spec != oldObject.spec") }}
 - name: {{ first . }}.slicewise.io
   failurePolicy: {{ index . 1 }}
   timeoutSeconds: {{ index . 2 }}
@@ -24,11 +26,9 @@
   reinvocationPolicy: IfNeeded
   {{- include "slicewise.webhookClient" (list $ "/claims") | nindent 2 }}
   rules:
-    - { apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourceclaims, resourceclaimtemplates], scope: Namespaced }
+    - { apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [{{ index . 3 }}], resources: [resourceclaims, resourceclaimtemplates], scope: Namespaced }
   matchConditions:
-    - name: has-a-new-spec
-      expression: "oldObject == null || object.spec != oldObject.spec"
-    - name: by-its-classes
+    - name: by-its-spec
       expression: {{ last . | quote }}
 {{- end }}
 - name: allocations.slicewise.io
