@@ -19,6 +19,7 @@ from tests.cluster import assigned, booked_mib, device_variables, eventually
 WAITING_EXAMPLES = {
     "slice": "slices need a card in MIG mode",
     "mlu-ring": "it asks for MLUs",
+    "ascend": "Insufficient huawei.com/Ascend910B3",
     "whole-t4": "CardTypeMismatch",
     "whole-h100": "it asks for the model H100, and the cluster has NVIDIA A100",
     "too-big": "CardInsufficientMemory: needs 50000 MiB, the best card has",

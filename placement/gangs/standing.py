@@ -54,6 +54,8 @@ def standing_of(
     is_acceptable: Callable[[Pod], bool] = lambda pod: True,
 ) -> Standing:
     """`members` are its unbound ones that are ours to place. If not all are needed, the acceptable ones come first."""
+    # They come in the order of their last change, which must not decide whom a reason names.
+    members = sorted(members, key=lambda member: member.rank)
     started = _counted(gang, members, lookups.succeeded)
     try:
         minimum = _minimum(members, lookups.minimums, otherwise=Minimum(gang.size, gang.by_role))
@@ -62,7 +64,6 @@ def standing_of(
         return Standing(started=started, why_not_yet=f"waits, since {error}")
 
     ready = [member for member in members if not member.pod.spec.scheduling_gates]
-    ready.sort(key=lambda member: member.rank)
     goes_first = minimum.leader_is_alone or any(exclusive_level(member.pod) for member in ready[:1])
     if goes_first and (leaders := [member.pod for member in ready if is_leader(member.pod)]):
         return standing._replace(chosen=leaders, are_leaders_alone=True)

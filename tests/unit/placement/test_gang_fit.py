@@ -1,6 +1,7 @@
 """Who of a gang must start, and where they go."""
 
 from collections import Counter
+from itertools import permutations
 
 import msgspec
 import pytest
@@ -264,3 +265,9 @@ def test_the_leaders_of_an_exclusive_jobset_each_take_a_roomy_rack_of_their_own(
     nodes = [host("x-1-a", 1), host("x-2-a", 2), host("x-2-b", 2), host("x-3-a", 3), host("x-4-a", 5)]
     assert Scene(nodes, [leader("0")]).nodes() == ["x-4-a"]
     assert [name[:3] for name in Scene(nodes, [leader("0"), leader("1")]).nodes()] == ["x-4", "x-2"]
+
+
+def test_a_reason_names_the_same_pods_in_whichever_order_they_changed():
+    pods = [member("g", 0, 2), member("g", 1, 2), member("g", 2, 3)]
+    reasons = {Scene([], order).standing.why_not_yet for order in permutations(pods)}
+    assert reasons == {"waits, since its sizes disagree: pod g-0 says 2, pod g-2 says 3; give them all the same"}
