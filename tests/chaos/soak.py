@@ -62,9 +62,9 @@ class Soak:
         settings = {MAIN: {"guarantee": 0.5 * cards}, SIDE: {"guarantee": 0.075 * cards, "limit": 0.12 * cards}}
         queues = {name: {**own, "namespaces": [name]} for name, own in settings.items()}
         self._queues_text = json.dumps({"queues": queues, "minRuntime": "0s", "reserveAfter": "5s", "halfLife": "1m"})
+        self.checker.queues.define(settings)  # First, since a reclaim can follow the file within milliseconds.
         self.site.api.post(CONFIG_MAPS, {"metadata": {"name": "queues"}, "data": {"queues.yaml": self._queues_text}})
         eventually(lambda: self.site.api.get(f"{CONFIG_MAPS}/queues-state")["data"]["queues.yaml"])
-        self.checker.queues.define(settings)
 
     def claim_a_guarantee(self):
         """After a calm. The main namespace has taken all, and the side one must get a whole card out of it."""
