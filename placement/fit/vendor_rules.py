@@ -22,12 +22,15 @@ from protocol.topology import Topology, bits_of
 if TYPE_CHECKING:
     from placement.fit.fitter import Fitter
 
+_NO_FAMILIES: frozenset[str] = frozenset()  # Thousands of fitters are kept, and each empty set takes 216 bytes.
+
 
 def families_with_own(hook: str, families: Families, demand: Demand) -> frozenset[str]:
     """Those of the demand's that override the method of that name. The others are never asked."""
     default = getattr(Family, hook)
     asked = {claim.request.family for claim in demand.claims}
-    return frozenset(name for name in asked if getattr(type(families.get(name)), hook, default) is not default)
+    overriding = [name for name in asked if getattr(type(families.get(name)), hook, default) is not default]
+    return frozenset(overriding) if overriding else _NO_FAMILIES
 
 
 def tenants_of(node: NodeState, device_id: str) -> list[Booking]:
