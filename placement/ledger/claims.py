@@ -135,8 +135,8 @@ class ClaimBook:
     def put_pod(self, pod: Pod, take_in: Callable[[Pod], None]) -> None:
         """`take_in` gives the pod to the ledger."""
         self.state.put_pod(pod)
-        keys = claim_keys(pod) if pod.spec.node_name else []
-        earlier_payers = [self._choose_payer(key) for key in keys]
+        keys = claim_keys(pod)
+        earlier_payers = [self._choose_payer(key) for key in keys] if pod.spec.node_name else []
         take_in(pod)
         self._charge_again(uid for uid in earlier_payers if uid != pod.metadata.uid)
         for key in keys:
@@ -223,7 +223,10 @@ class ClaimBook:
             return
         account, ticket = self._billed.get(key) or _Billed(Account(key[0]), PLAIN)
         name = f"{key[0]}/resourceclaim/{key[1]}"
-        hold = Hold(self._with(Booking(holding.node, name, {}, (), account, {}, ticket=ticket), holding), CLAIMED)
+        # With no pod it is about to be freed, and must not make its queue look like a borrower.
+        is_leaving = not self.state.users_of(key)
+        empty = Booking(holding.node, name, {}, (), account, {}, is_leaving=is_leaving, ticket=ticket)
+        hold = Hold(self._with(empty, holding), CLAIMED)
         if books.hold_of(uid) != hold:
             books.put_hold(uid, hold)
 

@@ -141,6 +141,9 @@ def test_the_checker_finds_a_queue_that_passes_its_limit(soak, space, monkeypatc
         space.running(name)
     assert_found(soak, {f"queue {MAIN} passed its limit with i"})
     assert soak.checker.queues.borrows(MAIN)
+    monkeypatch.setattr("tests.chaos.checker.queues.DECISION_S", 0)
+    space.delete("i")
+    eventually(lambda: not soak.checker.queues.borrows(MAIN))
     soak.checker.queues.define({})
 
 

@@ -1,6 +1,7 @@
 """No queue passes its limit, and only what was lent is taken back. Each namespace is a queue."""
 
 import json
+import math
 import time
 from collections import Counter
 
@@ -10,6 +11,7 @@ from tests.chaos.checker.pods import asks, containers, name_of, node_of, profile
 ROUNDING = 0.002  # Cards, for each pod.
 SLICES_OF_A_CARD = 4
 LAG_S = 10
+DECISION_S = 4  # A nomination shows after it was decided, and a spoiled write 3 s later.
 
 
 class Queues:
@@ -21,6 +23,7 @@ class Queues:
         self._room, self._disturbances, self._report = room, disturbances, report
         self._sizes = {"count": 10, "devmem": card_mib, "devcore": 100}
         self._pods = {}
+        self._borrowed_until_s = {}
 
     def define(self, settings):
         self._settings, self._since_s, self.reserved_nodes = settings, time.monotonic(), set()
@@ -35,6 +38,7 @@ class Queues:
         """Once the room has this version of a bound pod. A card that is under a fault may count for nothing."""
         namespace = pod["metadata"]["namespace"]
         self._pods[name_of(pod)] = namespace, node_of(pod)
+        self._note_borrowing(namespace)
         limit, now_s = self._settings.get(namespace, {}).get("limit"), time.monotonic()
         if growth and limit and not unseen_s and now_s - self._since_s > LAG_S:
             charges = self._charges(namespace, not_under_a_fault_since_s=now_s - LAG_S)
@@ -42,7 +46,9 @@ class Queues:
                 self._report(f"queue {namespace} passed its limit with {name_of(pod)}")
 
     def drop(self, name):
-        self._pods.pop(name, None)
+        if name in self._pods:
+            namespace, _ = self._pods.pop(name)
+            self._note_borrowing(namespace)
 
     def has_a_limit(self, namespace):
         return "limit" in self._settings.get(namespace, {})
@@ -52,7 +58,14 @@ class Queues:
         nodes = {node for own, node in self._pods.values() if own == namespace}
         if self._disturbances.any_since(time.monotonic() - LAG_S, *map(cards_of, nodes)):
             return True
-        return namespace in self._settings and sum(self._charges(namespace)) > self._settings[namespace]["guarantee"]
+        self._note_borrowing(namespace)
+        return time.monotonic() - self._borrowed_until_s.get(namespace, -math.inf) < DECISION_S
+
+    def _note_borrowing(self, namespace):
+        if namespace in self._settings and sum(self._charges(namespace)) > self._settings[namespace]["guarantee"]:
+            self._borrowed_until_s[namespace] = math.inf
+        elif self._borrowed_until_s.get(namespace) == math.inf:
+            self._borrowed_until_s[namespace] = time.monotonic()
 
     def hold_back(self, pods):
         """Whether these may be too much for their queue's limit."""

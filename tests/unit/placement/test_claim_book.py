@@ -107,5 +107,11 @@ class Watches(RuleBasedStateMachine):
         assert set(self.ledger.all_holds()) == {f"claim:default/{name}" for name in unused}
         assert {name for _, name in self.book.without_payer()} == unused
 
+    @invariant()
+    def a_claim_s_hold_is_leaving_only_while_no_pod_names_it(self):
+        named = {entry["name"] for raw in self.pods.values() for entry in raw["spec"]["resourceClaims"]}
+        for uid, hold in self.ledger.all_holds().items():
+            assert hold.booking.is_leaving == (uid.removeprefix("claim:default/") not in named)
+
 
 TestWatches = Watches.TestCase
