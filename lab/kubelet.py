@@ -170,7 +170,7 @@ class StandInKubelet:
     async def _sync_pods(self) -> bool:
         """False if some claims are to be tried again."""
         pods = dict(self._pods.items)
-        staying = {uid for uid, pod in pods.items() if not pod.finished and not pod.metadata.deletion_timestamp}
+        staying = self._staying()
         has_let_go = await self._claims.keep_only_for(staying)
         self._unprepared = {uid: env for uid, env in self._unprepared.items() if uid in staying}
         self._admitted = {uid: held for uid, held in self._admitted.items() if uid in pods and not pods[uid].finished}
@@ -185,7 +185,7 @@ class StandInKubelet:
                         await self._api.delete(path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
                     continue
                 if pod.status.phase == "Pending" and uid not in self._verdicts:
-                    self._verdicts[uid] = await self._admit(pod)
+                    self._verdicts[uid] = await self._admit_while_unpreparing(pod)
                 if uid in self._unprepared:
                     self._verdicts[uid] = await self._start(pod)
                 if verdict := self._verdicts.get(uid):
@@ -199,6 +199,19 @@ class StandInKubelet:
                 if error.status not in (404, 409, 422):
                     raise
         return has_let_go and not self._unprepared
+
+    def _staying(self) -> set[str]:
+        pods = self._pods.items
+        return {uid for uid, pod in pods.items() if not pod.finished and not pod.metadata.deletion_timestamp}
+
+    async def _admit_while_unpreparing(self, pod: Pod) -> dict[str, Any] | None:
+        """A kubelet ends pods beside its admissions, and our plugin may wait in `Allocate` for a claim to go."""
+        async with asyncio.TaskGroup() as tasks:
+            admission = tasks.create_task(self._admit(pod))
+            while not admission.done():
+                await self._claims.keep_only_for(self._staying())
+                await asyncio.wait([admission], timeout=_RETRY_S)
+        return admission.result()
 
     async def _end_if_it_only_sleeps(self, path: str) -> None:
         with suppress(ApiError):  # It may be deleted meanwhile.

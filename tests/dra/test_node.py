@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import signal
+import time
 from contextlib import aclosing
 
 from deviceplugin import dra_pb2 as pb
 from deviceplugin.dra import api
 from lab.release import NAME
 from protocol.dra.booking import Granted, booking_config
+from tests.builders import share
 from tests.claims import asking
 from tests.cluster import eventually
 
@@ -63,6 +66,21 @@ def test_it_prepares_nothing_without_a_booking_or_beyond_the_card_and_counts_a_c
     assert not spec.exists()
     assert "replaced by another" in call(api.PREPARE, socket, {"metadata": {**second["metadata"], "uid": "older"}})
     assert call(api.PREPARE, socket, second) == ""
+
+
+def test_a_pod_gets_the_room_of_a_claim_that_was_deleted_by_force_while_the_agent_hung(site):
+    site.start_node("own", "1xA30", make_way_s=5)
+    site.run("old", asking(memory="15Gi"), on="own")
+    agent = site.plane.processes[site.plugins["own"]]
+    agent.send_signal(signal.SIGSTOP)
+    try:
+        site.space.delete("old")
+        site.submit(share(15000, name="new"), on="own")
+        site.space.bound("new")
+        time.sleep(3)  # The stand-in gives up on unpreparing, and admits the pod.
+    finally:
+        agent.send_signal(signal.SIGCONT)
+    site.space.running("new", within_s=15)
 
 
 def test_the_kubelet_is_told_when_a_card_fails(site):

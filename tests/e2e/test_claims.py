@@ -103,6 +103,21 @@ def test_a_new_claim_after_a_prepared_one_starts_and_both_outlast_the_kubelet(si
     eventually(lambda: published_types(site), within_s=60)
 
 
+def test_a_pod_gets_the_room_of_a_claim_that_was_deleted_by_force_while_the_agent_hung(site):
+    add(site, template("most", devices(asking(memory="30Gi"))))
+    start(site, claim_pod(name="old", templates=["most"]))
+    site.space.running("old")
+    [agent] = site.pids_of(site.our_pod("device-plugin"), "device-plugin")
+    os.kill(agent, signal.SIGSTOP)
+    try:
+        site.space.delete("old")
+        start(site, pod(container(mem=30000), name="new", annotations=SHARED))
+        site.space.bound("new")
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    site.space.running("new")
+
+
 @pytest.mark.matrix
 def test_a_node_whose_runtime_ignores_cdi_publishes_nothing_and_says_why(site):
     change_runtime(site.plane, CDI_TURNED_OFF)
