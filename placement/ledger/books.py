@@ -60,6 +60,7 @@ class Books:
         self._deadlines: OrderedDict[str, float] = OrderedDict()  # Of reservations, the earliest first.
         self._holds: dict[str, Hold] = {}
         self._counted_holds: dict[str, Hold] = {}
+        self._left_behind: dict[str, set[str]] = {}  # The UIDs of holds, by their `left_by`.
         self._hosts = HostBook()
         self._held_hosts = HostBook()
         self._table = RoomTable()
@@ -262,6 +263,13 @@ class Books:
         """The UIDs of the pods that some hold waits for."""
         return {victim.uid for hold in self._holds.values() for victim in hold.awaited}
 
+    def holds_left_by(self, uid: str) -> Collection[str]:
+        return self._left_behind.get(uid, ())
+
+    def has_gone(self, uid: str) -> bool:
+        """Whether a bound pod has, and all its room is free."""
+        return self.occupant(uid) is None and uid not in self._left_behind
+
     def hold(self, uid: str, booking: Booking) -> None:
         self.put_hold(uid, Hold(booking, reason="Held"))
 
@@ -269,6 +277,8 @@ class Books:
         """In place of the pod's earlier one."""
         self.unhold(uid)
         self._holds[uid] = hold
+        if hold.left_by:
+            self._left_behind.setdefault(hold.left_by, set()).add(uid)
         self._count_hold(uid)
 
     def unhold(self, uid: str) -> Booking | None:
@@ -276,6 +286,10 @@ class Books:
         hold = self._holds.pop(uid, None)
         if hold is None:
             return None
+        if hold.left_by:
+            self._left_behind[hold.left_by].discard(uid)
+            if not self._left_behind[hold.left_by]:
+                del self._left_behind[hold.left_by]
         self._on_room(hold.node)
         self.queues.tell_of_room(hold.booking)
         return hold.booking

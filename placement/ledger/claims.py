@@ -42,6 +42,7 @@ class _Planned(NamedTuple):
 class _Billed(NamedTuple):
     account: Account
     ticket: Ticket
+    payer: str = ""
 
 
 class ClaimBook:
@@ -159,7 +160,7 @@ class ClaimBook:
             booking = booking or _empty_booking(pod)
             if self._payers.get(key) == pod.metadata.uid:
                 booking = self._with(booking, holding)
-                self._billed[key] = _Billed(booking.account, booking.ticket)
+                self._billed[key] = _Billed(booking.account, booking.ticket, pod.metadata.uid)
             else:
                 on_its_cards = {granted.uuid: NOTHING for granted in holding.granted}
                 booking = structs.replace(booking, loads=on_its_cards | dict(booking.loads))
@@ -221,12 +222,12 @@ class ClaimBook:
         if holding is None or key in self._payers or self._is_in_its_plan(key):
             books.unhold(uid)
             return
-        account, ticket = self._billed.get(key) or _Billed(Account(key[0]), PLAIN)
+        account, ticket, last_payer = self._billed.get(key) or _Billed(Account(key[0]), PLAIN)
         name = f"{key[0]}/resourceclaim/{key[1]}"
         # With no pod it is about to be freed, and must not make its queue look like a borrower.
         is_leaving = not self.state.users_of(key)
         empty = Booking(holding.node, name, {}, (), account, {}, is_leaving=is_leaving, ticket=ticket)
-        hold = Hold(self._with(empty, holding), CLAIMED)
+        hold = Hold(self._with(empty, holding), CLAIMED, left_by=last_payer if is_leaving else "")
         if books.hold_of(uid) != hold:
             books.put_hold(uid, hold)
 

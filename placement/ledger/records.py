@@ -44,6 +44,8 @@ class Hold(Struct, frozen=True):
     """On the ledger's clock. Without one, it lasts until its maker or the pod's annotation ends it."""
     awaited: tuple[Victim, ...] = ()
     """The pods that must go before the room is free."""
+    left_by: str = ""
+    """The UID of the pod whose room this was, if the hold only outlasts that pod for a moment."""
 
     @property
     def node(self) -> str:

@@ -166,6 +166,8 @@ class Evictor(Listener):
         draft = self._ledger.draft()
         for uid in self._going_in_the_way_of(hold):
             draft.remove(uid)
+            for left_behind in self._ledger.holds_left_by(uid):
+                draft.set_hold_aside(left_behind)
         if refusal := draft.put(nominee.pod, hold.booking, hold.host, waits_for_leftovers=True):
             return str(refusal)
         return self._why_left_empty(nominee, progress)
@@ -183,7 +185,7 @@ class Evictor(Listener):
 
     def _why_left_empty(self, nominee: Nominee, progress: _Progress) -> str:
         """kube-scheduler also checks volumes, ports and other pods, and may never come for the room."""
-        if any(self._ledger.occupant(victim.uid) for victim in nominee.nomination.awaited):
+        if not all(self._ledger.has_gone(victim.uid) for victim in nominee.nomination.awaited):
             return ""
         now_s = self._ledger.clock()
         progress.clear_since_s = progress.clear_since_s or now_s

@@ -1,10 +1,12 @@
 """A claim counts in quotas, queues, gangs, preemption and usage, as gpumem does."""
 
 import json
+import signal
+import time
 
 import pytest
 
-from tests.builders import member, share
+from tests.builders import gang_of, member, share
 from tests.claims import GROUP, asking, claim_pod, devices, results_of, template, using
 from tests.cluster import eventually, samples
 from tests.forks import output_of, run_slicewise
@@ -95,6 +97,25 @@ def test_a_claim_preempts_gpumem_and_is_preempted_only_with_all_of_its_pods(site
     site.submit(share(30000, name="newcomer", **urgent), on="a100")
     site.space.running("newcomer")
     assert site.pod_names() == ["claimer", "newcomer"]
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["a pod", "a gang"])
+def test_room_that_was_made_is_kept_until_the_victim_s_claim_is_freed(site, urgent, size):
+    site.run("victim", asking(count=2), on="a100")
+    controllers = site.plane.processes["kube-controller-manager"]
+    controllers.send_signal(signal.SIGSTOP)  # It frees a claim after its last pod has gone.
+    try:
+        pods = gang_of("g", size, **urgent) if size > 1 else [share(30000, **urgent)]
+        for raw in pods:
+            site.submit(raw, on="a100")
+        eventually(lambda: "victim" not in site.pod_names())
+        time.sleep(7)  # Room that cannot be used is given up after 5 s.
+        waiting = [site.space.get(name)["metadata"].get("annotations", {}) for name in site.pod_names()]
+        assert ["slicewise.io/nomination" in each for each in waiting] == [True] * size
+    finally:
+        controllers.send_signal(signal.SIGCONT)
+    for raw in pods:
+        site.space.running(raw["metadata"]["name"])
 
 
 def test_usage_bills_a_shared_claim_once(site):

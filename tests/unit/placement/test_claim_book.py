@@ -113,5 +113,13 @@ class Watches(RuleBasedStateMachine):
         for uid, hold in self.ledger.all_holds().items():
             assert hold.booking.is_leaving == (uid.removeprefix("claim:default/") not in named)
 
+    @invariant()
+    def a_pod_has_gone_only_with_the_holds_that_it_left(self):
+        holds = self.ledger.all_holds()
+        for uid in (f"uid-{name}" for name in "pqrs"):
+            left = {key for key, hold in holds.items() if hold.left_by == uid}
+            assert set(self.ledger.holds_left_by(uid)) == left
+            assert self.ledger.has_gone(uid) == (not left and not self.ledger.occupant(uid))
+
 
 TestWatches = Watches.TestCase
