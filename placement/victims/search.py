@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from placement.ledger.draft import Draft
 from placement.state.occupants import Occupant
-from placement.steps import Steps
+from placement.steps import Steps, run_to_end
 from placement.victims.gangs import stalled, with_their_gangs
 from placement.victims.job import Job, Member
 from placement.victims.on_node import Pods, Price, Trial, cheapest_victims, without_spare_ones
@@ -106,6 +106,9 @@ class _Search:
 
         trial = Trial(lambda chosen: fits_without([*leaving, *(self._in_all(chosen, draft) or chosen)]), cost)
         chosen = yield from cheapest_victims(trial, candidates)
+        if chosen and len(chosen) > 1:
+            # Room may have come free between those steps, so that fewer will do.
+            chosen = run_to_end(without_spare_ones(trial.fits_without, chosen))
         victims = None if chosen is None else self._in_all(chosen, draft)
         if victims is None:
             return None

@@ -1,5 +1,6 @@
 from itertools import combinations
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +12,7 @@ from protocol.devices import Amount
 from protocol.quota import Account
 from protocol.refusals import Refusal
 from scheduler.features.preemption.feature import LowerPriority
-from tests.builders import as_pod, card, node, share, slices
+from tests.builders import ALLOCATED, as_pod, card, node, share, slices
 from tests.unit.ledgers import fitter_for, holding, ledger_of
 from tests.unit.placement.test_mig_placement import mig_cards
 
@@ -50,6 +51,33 @@ def test_the_victims_are_the_cheapest_that_brute_force_finds(held, mib, cores, c
     found = victims_for(ledger, share(mib, cores=cores, gpu=cards), priority=3, spared={"uid-p1"})
     if isinstance(ledger.place(fitter, "n1"), Refusal):
         assert (found and RULE.cost(found)) == min(costs, default=None)
+
+
+@pytest.mark.parametrize("aside", "ac")
+def test_every_victim_is_in_the_way_though_a_hold_ends_during_the_search(aside):
+    held, other = sorted(set("abc") - {aside})
+    wide = holding("GPU-b", 14000, name="wide")
+    wide["metadata"]["annotations"][ALLOCATED] = f"GPU-{held},NVIDIA,14000,0:GPU-{other},NVIDIA,14000,0:;"
+    raw = share(15000, gpu=2, priority=1)
+    job = Job.of_pod(as_pod(raw), Member(as_pod(raw), fitter_for(raw), ["n1"]))
+    outcomes = set()
+    for steps_before in range(30):
+        cards = (card(f"GPU-{name}", devmem=24000) for name in "abc")
+        ledger = ledger_of(node(*cards), running=[wide, holding(f"GPU-{aside}", 14000, name="aside")])
+        ledger.hold("turn", Booking("n1", "default/turn", {f"GPU-{held}": Amount(1, 10000)}, (), Account(), {}))
+
+        steps = make_room(ledger.draft(), job, RULE)
+        try:
+            for _ in range(steps_before):
+                next(steps)
+            ledger.unhold("turn")
+            draft = run_to_end(steps)
+        except StopIteration as ended:
+            draft = ended.value
+        [place] = draft.places.values()
+        assert all(place.booking.loads.keys() & victim.booking.loads.keys() for victim in draft.removed.values())
+        outcomes.add(len(draft.removed))
+    assert outcomes == {1, 2}
 
 
 def test_only_the_slices_in_the_way_are_evicted():
