@@ -50,16 +50,19 @@ class Finder:
         self._view = view
         self._checkpoint = checkpoint
         self._timings = timings
+        self._expects_a_list = False
 
     async def find(self, call: Call, *, is_real: bool = True) -> Progress:
         """Without `is_real`, the call's ids are only placeholders. Raises AllocationError."""
         timings = self._timings
+        self._expects_a_list |= self._view.kubelet_lists_pods
         started_s = timings.clock()
         while True:
             waited_s = timings.clock() - started_s
             try:
                 # A watch can be silent and show no error, so no pod is refused on its word alone.
                 snapshot = await self._view.snapshot(trusts_watch=waited_s < timings.watch_lag_s / 3)
+                self._insist_on_a_list(snapshot, waited_s)
                 self._forget_all_but(snapshot.pods)
                 names = call.driver.names
                 everyone = [progress_of(pod, names, self._checkpoint, self._view.name) for pod in snapshot.pods]
@@ -71,6 +74,13 @@ class Finder:
                 if waited_s >= timings.api_outage_s:
                     raise AllocationError(f"cannot tell which pod is being admitted: {error}") from None
             await asyncio.sleep(timings.find_again_s + waited_s / 4)
+
+    def _insist_on_a_list(self, snapshot: Snapshot, waited_s: float) -> None:
+        """One answer may be lost. The lock is a poorer guide: it moves on when its pod is deleted during admission."""
+        patience_s = self._timings.api_outage_s
+        if snapshot.at_kubelet is None and self._expects_a_list and waited_s < patience_s:
+            raise AllocationError("the kubelet has stopped listing its pods", patience_s=patience_s)
+        self._expects_a_list = snapshot.at_kubelet is not None
 
     def _forget_all_but(self, pods: list[Pod]) -> None:
         live = {pod.metadata.uid for pod in pods}

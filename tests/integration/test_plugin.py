@@ -187,6 +187,33 @@ def test_the_kubelet_s_list_outweighs_the_lock_when_pods_are_admitted_in_reverse
     assert asyncio.run(admit("second", "first")) == ["20000m", "600m"]
 
 
+def test_a_list_that_fails_is_asked_for_again_before_the_lock_is_believed(rig, space, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("pods")
+    plugin = Plugin(rig, "--emulate=2xA30", f"--pod-resources-dir={elsewhere}", timings={"api_outage_s": 3})
+    listed, failures = [], []
+
+    async def list_pods(request, context):
+        if failures:
+            await context.abort(failures.pop(), "no answer")
+        return pb.ListPodResourcesResponse(pod_resources=listed)
+
+    async def admit(name):
+        listed.append(pb.PodResources(name=name, namespace=space.name))
+        return await asyncio.to_thread(plugin.allocate, 1)
+
+    async def run():
+        server = await rpc.start_server(elsewhere / "kubelet.sock", rpc.LIST_POD_RESOURCES.answered_by(list_pods))
+        for name, mib in (("first", 600), ("second", 700), ("locked", 800)):
+            plugin.bind(name, mib)
+        answers = await admit("first")
+        failures.extend([grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE] * 2)
+        answers += await admit("second")
+        await server.stop(None)
+        return answers + await admit("locked")
+
+    assert asyncio.run(run()) == ["600m", "700m", "800m"]
+
+
 def test_the_node_config_and_the_list_strategies_reach_the_kubelet(rig, space, nvml_machine, tmp_path):
     nvml_machine.install("A30", "T4")
     entry = {"devicesplitcount": 3, "devicememoryscaling": 2, "filterdevices": {"index": [1]}}
