@@ -35,6 +35,7 @@ def with_dra(plane):
     site = RealSite(plane, is_well=False)
     eventually(lambda: {"gpu", "mig"} == published_types(site), within_s=90)
     yield
+    plane.helm("upgrade", *INSTALL, "--wait")
     (site.kubelet_dir / "slicewise/emulated-mig.json").unlink()
     eventually(lambda: site.space.allocatable(site.node) == "20", within_s=60)
 
