@@ -96,7 +96,7 @@ class Space:
     def in_phase(self, name, phase, *, within_s=60):
         def probe():
             pod = self.get(name)
-            assert pod["status"]["phase"] == phase, pod["status"]
+            assert pod["status"]["phase"] == phase, json.dumps(pod["status"])
             return pod
 
         return eventually(probe, within_s=within_s)
