@@ -72,5 +72,6 @@ def test_an_upgrade_and_then_one_scheduler_for_all_pods(soak):
     sizes = soak.checker.cards.all_sizes()
     assert 0 in sizes, "no plugin has reported a card that vanished"
     assert sizes & {CARD_MIB // 2, CARD_MIB // 4}, "no plugin has reported a card that shrank"
-    assert soak.leaks() | soak.checker.violations | memory.problems() == set()
+    assert soak.leaks() | soak.checker.violations == set()
     assert empty_nodes(soak) | soak.leaks() | soak.checker.violations == set()
+    assert memory.problems() == set()
