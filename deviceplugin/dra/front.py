@@ -136,7 +136,7 @@ class Front(Remains):
         self._view.knows_its_claims = not missing
 
     async def _look_up(self, key: ClaimKey) -> None:
-        await self._preparer.recover(key)
+        await self._preparer.recover(key, unprepared=self._service.unprepared_unknown)
         self._looked_up.add(key)
 
 

@@ -67,10 +67,12 @@ class Preparer:
         log.info("prepared claim %s", claim.full_name)
         return prepared
 
-    async def recover(self, key: ClaimKey) -> None:
+    async def recover(self, key: ClaimKey, *, unprepared: Collection[str] = ()) -> None:
         """Records a claim that a running pod has, if it is ours. The checkpoint may have been lost."""
         claim = await self._api.find(claim_path(key), ResourceClaim)
-        if claim and claim.metadata.uid not in self._checkpoint.claims() and read_granted(claim):
+        if claim is None or claim.metadata.uid in unprepared:  # The kubelet would never ask about it again.
+            return
+        if claim.metadata.uid not in self._checkpoint.claims() and read_granted(claim):
             self._checkpoint.record_claim(claim.metadata.uid, self._as_booked(claim))
             log.warning("claim %s was missing from the checkpoint, and is taken from its booking", claim.full_name)
 

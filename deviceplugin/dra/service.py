@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from vendors.common.claims import cdi_id
 from vendors.common.driver import DriverError
 
 log = logging.getLogger(__name__)
+
+_REMEMBERED_UNKNOWN = 1024
 
 Prepare = Callable[[pb.Claim], Awaitable[PreparedClaim]]
 """Raises ApiError, DriverError and InputError."""
@@ -41,6 +44,8 @@ class ClaimService:
         self._node_name = node_name
         self._prepare = prepare or self._as_prepared_before
         self._release = release
+        self.unprepared_unknown: deque[str] = deque(maxlen=_REMEMBERED_UNKNOWN)
+        """The UIDs of claims that the kubelet gave up while the checkpoint lacked them."""
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         return [api.PREPARE.answered_by(self._prepare_all), api.UNPREPARE.answered_by(self._unprepare_all)]
@@ -51,6 +56,8 @@ class ClaimService:
             self._forget(uid, prepared)
             await self._release(uid)
             log.info("unprepared claim %s/%s", prepared.namespace, prepared.name)
+        else:
+            self.unprepared_unknown.append(uid)
 
     def _forget(self, uid: str, prepared: PreparedClaim) -> None:
         Path(prepared.cdi_spec).unlink(missing_ok=True)

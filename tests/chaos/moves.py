@@ -22,13 +22,23 @@ def movable(name):
     return raw
 
 
+def scatter(soak, replicas):
+    """Right after a clear-out, `spread` may not have every node to choose from."""
+    for attempt in range(5):
+        soak.clear()
+        soak.settle(within_s=30)
+        for number in range(replicas):
+            soak.create(movable(f"mover-{attempt}-{number}"))
+        eventually(lambda: len(running(soak)) == replicas)
+        if len({node_of(each) for each in running(soak)}) >= replicas * 2 / 3:
+            return
+    raise AssertionError("the policy `spread` keeps the movers on a few nodes")
+
+
 def empty_nodes(soak):
     """Returns all that is wrong."""
-    soak.clear()
     replicas = len(soak.site.nodes) - len(soak.site.sliced)
-    for number in range(replicas):
-        soak.create(movable(f"mover-{number}"))
-    eventually(lambda: len(running(soak)) == replicas)
+    scatter(soak, replicas)
     command = "defrag", "--min-runtime=0s", "--max-moves=6", "--json", f"--kubeconfig={soak.site.plane.kubeconfig}"
     plan = json.loads(output_of(*command))
     assert len(plan["moves"]) >= 3
