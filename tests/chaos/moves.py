@@ -23,8 +23,8 @@ def movable(name):
 
 
 def scatter(soak, replicas):
-    """Right after a clear-out, `spread` may not have every node to choose from."""
-    for attempt in range(5):
+    """For 30 s after a fault, `spread` avoids the nodes that seemed stuck. Each attempt takes over 2 s."""
+    for attempt in range(25):
         soak.clear()
         soak.settle(within_s=30)
         for number in range(replicas):
