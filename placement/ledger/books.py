@@ -18,6 +18,7 @@ from placement.state.occupants import Occupant, OccupantBook
 from placement.state.queues import QueueBook
 from placement.state.quota import QuotaBook
 from protocol.booking import Booking
+from protocol.codecs.nomination import Victim
 from protocol.devices import Kind
 from protocol.objects import Metadata, Node, NodeStatus
 from protocol.queues.config import QueueConfig
@@ -269,6 +270,9 @@ class Books:
     def has_gone(self, uid: str) -> bool:
         """Whether a bound pod has, and all its room is free."""
         return self.occupant(uid) is None and uid not in self._left_behind
+
+    def still_awaited(self, victims: Sequence[Victim]) -> list[Victim]:
+        return [victim for victim in victims if not self.has_gone(victim.uid)]
 
     def hold(self, uid: str, booking: Booking) -> None:
         self.put_hold(uid, Hold(booking, reason="Held"))

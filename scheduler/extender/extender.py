@@ -162,7 +162,7 @@ class Extender:
                 kept[name] = victims
 
         hold = self._ledger.hold_of(uid)
-        if hold and not all(self._ledger.has_gone(victim.uid) for victim in hold.awaited):
+        if hold and self._ledger.still_awaited(hold.awaited):
             return wire.PreemptResult({})  # Room is being made for it already.
         is_ours = uid and pod.spec.scheduler_name == self._settings.scheduler_name and not fitter.demand.empty
         if proposals and not kept and is_ours:
@@ -306,7 +306,7 @@ class Extender:
     def _tell_of_its_hold(self, uid: str, messages: dict[str, str]) -> None:
         hold = self._ledger.hold_of(uid)
         if hold and hold.reason != TURN and hold.node in messages:
-            staying = [victim.full_name for victim in hold.awaited if not self._ledger.has_gone(victim.uid)]
+            staying = [victim.full_name for victim in self._ledger.still_awaited(hold.awaited)]
             who = f": {', '.join(staying)}" if staying else ""
             messages[hold.node] = f"{hold.reason}: room is held for it on {hold.node}, until its victims have gone{who}"
 

@@ -185,7 +185,7 @@ class Evictor(Listener):
 
     def _why_left_empty(self, nominee: Nominee, progress: _Progress) -> str:
         """kube-scheduler also checks volumes, ports and other pods, and may never come for the room."""
-        if not all(self._ledger.has_gone(victim.uid) for victim in nominee.nomination.awaited):
+        if self._ledger.still_awaited(nominee.nomination.awaited):
             return ""
         now_s = self._ledger.clock()
         progress.clear_since_s = progress.clear_since_s or now_s

@@ -65,7 +65,7 @@ class Waker:
                 continue
             is_woken = uid in line.uids() and not line.is_asleep_by_key(uid)
             hold = ledger.hold_of(uid)
-            if is_woken or (hold and all(ledger.has_gone(victim.uid) for victim in hold.awaited)):
+            if is_woken or (hold and not ledger.still_awaited(hold.awaited)):
                 self._called.add(uid)
         if earlier.isdisjoint(self._called):
             return ""

@@ -79,7 +79,7 @@ class Start:
 
     def awaited(self) -> list[Victim]:
         if self._awaited:
-            self._awaited = [victim for victim in self._awaited if not self._ledger.has_gone(victim.uid)]
+            self._awaited = self._ledger.still_awaited(self._awaited)
             self._note_progress()
             if not self._awaited:
                 self.nudge_at_once()
